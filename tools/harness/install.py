@@ -1,0 +1,92 @@
+"""Build the extension and install it in a temporary copy of PostgreSQL.
+
+PostgreSQL finds its libraries and scripts relative to its own binary, so a copy of its
+directories under another root is a complete installation that needs no privileges to change.
+"""
+
+import fcntl
+import functools
+import hashlib
+import os
+import shutil
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from .process import as_server_account, scratch_directory, server_account
+
+ROOT = Path(__file__).resolve().parents[2]
+PG_CONFIG = os.environ.get("PG_CONFIG", "pg_config")
+SUPERUSER = "postgres"
+
+# Names the finished installation, so that child programs share it.
+INSTALLATION_VARIABLE = "BLOOMREDIS_INSTALLATION"
+
+BUILD_INPUTS = ("Makefile", "*.control", "sql/bloomredis--*.sql", "src/**/*.[ch]",
+                "test/unit/*.[ch]")
+
+
+def run_quietly(command: Sequence[str | Path], directory: Path | None = None) -> str:
+    """Return a command's output; show what it printed only if it fails."""
+    result = subprocess.run(command, cwd=directory, capture_output=True, text=True)
+    if result.returncode != 0:
+        raise RuntimeError(f"{' '.join(map(str, command))} failed:\n{result.stdout}{result.stderr}")
+    return result.stdout
+
+
+@functools.cache
+def pg_config(option: str) -> str:
+    return run_quietly([PG_CONFIG, f"--{option}"]).strip()
+
+
+def build(*arguments: str) -> Path:
+    """Run make on a mirror of the sources and return the mirror.
+
+    Each PostgreSQL and set of flags has its own, so objects are reused but never mixed.
+    """
+    compiler = os.environ.get("CC", "cc")
+    flavour = [pg_config("bindir"), pg_config("version"), compiler, os.environ.get("COPT")]
+    mirror = ROOT / "build" / hashlib.sha256(repr(flavour).encode()).hexdigest()[:12]
+    mirror.mkdir(parents=True, exist_ok=True)
+    with (mirror / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        for pattern in BUILD_INPUTS:
+            for stale in mirror.glob(pattern):
+                stale.unlink()
+            for source in ROOT.glob(pattern):
+                target = mirror / source.relative_to(ROOT)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(source, target)
+        run_quietly(["env", "-u", "MAKEFLAGS", "make", f"-j{os.cpu_count()}", f"CC={compiler}",
+                     f"PG_CONFIG={pg_config('bindir')}/pg_config", *arguments], mirror)
+    return mirror
+
+
+def _relocated(root: Path, option: str) -> Path:
+    return root / pg_config(option).lstrip("/")
+
+
+def installation() -> Path:
+    """The root of the private installation, made at first use."""
+    if INSTALLATION_VARIABLE not in os.environ:
+        root = scratch_directory()
+        for option in ("bindir", "pkglibdir", "sharedir"):
+            shutil.copytree(pg_config(option), _relocated(root, option), symlinks=True,
+                            ignore=shutil.ignore_patterns("bitcode", "bloomredis*", "*.a"))
+        build("install", f"DESTDIR={root}")
+        run_quietly(["chown", "-hR", server_account().pw_name, root])
+        run_quietly(["setpriv", *as_server_account(), "--nnp",
+                     _relocated(root, "bindir") / "initdb", "--no-sync", "--no-locale",
+                     "--encoding=UTF8", "--auth=trust", f"--username={SUPERUSER}", "cluster"], root)
+        os.environ[INSTALLATION_VARIABLE] = str(root)
+    return Path(os.environ[INSTALLATION_VARIABLE])
+
+
+def program(name: str) -> Path:
+    """One of the private installation's programs, such as psql or pg_dump."""
+    return _relocated(installation(), "bindir") / name
+
+
+def copy_empty_cluster(target: Path) -> None:
+    """Several times quicker than initdb."""
+    run_quietly(["cp", "-a", installation() / "cluster", target])
