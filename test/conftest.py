@@ -7,6 +7,8 @@ import pytest
 
 from harness import FaultProxy, Postgres, Redis
 
+pytest_plugins = ["tap"]
+
 CRASH = re.compile(r"PANIC:|TRAP:|was terminated by signal|Sanitizer|runtime error:")
 
 database_numbers = itertools.count()

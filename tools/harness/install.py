@@ -43,9 +43,10 @@ def build(*arguments: str) -> Path:
     """Run make on a mirror of the sources and return the mirror.
 
     Each PostgreSQL and set of flags has its own, so objects are reused but never mixed.
+    PostgreSQL's programs lead the path because a conda-forge build needs the compiler that lies
+    among them (package gcc_linux-64).
     """
-    compiler = os.environ.get("CC", "cc")
-    flavour = [pg_config("bindir"), pg_config("version"), compiler, os.environ.get("COPT")]
+    flavour = [pg_config("bindir"), pg_config("version"), os.environ.get("COPT")]
     mirror = ROOT / "build" / hashlib.sha256(repr(flavour).encode()).hexdigest()[:12]
     mirror.mkdir(parents=True, exist_ok=True)
     with (mirror / "lock").open("w") as lock:
@@ -57,8 +58,8 @@ def build(*arguments: str) -> Path:
                 target = mirror / source.relative_to(ROOT)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(source, target)
-        run_quietly(["env", "-u", "MAKEFLAGS", "make", f"-j{os.cpu_count()}", f"CC={compiler}",
-                     f"PG_CONFIG={pg_config('bindir')}/pg_config", *arguments], mirror)
+        run_quietly(["env", "-u", "MAKEFLAGS", f"PATH={pg_config('bindir')}:{os.environ['PATH']}",
+                     "make", f"-j{os.cpu_count()}", "PG_CONFIG=pg_config", *arguments], mirror)
     return mirror
 
 

@@ -58,7 +58,7 @@ class Postgres(Server):
         inherited = {name: value for name, value in os.environ.items()
                      if name == "PG_CONFIG" or not name.startswith("PG")}
         return {**inherited, "PGHOST": self.host, "PGPORT": str(self.port), "PGUSER": SUPERUSER,
-                "PGDATABASE": database}
+                "PGDATABASE": database, "LC_ALL": "C.UTF-8"}
 
     def connect(self, database: str = "postgres", user: str = SUPERUSER) -> Session:
         return Session(host=self.host, port=self.port, dbname=database, user=user)

@@ -24,8 +24,8 @@ _port_locks: list[socket.socket] = []
 
 AnyServer = TypeVar("AnyServer", bound="Server")
 
-signal.signal(signal.SIGTERM, signal.default_int_handler)
-signal.signal(signal.SIGHUP, signal.default_int_handler)
+for _ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    signal.signal(_ending, signal.default_int_handler)
 
 
 def free_port() -> int:

@@ -1,0 +1,143 @@
+"""`make demo`: remove repeated lines in psql, on a PostgreSQL and a Redis that exist only for this.
+
+The first round uses the default filter in a WHERE clause; the second, a sized filter behind a
+trigger. Each is then given the same rows again, and should keep none.
+"""
+
+import argparse
+import csv
+import re
+import subprocess
+import sys
+import textwrap
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import Postgres, Redis, scratch_directory
+
+SAMPLE_ROWS = 1_000_000
+SAMPLE_DISTINCT = 600_000
+
+
+@dataclass
+class Load:
+    title: str
+    kept: int
+    seconds: float
+    redis_bytes: int
+
+
+def sample_lines() -> Iterator[bytes]:
+    for row in range(SAMPLE_ROWS):
+        page = row * 7919 % SAMPLE_DISTINCT
+        yield b"https://site-%d.example.org/articles/%d" % (page % 1000, page)
+
+
+def file_lines(path: Path) -> Iterator[bytes]:
+    """The lines that are not empty, without their LF or CR LF."""
+    with path.open("rb") as file:
+        yield from filter(None, (line.removesuffix(b"\n").removesuffix(b"\r") for line in file))
+
+
+def to_text(line: bytes) -> str:
+    """What a text column cannot hold goes in hex, behind a newline, which starts no real line."""
+    text = line.decode(errors="replace")
+    return text if text.encode() == line and "\0" not in text else "\n" + line.hex()
+
+
+def from_text(text: str) -> bytes:
+    return bytes.fromhex(text) if text.startswith("\n") else text.encode()
+
+
+def write_csv(lines: Iterable[bytes]) -> Path:
+    """Every value is quoted, so that COPY takes neither backslashes nor a lone \\. as its own."""
+    path = scratch_directory() / "urls.csv"
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, quoting=csv.QUOTE_ALL).writerows([to_text(line)] for line in lines)
+    return path
+
+
+class Demo:
+    def __init__(self, postgres: Postgres, redis: Redis) -> None:
+        self.postgres = postgres
+        self.redis = redis
+        self.db = postgres.connect()
+        self.loads: list[Load] = []
+
+    def psql(self, command: str) -> str:
+        print(textwrap.indent(f"=# {command}", "  "), flush=True)
+        return self.postgres.run("psql", "--no-psqlrc", "-c", r"\timing on", "-c", command)
+
+    def load(self, title: str, insert: str) -> None:
+        result = re.search(r"INSERT 0 (\d+)\nTime: ([\d.]+)", self.psql(insert))
+        assert result is not None
+        self.loads.append(Load(title, int(result[1]), float(result[2]) / 1000,
+                               self.redis.client.info("memory")["used_memory"]))
+        print(f"  INSERT 0 {result[1]}")
+
+    def stage(self, urls: Path) -> tuple[int, int]:
+        """Return the number of rows, and of distinct ones."""
+        self.psql("CREATE EXTENSION bloomredis;")
+        self.psql("CREATE TABLE staging (url text);")
+        self.psql(rf"\copy staging FROM '{urls}' (FORMAT csv, ENCODING 'UTF8')")
+        rows, distinct = self.db.row("SELECT count(*), count(DISTINCT url) FROM staging")
+        return rows, distinct
+
+    def default_filter(self) -> None:
+        print("\nThe default filter, in the layout of Python crawlers:")
+        self.psql("CREATE TABLE pages (url text);")
+        self.load("default filter",
+                  "INSERT INTO pages SELECT url FROM staging WHERE bf_insert(url);")
+        self.load("  second pass",
+                  "INSERT INTO pages SELECT url FROM staging WHERE NOT bf_exists(url);")
+
+    def sized_filter(self, capacity: int) -> None:
+        print("\nA filter sized for the job, behind a trigger:")
+        self.psql(f"SELECT bf_create('seen', capacity => {capacity}, error_rate => 1e-6);")
+        self.psql("CREATE TABLE crawl (url text);")
+        self.psql("CREATE TRIGGER dedup BEFORE INSERT ON crawl\n"
+                  "   FOR EACH ROW EXECUTE FUNCTION bf_dedup('public.seen', 'url');")
+        for title in ("sized filter, trigger", "  second pass"):
+            self.load(title, "INSERT INTO crawl SELECT url FROM staging;")
+
+    def save_kept(self, path: Path) -> None:
+        with path.open("wb") as file, self.db.connection.cursor("kept", withhold=True) as kept:
+            kept.execute("SELECT url FROM pages")
+            file.writelines(from_text(url) + b"\n" for (url,) in kept)
+
+    def print_summary(self, rows: int, distinct: int) -> None:
+        print(f"\n{'':<22}{'rows in':>12}{'rows kept':>12}{'time':>10}{'Redis memory':>15}")
+        for load in self.loads:
+            print(f"{load.title:<22}{rows:>12,}{load.kept:>12,}{load.seconds:>8.2f} s"
+                  f"{load.redis_bytes / 2**20:>12.1f} MB")
+        print(f"\nCounted exactly, the input has {distinct:,} distinct values, blank lines aside.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", nargs="?", type=Path, help="one value a line (default: a sample)")
+    parser.add_argument("--out", type=Path, help="where to write the lines that were kept")
+    arguments = parser.parse_args()
+
+    urls = write_csv(file_lines(arguments.file) if arguments.file else sample_lines())
+    print("Building the extension; starting a throwaway PostgreSQL and Redis\n", flush=True)
+    with Redis() as redis, Postgres(redis.url) as postgres:
+        demo = Demo(postgres, redis)
+        rows, distinct = demo.stage(urls)
+        demo.default_filter()
+        # So that the next figures for memory are the sized filter's alone.
+        redis.client.flushall()
+        demo.sized_filter(capacity=max(rows, 1000))
+        demo.print_summary(rows, distinct)
+        if arguments.out:
+            demo.save_kept(arguments.out)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (OSError, subprocess.CalledProcessError) as error:
+        sys.exit(f"demo: {error}")
+    except KeyboardInterrupt:
+        sys.exit("interrupted")

@@ -1,0 +1,50 @@
+#!/bin/bash
+# Install the Debian packages that are missing, after saying which.
+#
+# Usage: install-packages.sh [test] [lint] [PACKAGE...]
+# What the build and the demo need is always included.
+set -euo pipefail
+
+wanted=(gcc make libc6-dev libhiredis-dev libssl-dev libxxhash-dev python3-psycopg2 python3-redis)
+for name in "$@"; do
+	case $name in
+		test) wanted+=(python3-pytest pgbouncer openssl) ;;
+		lint) wanted+=(clang-format clang-tidy flake8 mypy python3-typeshed shellcheck sqlfluff) ;;
+		*) wanted+=("$name") ;;
+	esac
+done
+
+# A server that the user names, or already has, needs no package.
+if [ -z "${REDIS_SERVER:-}" ] && ! command -v redis-server >/dev/null; then
+	wanted+=(redis-server)
+fi
+if [ -z "${PG_CONFIG:-}" ]; then
+	[ -x "$(pg_config --bindir 2>/dev/null)/initdb" ] || wanted+=(postgresql)
+	[ -f "$(pg_config --includedir-server 2>/dev/null)/postgres.h" ] ||
+		wanted+=(postgresql-server-dev-all)
+fi
+
+missing=()
+for package in "${wanted[@]}"; do
+	dpkg-query --show --showformat='${db:Status-Status}\n' "$package" 2>/dev/null |
+		grep -qx installed || missing+=("$package")
+done
+[ ${#missing[@]} -gt 0 ] || exit 0
+
+echo "Installing with apt-get: ${missing[*]}"
+echo "No service of theirs is started now; Debian starts the ones it installs at the next boot."
+
+as_root=()
+[ "$(id -u)" -eq 0 ] || as_root=(sudo)
+
+# Debian starts a service as it installs it, unless this program forbids that.
+policy=/usr/sbin/policy-rc.d
+if [ ! -e "$policy" ]; then
+	trap '"${as_root[@]}" rm -f "$policy"' EXIT
+	printf '#!/bin/sh\nexit 101\n' | "${as_root[@]}" tee "$policy" >/dev/null
+	"${as_root[@]}" chmod 755 "$policy"
+fi
+
+"${as_root[@]}" apt-get -qq update
+"${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 \
+	install --no-install-recommends "${missing[@]}"
