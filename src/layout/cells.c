@@ -1,0 +1,78 @@
+/*
+ * cells.c
+ *	  Operations on arrays of cells, common to all layouts.
+ */
+#include "layout/layout.h"
+
+#include <string.h>
+
+/* Marks whose cache misses are allowed to overlap. */
+#define PROBE_GROUP 8
+
+void
+probe_scattered(const Layout *layout, const Layer *layer, const uint8_t *bytes,
+                const uint8_t *marks, int count, int *counts)
+{
+	uint32_t cells[PROBE_GROUP][MAX_HASHES];
+	const uint8_t *blocks[PROBE_GROUP];
+
+	for (int i = 0; i < count + PROBE_GROUP; i++)
+	{
+		int slot = i % PROBE_GROUP;
+
+		if (i >= PROBE_GROUP)
+		{
+			int present = 1;
+
+			for (int h = 0; h < layer->hashes; h++)
+				present &= cell_get(blocks[slot], cells[slot][h], 1);
+			counts[i - PROBE_GROUP] += present;
+		}
+		if (i < count)
+		{
+			const uint8_t *mark = marks + (size_t) i * layout->mark_bytes;
+			size_t block = layout->locate(layout, layer, mark, cells[slot]);
+
+			blocks[slot] = bytes + block * layer->block_bytes;
+			for (int h = 0; h < layer->hashes; h++)
+				__builtin_prefetch(blocks[slot] + cells[slot][h] / 8);
+		}
+	}
+}
+
+static int
+saturating_sum(int a, int b)
+{
+	return a + b < COUNTER_MAX ? a + b : COUNTER_MAX;
+}
+
+void
+cells_union(uint8_t *into, const uint8_t *from, size_t length, int cell_bits)
+{
+	for (size_t i = 0; i < length; i++)
+	{
+		if (cell_bits == 1)
+			into[i] |= from[i];
+		else
+			into[i] = saturating_sum(into[i] >> COUNTER_BITS, from[i] >> COUNTER_BITS)
+			              << COUNTER_BITS |
+			          saturating_sum(into[i] & COUNTER_MAX, from[i] & COUNTER_MAX);
+	}
+}
+
+uint64_t
+cells_in_use(const uint8_t *bytes, size_t length, int cell_bits)
+{
+	uint64_t total = 0;
+
+	for (size_t i = 0; i < length; i += sizeof(uint64_t))
+	{
+		uint64_t word = 0;
+
+		memcpy(&word, bytes + i, length - i < sizeof(word) ? length - i : sizeof(word));
+		if (cell_bits == COUNTER_BITS)
+			word = (word | word >> 1 | word >> 2 | word >> 3) & UINT64_C(0x1111111111111111);
+		total += __builtin_popcountll(word);
+	}
+	return total;
+}

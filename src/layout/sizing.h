@@ -1,0 +1,47 @@
+/*
+ * sizing.h
+ *	  From capacity and error rate to the geometry of a sized layer, and back.
+ *
+ * None of this is part of the stored format: a definition records the results.
+ */
+#ifndef LAYOUT_SIZING_H
+#define LAYOUT_SIZING_H
+
+#include "layout/layout.h"
+
+#define MAX_CAPACITY 1e12
+#define MIN_ERROR_RATE 1e-12
+#define MAX_ERROR_RATE 0.5
+
+#define MIN_WINDOW_SHIFT 9
+#define MAX_WINDOW_SHIFT 13
+#define MAX_BLOCK_BYTES (256 * 1024)
+
+/* A ttl spans this many time slices, and one more slice is live at any moment. */
+#define SLICES_PER_TTL 4
+#define MIN_TTL_MS 100
+#define MAX_TTL_MS (INT64_C(100) * 366 * 24 * 3600 * 1000)
+
+/* What the user asked for. */
+typedef struct SizedShape
+{
+	int64_t capacity;
+	double error_rate;
+	bool growth;
+	bool counting;
+	int64_t ttl_ms; /* 0: never forget */
+} SizedShape;
+
+/* Lay out the layer that a filter uses after growing "level" times. */
+extern Layer sizing_plan(const SizedShape *shape, int level);
+
+/* How many values it takes to set "fill", a fraction, of a layer's cells. */
+extern double sizing_count(const Layer *layer, double fill);
+
+/* A layer's rate of false positives when it holds "count" values. */
+extern double sizing_error(const Layer *layer, double count);
+
+/* A count, judged from any one block, that "count" values will not exceed by chance. */
+extern double sizing_count_with_noise(const Layer *layer, double count);
+
+#endif
