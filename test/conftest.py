@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from crawler import Crawler
 from harness import FaultProxy, Postgres, Redis
 
 pytest_plugins = ["tap"]
@@ -68,3 +69,10 @@ def proxy(db, redis):
         db.run("SET bloomredis.url = %s", between.url)
         db.run(f"ALTER DATABASE {db.database} SET bloomredis.url = %s", between.url)
         yield between
+
+
+@pytest.fixture
+def crawler(db, redis):
+    """Creates `seen`, a classic filter of one 2 MB block, and returns a Python client for it."""
+    with db.another() as creator:
+        return Crawler(redis.client, "seen", bits=24).create(creator, "seen")

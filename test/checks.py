@@ -1,0 +1,27 @@
+"""Assertions and sample values that several test files share."""
+
+from contextlib import contextmanager
+
+# In SQL, the same values as urls() gives, for a column n.
+URL = "'https://example.org/' || n"
+
+
+def urls(first, last):
+    return [f"https://example.org/{n}" for n in range(first, last + 1)]
+
+
+def refused(db, sqlstate, sql, *parameters):
+    """The statement fails with this SQLSTATE and a hint. Returns the whole message."""
+    error = db.error(sql, *parameters)
+    assert error.pgcode == sqlstate, error.pgerror
+    assert error.diag.message_hint, error.pgerror
+    return error.pgerror
+
+
+@contextmanager
+def counting(db):
+    """Yields a dictionary that afterwards holds how far each counter of bf_stats() moved."""
+    before = db.stats()
+    change = {}
+    yield change
+    change.update({name: value - before[name] for name, value in db.stats().items()})

@@ -1,0 +1,120 @@
+"""URLs, and the one lazy connection that a backend keeps to a server."""
+
+import socket
+from urllib.parse import quote
+
+import pytest
+
+from checks import refused
+from crawler import Crawler
+from harness import Redis, wait_until
+
+PASSWORD = "p@ss:w/rd %?#é"
+
+
+def has_ipv6_loopback():
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        return False
+    return True
+
+
+def assert_writes_reach(db, url, client):
+    db.run("SET bloomredis.url = %s", url)
+    assert db.value("SELECT bf_insert('seen', %s)", url)
+    assert Crawler(client, "seen", bits=24).has(url)
+
+
+def test_url_forms(db, redis, crawler):
+    for url, database in [
+        (redis.url, 0), (f"{redis.url}/", 0), (f"{redis.url}/3", 3),
+        (f"redis://localhost:{redis.port}/15", 15),
+        (f"unix://{redis.socket}", 0), (f"unix://{redis.socket}?db=4", 4),
+    ]:
+        assert_writes_reach(db, url, redis.connect(database))
+
+
+@pytest.mark.skipif(not has_ipv6_loopback(), reason="this machine has no ::1")
+def test_ipv6(db, crawler):
+    with Redis("--bind", "::1") as redis:
+        assert_writes_reach(db, f"redis://[::1]:{redis.port}/1", redis.connect(1))
+
+
+def test_credentials_with_percent_escapes(db, crawler):
+    with Redis(password=PASSWORD) as redis:
+        redis.client.execute_command("ACL", "SETUSER", "e:tl", "on", ">other", "~*", "+@all")
+        escaped = quote(PASSWORD, safe="")
+        for url in (f"redis://:{escaped}@{redis.address}", f"redis://e%3Atl:other@{redis.address}",
+                    f"unix://default:{escaped}@{redis.socket}"):
+            assert_writes_reach(db, url, redis.client)
+
+
+def test_bad_urls_are_refused_without_showing_the_password(db, postgres, redis):
+    address = redis.address
+    for url in [
+        "", address, f"http://:hunter2@{address}", "redis://:hunter2@:1",
+        "redis://:hunter2@127.0.0.1:0", "redis://:hunter2@127.0.0.1:65536",
+        "redis://:hunter2@127.0.0.1:port", f"redis://:hunter2@{address}x",
+        f"redis://:hunter2@{address}/-1", f"redis://:hunter2@{address}/one",
+        f"redis://:hunter2@{address}/99999999999", f"redis://:hunter2@{address}/1/2",
+        f"redis://:hunter2%zz@{address}", f"redis://:hunter2%@{address}",
+        f"redis://:hunter2%00@{address}", f"redis://:hunter2@[::1:{redis.port}",
+        "unix://:hunter2@", f"unix://:hunter2@{redis.socket}?db=x",
+        f"unix://:hunter2@{redis.directory}/{'long' * 40}",
+    ]:
+        db.run("SET bloomredis.url = %s", url)
+        assert "hunter2" not in refused(db, "22023", f"SELECT bf_exists('x') -- {len(url)}")
+    assert "hunter2" not in postgres.log()
+    db.run("RESET bloomredis.url")
+    assert not db.value("SELECT bf_exists('x')")
+
+
+def test_connection_is_lazy_shared_and_closed_at_exit(db, redis, proxy, crawler):
+    db.run("SELECT bf_stats(), bf_exists('seen', NULL::text); EXPLAIN SELECT bf_exists('x')")
+    assert proxy.connections == 0
+    for _ in range(3):
+        db.run("SELECT bf_exists('x'), bf_insert('seen', 'x'), bf_claim('seen', 'y')")
+        db.error("SELECT bf_exists('x'), 1 / n FROM generate_series(1, 0, -1) n")
+    assert proxy.connections == 1
+    db.close()
+    wait_until(lambda: len(redis.client.client_list()) == 1, "the connection to close")
+
+
+def test_error_then_restart(db, redis, crawler):
+    error = db.error("SELECT bf_insert('seen', n::text), 1 / n FROM generate_series(9, 0, -1) n")
+    assert error.pgcode == "22012"
+    redis.restart()
+    assert db.value("SELECT bf_claim('seen', '9')")
+    assert crawler.has("9")
+
+
+def test_reconnect_repeats_the_set_up(db, redis, crawler):
+    redis.client.execute_command("ACL SETUSER etl on >pw ~* +@all")
+    redis.client.config_set("requirepass", "not for etl")
+    db.run(f"SET bloomredis.url = 'redis://etl:pw@{redis.address}/3'")
+
+    def hang_up():
+        assert redis.client.execute_command("CLIENT KILL USER etl") == 1
+
+    assert db.value("SELECT bf_insert('seen', 'first')")
+    hang_up()
+    assert db.value("BEGIN; SELECT bf_exists('seen', 'first')")
+    hang_up()
+    assert db.value("SELECT bf_claim('seen', 'second')")
+    hang_up()
+    assert db.value("SELECT bf_insert('seen', 'third')")
+    hang_up()
+    db.run("COMMIT")
+    assert db.notices() == []
+    assert db.row("SELECT bf_exists('seen', 'second'), bf_exists('seen', 'third')") == (True, True)
+    assert list(redis.client.info("keyspace")) == ["db3"]
+
+
+def test_idle_timeout_in_mid_transaction(db, redis, crawler):
+    redis.client.config_set("timeout", 1)
+    db.run("BEGIN; SELECT bf_insert('seen', 'x')")
+    wait_until(lambda: len(redis.client.client_list()) == 1, "Redis to close the idle connection")
+    db.run("COMMIT")
+    assert db.notices() == []
+    assert crawler.has("x")

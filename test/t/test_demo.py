@@ -1,0 +1,48 @@
+"""`make demo FILE=...` keeps each distinct line once, whatever the file holds."""
+
+import os
+import re
+import subprocess
+
+from harness import ROOT, scratch_directory
+
+LINES = [
+    b"https://example.org/", b"https://example.org/ ", b"HTTPS://EXAMPLE.ORG/", b"\\.", b"\\N",
+    b"back\\slash\\", b"tab\there", b'"quoted", \'twice\'', b"lone\rreturn", b":variable", b" ",
+    "https://例え.jp/é".encode(), b"latin \xe9", b"latin \xe8", b"nul \0 byte", b"x" * 300_000,
+]
+
+
+def demo(**variables):
+    """Also checks that the demo leaves nothing in its temporary directory."""
+    scratch = scratch_directory()
+    result = subprocess.run(
+        ["make", "--silent", "demo", *(f"{name}={value}" for name, value in variables.items())],
+        cwd=ROOT, env={**os.environ, "TMPDIR": str(scratch)}, capture_output=True, text=True)
+    assert not list(scratch.iterdir())
+    return result
+
+
+def rows_in_and_kept(result):
+    assert result.returncode == 0, result.stderr
+    table = re.findall(r"([\d,]+) +([\d,]+) +[\d.]+ s +[\d.]+ MB$", result.stdout, re.MULTILINE)
+    return [tuple(int(figure.replace(",", "")) for figure in row) for row in table]
+
+
+def test_awkward_file(tmp_path):
+    source, kept = tmp_path / "it's my -file.txt", tmp_path / "kept.txt"
+    source.write_bytes(b"\n".join(LINES) + b"\n\n\r\n" + b"\r\n".join(LINES))
+    count = len(LINES)
+    assert rows_in_and_kept(demo(FILE=source, OUT=kept)) == [(2 * count, count), (2 * count, 0)] * 2
+    assert kept.read_bytes() == b"".join(line + b"\n" for line in LINES)
+
+
+def test_empty_file(tmp_path):
+    (tmp_path / "empty").touch()
+    assert rows_in_and_kept(demo(FILE=tmp_path / "empty")) == [(0, 0)] * 4
+
+
+def test_missing_file(tmp_path):
+    result = demo(FILE=tmp_path / "missing")
+    assert result.returncode != 0
+    assert "No such file" in result.stderr and "Traceback" not in result.stderr
