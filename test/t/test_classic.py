@@ -89,7 +89,7 @@ def test_both_directions(db, redis, layout):
 
 def test_bytea_is_hashed_as_it_is(db, crawler):
     binary = bytes(range(256))
-    assert db.row("SELECT bf_insert('seen', %s), bf_claim('seen', %s)", binary, b"\0") == (True,) * 2
+    assert db.value("SELECT bf_insert('seen', %s) AND bf_claim('seen', %s)", binary, b"\0")
     assert crawler.has_each([binary, b"\0", binary[1:]]) == [True, True, False]
     crawler.add("é")
     assert db.value("SELECT bf_exists('seen', %s)", "é".encode())

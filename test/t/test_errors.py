@@ -122,8 +122,8 @@ def test_things_that_are_not_filters(db):
            " CREATE SERVER elsewhere FOREIGN DATA WRAPPER other;"
            " CREATE FOREIGN TABLE alien (value text) SERVER elsewhere")
     for name in ("plain", "alien"):
-        for call in (f"bf_exists('{name}', 'x')", f"bf_insert('{name}', 'x')", f"bf_drop('{name}')"):
-            refused(db, "42809", f"SELECT {call}")
+        for call in ("bf_exists(%s, 'x')", "bf_insert(%s, 'x')", "bf_drop(%s)"):
+            refused(db, "42809", f"SELECT {call}", name)
     assert db.error("SELECT bf_exists(4000000000::regclass, 'x')").pgcode in ("42P01", "42809")
     assert db.error("SELECT bf_create_classic('f', 'f', server => 'elsewhere')").pgcode == "42809"
     refused(db, "0A000", "SELECT * FROM bf_default")

@@ -120,6 +120,7 @@ def test_pgbouncer_in_transaction_mode(db, postgres, crawler, second):
         assert one.value(f"BEGIN; SET LOCAL bloomredis.url = '{second.url}'; {SEEN}")
         one.run("COMMIT")
         assert not two.value(SEEN)
-        one.run("BEGIN; SET LOCAL bloomredis.copy_cost = 0; SELECT bf_insert('seen', 'x'); ROLLBACK")
+        one.run("BEGIN; SET LOCAL bloomredis.copy_cost = 0; SELECT bf_insert('seen', 'x')")
+        one.run("ROLLBACK")
         assert two.value("SELECT bf_insert('seen', 'x')")
         assert one.value(SEEN) and crawler.has("x")
