@@ -205,11 +205,11 @@ classic_init(void *space, const ClassicShape *shape, Layer *layer)
 	classic->shape = *shape;
 	classic->mask = (uint32_t) (cells - 1);
 	classic->layout = (Layout){
-	    .mark_bytes = digits > 0 ? digits / 2 : 1 + shape->hashes * (int) sizeof(uint32_t),
-	    .best_hash = best_seed(shape),
-	    .mark = digits > 0 ? mark_digest : mark_plain,
-	    .locate = digits > 0 ? locate_digest : locate_plain,
-	    .probe = probe_scattered,
+		.mark_bytes = digits > 0 ? digits / 2 : 1 + shape->hashes * (int) sizeof(uint32_t),
+		.best_hash = best_seed(shape),
+		.mark = digits > 0 ? mark_digest : mark_plain,
+		.locate = digits > 0 ? locate_digest : locate_plain,
+		.probe = probe_scattered,
 	};
 	for (int h = 0; h < shape->hashes; h++)
 	{
@@ -224,10 +224,10 @@ classic_init(void *space, const ClassicShape *shape, Layer *layer)
 		}
 	}
 	*layer = (Layer){
-	    .blocks = shape->blocks > 0 ? shape->blocks : 1,
-	    .block_bytes = (uint32_t) ((cells + 7) / 8),
-	    .hashes = shape->hashes,
-	    .cell_bits = 1,
+		.blocks = shape->blocks > 0 ? shape->blocks : 1,
+		.block_bytes = (uint32_t) ((cells + 7) / 8),
+		.hashes = shape->hashes,
+		.cell_bits = 1,
 	};
 	return &classic->layout;
 }

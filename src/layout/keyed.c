@@ -93,19 +93,19 @@ keyed_init(void *space, const KeyedShape *shape, const char *key, Layer *layer)
 	Keyed *keyed = space;
 
 	keyed->layout = (Layout){
-	    .mark_bytes = shape->hashes * (int) sizeof(uint32_t),
-	    .mark = keyed_mark,
-	    .locate = keyed_locate,
-	    .probe = probe_scattered,
+		.mark_bytes = shape->hashes * (int) sizeof(uint32_t),
+		.mark = keyed_mark,
+		.locate = keyed_locate,
+		.probe = probe_scattered,
 	};
 	keyed->shape = *shape;
 	keyed->key_length = strlen(key);
 	memcpy(keyed->key, key, keyed->key_length);
 	*layer = (Layer){
-	    .blocks = 1,
-	    .block_bytes = (uint32_t) ((shape->size + 7) / 8),
-	    .hashes = shape->hashes,
-	    .cell_bits = 1,
+		.blocks = 1,
+		.block_bytes = (uint32_t) ((shape->size + 7) / 8),
+		.hashes = shape->hashes,
+		.cell_bits = 1,
 	};
 	return &keyed->layout;
 }

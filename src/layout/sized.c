@@ -50,14 +50,15 @@ sized_probe(const Layout *layout, const Layer *shared, const uint8_t *bytes, con
 			for (uint32_t line = 0; line < window_bytes(&layer); line += CACHE_LINE_BYTES)
 				__builtin_prefetch(start + line);
 		}
-		counts[i] += window_count(&layer, window.pattern,
-		                          bytes + (size_t) window.block * layer.block_bytes + window.offset);
+		counts[i] +=
+			window_count(&layer, window.pattern,
+		                 bytes + (size_t) window.block * layer.block_bytes + window.offset);
 	}
 }
 
 const Layout sized_layout = {
-    .mark_bytes = sizeof(SizedMark),
-    .mark = sized_mark,
-    .locate = sized_locate,
-    .probe = sized_probe,
+	.mark_bytes = sizeof(SizedMark),
+	.mark = sized_mark,
+	.locate = sized_locate,
+	.probe = sized_probe,
 };

@@ -41,9 +41,9 @@ window_of(const Layer *layer, const uint8_t *mark)
 	memcpy(&hash, mark, sizeof(hash));
 	place = hash.low + layer->level * hash.high;
 	return (Window){
-	    .block = (uint32_t) ((place >> 32) * layer->blocks >> 32),
-	    .offset = (uint32_t) ((place & UINT32_MAX) * layer->windows >> 32) * window_bytes(layer),
-	    .pattern = hash.high,
+		.block = (uint32_t) ((place >> 32) * layer->blocks >> 32),
+		.offset = (uint32_t) ((place & UINT32_MAX) * layer->windows >> 32) * window_bytes(layer),
+		.pattern = hash.high,
 	};
 }
 

@@ -181,7 +181,7 @@ sizing_plan(const SizedShape *shape, int level)
 	choose_blocks(&layer, ldexp((double) shape->capacity, level), load, shape->growth);
 	if (shape->growth)
 		layer.limit =
-		    (uint32_t) (ldexp(layer.windows, layer.window_shift) * -expm1(-load * cover(&layer)));
+			(uint32_t) (ldexp(layer.windows, layer.window_shift) * -expm1(-load * cover(&layer)));
 	return layer;
 }
 

@@ -1,0 +1,215 @@
+/*
+ * batch.c
+ *	  Building a batch of requests, and reading its replies.
+ */
+#include "postgres.h"
+
+#include "utils/builtins.h"
+#include "utils/memutils.h"
+
+#include "redis/batch.h"
+
+/* Enough to hide a round trip, and little for Redis to buffer or to run in one go. */
+#define FULL_BYTES ((size_t) 2 * 1024 * 1024)
+#define FULL_REQUESTS 4096
+
+RedisBatch *
+redis_batch_create(RedisServer *server, RedisEffect effect)
+{
+	MemoryContext context =
+		AllocSetContextCreate(CurrentMemoryContext, "bloomredis batch", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	RedisBatch *batch = palloc0(sizeof(RedisBatch));
+
+	batch->server = server;
+	batch->effect = effect;
+	batch->context = context;
+	batch->reply_context =
+		AllocSetContextCreate(context, "bloomredis replies", ALLOCSET_DEFAULT_SIZES);
+	batch->capacity = 8;
+	batch->requests = palloc(batch->capacity * sizeof(Request));
+	initStringInfo(&batch->arguments);
+	MemoryContextSwitchTo(caller);
+	return batch;
+}
+
+void
+redis_batch_reset(RedisBatch *batch)
+{
+	MemoryContextReset(batch->reply_context);
+	resetStringInfo(&batch->arguments);
+	batch->length = 0;
+	batch->reply_bytes = 0;
+}
+
+void
+redis_batch_free(RedisBatch *batch)
+{
+	MemoryContextDelete(batch->context);
+}
+
+int
+redis_batch_length(const RedisBatch *batch)
+{
+	return batch->length;
+}
+
+bool
+redis_batch_is_full(const RedisBatch *batch)
+{
+	return batch->length >= FULL_REQUESTS ||
+	       batch->arguments.len + batch->reply_bytes >= FULL_BYTES;
+}
+
+static Request *
+latest(RedisBatch *batch)
+{
+	return &batch->requests[batch->length - 1];
+}
+
+void
+redis_arg(RedisBatch *batch, const void *bytes, size_t length)
+{
+	wire_append_argument(&batch->arguments, bytes, length);
+	latest(batch)->argument_count++;
+	latest(batch)->end = batch->arguments.len;
+}
+
+void
+redis_arg_text(RedisBatch *batch, const char *text)
+{
+	redis_arg(batch, text, strlen(text));
+}
+
+void
+redis_arg_int(RedisBatch *batch, int64 number)
+{
+	char digits[MAXINT8LEN + 1];
+
+	redis_arg(batch, digits, pg_lltoa(number, digits));
+}
+
+static void
+add_key(RedisBatch *batch, const char *key)
+{
+	Request *request = latest(batch);
+
+	request->key_length = (int) strlen(key);
+	redis_arg(batch, key, request->key_length);
+	request->key_start = request->end - (int) strlen("\r\n") - request->key_length;
+}
+
+char *
+request_key(const RedisBatch *batch, const Request *request)
+{
+	return pnstrdup(batch->arguments.data + request->key_start, request->key_length);
+}
+
+int
+redis_keyless_command(RedisBatch *batch, const char *name, int slot)
+{
+	if (batch->length == batch->capacity)
+	{
+		batch->capacity *= 4;
+		batch->requests = repalloc(batch->requests, batch->capacity * sizeof(Request));
+	}
+	batch->requests[batch->length++] =
+		(Request){.start = batch->arguments.len, .key_length = -1, .slot = slot};
+	redis_arg_text(batch, name);
+	return batch->length - 1;
+}
+
+int
+redis_command(RedisBatch *batch, const char *name, const char *key)
+{
+	int request = redis_keyless_command(batch, name, -1);
+
+	add_key(batch, key);
+	return request;
+}
+
+/*
+ * Scripts go whole.  Redis compiles each only once, and unlike EVALSHA this
+ * cannot meet NOSCRIPT halfway through a pipeline after a restart or failover.
+ */
+int
+redis_script(RedisBatch *batch, const char *script, int key_count, const char *key)
+{
+	int request = redis_keyless_command(batch, "EVAL", -1);
+
+	redis_arg_text(batch, script);
+	redis_arg_int(batch, key_count);
+	add_key(batch, key);
+	return request;
+}
+
+void
+redis_reply_into(RedisBatch *batch, void *destination, size_t size)
+{
+	latest(batch)->target.destination = destination;
+	latest(batch)->target.size = size;
+	batch->reply_bytes += size;
+}
+
+void
+redis_allow_error(RedisBatch *batch)
+{
+	latest(batch)->error_allowed = true;
+}
+
+const RedisReply *
+redis_reply(const RedisBatch *batch, int request)
+{
+	return &batch->requests[request].target.reply;
+}
+
+void
+redis_reply_unexpected(const RedisBatch *batch, int request)
+{
+	RedisNode *node = batch->requests[request].node;
+	Failure failure;
+
+	/* Whatever caused this may have put the connection out of step. */
+	node_close(node);
+	failure_set(&failure, FAILURE_PROTOCOL, node->name, "It does not fit the command sent.");
+	failure_raise(&failure);
+}
+
+static bool
+is_integer_within(const RedisReply *reply, int64 min, int64 max)
+{
+	return reply->type == REPLY_INTEGER && reply->integer >= min && reply->integer <= max;
+}
+
+int64
+redis_reply_integer(const RedisBatch *batch, int request, int64 min, int64 max)
+{
+	if (!is_integer_within(redis_reply(batch, request), min, max))
+		redis_reply_unexpected(batch, request);
+	return redis_reply(batch, request)->integer;
+}
+
+const RedisReply *
+redis_reply_string(const RedisBatch *batch, int request, size_t max)
+{
+	const RedisReply *reply = redis_reply(batch, request);
+
+	if (reply->type != REPLY_STRING || reply->length > max)
+		redis_reply_unexpected(batch, request);
+	return reply;
+}
+
+const RedisReply *
+redis_reply_integers(const RedisBatch *batch, int request, int count, int64 max)
+{
+	const RedisReply *reply = redis_reply(batch, request);
+
+	if (reply->type != REPLY_ARRAY || reply->length != (uint32) count)
+		redis_reply_unexpected(batch, request);
+	for (int i = 0; i < count; i++)
+	{
+		if (!is_integer_within(&reply->elements[i], 0, max))
+			redis_reply_unexpected(batch, request);
+	}
+	return reply->elements;
+}

@@ -1,0 +1,326 @@
+/*
+ * deliver.c
+ *	  Getting each request of a batch answered, by the right node.
+ *
+ * Delivery goes in rounds.  Each round sends every unanswered request to the
+ * node that should have it, all nodes at once.  Another round follows for
+ * requests that were certainly not run: redirected, refused for now, or never
+ * sent.  One that may have run is repeated only if the batch allows that.
+ */
+#include "postgres.h"
+
+#include "clock.h"
+#include "redis/batch.h"
+
+#define MAX_PAUSE_MS 100
+
+/* Rounds without a pause: enough for a stale map and then a migrating slot. */
+#define PROMPT_ROUNDS 3
+
+typedef struct Shipment
+{
+	Exchange exchange;
+	ReplyTarget confirmation; /* of WAIT */
+	bool failed;
+} Shipment;
+
+typedef struct Delivery
+{
+	RedisBatch *batch;
+	RedisServer *server;
+	int unanswered;
+	int connections_lost;
+	Failure failure; /* the latest */
+	bool hopeless;   /* another round would not help */
+	Failure verdict; /* and why */
+} Delivery;
+
+static void
+give_up(Delivery *delivery)
+{
+	if (!delivery->hopeless)
+		delivery->verdict = delivery->failure;
+	delivery->hopeless = true;
+}
+
+/* Whether another node may take over from one that fails. */
+static bool
+can_fail_over(const RedisServer *server)
+{
+	return server->by_slot != NULL || server->config->service != NULL;
+}
+
+/* Weigh a failure after which no request has run. */
+static void
+note_refusal(Delivery *delivery)
+{
+	switch (delivery->failure.kind)
+	{
+		case FAILURE_CONNECT:
+		case FAILURE_TLS_EXPECTED:
+		case FAILURE_LOST:
+		case FAILURE_TIMEOUT:
+		case FAILURE_NO_PRIMARY:
+		case FAILURE_READ_ONLY:
+			if (!can_fail_over(delivery->server))
+				give_up(delivery);
+			break;
+		default:
+			give_up(delivery);
+	}
+	delivery->server->stale = true;
+}
+
+/* Weigh a failure after which any of a shipment's requests may have run. */
+static void
+note_breakdown(Delivery *delivery, Shipment *shipment)
+{
+	shipment->failed = true;
+	delivery->server->stale = true;
+	if (delivery->failure.kind != FAILURE_LOST || delivery->batch->effect == REDIS_WRITES_ONCE ||
+	    ++delivery->connections_lost > list_length(delivery->server->nodes))
+		give_up(delivery);
+}
+
+static Shipment *
+shipment_for(List **shipments, RedisNode *node, const Delivery *delivery)
+{
+	Shipment *shipment;
+	ListCell *cell;
+
+	foreach(cell, *shipments)
+	{
+		shipment = lfirst(cell);
+		if (shipment->exchange.node == node)
+			return shipment;
+	}
+	shipment = palloc0(sizeof(Shipment));
+	shipment->exchange.node = node;
+
+	/* Room for an ASKING before each request, and a WAIT after the last. */
+	shipment->exchange.targets = palloc((2 * delivery->unanswered + 1) * sizeof(ReplyTarget *));
+	initStringInfo(&shipment->exchange.requests);
+	*shipments = lappend(*shipments, shipment);
+	return shipment;
+}
+
+static void
+pack_request(Exchange *exchange, const RedisBatch *batch, Request *request)
+{
+	if (request->asking)
+	{
+		wire_append_request(&exchange->requests, (const char *[]){"ASKING", NULL});
+		exchange->targets[exchange->expected++] = palloc0(sizeof(ReplyTarget));
+	}
+	wire_append_count(&exchange->requests, request->argument_count);
+	appendBinaryStringInfo(&exchange->requests, batch->arguments.data + request->start,
+	                       request->end - request->start);
+	exchange->targets[exchange->expected++] = &request->target;
+}
+
+static List *
+pack_shipments(Delivery *delivery)
+{
+	RedisBatch *batch = delivery->batch;
+	RedisServer *server = delivery->server;
+	List *shipments = NIL;
+
+	for (int i = 0; i < batch->length; i++)
+	{
+		Request *request = &batch->requests[i];
+
+		if (request->answered)
+			continue;
+		if (request->slot < 0 && server->by_slot != NULL)
+			request->slot = redis_key_slot(request_key(batch, request));
+		request->node = request->redirect ? request->redirect : server_route(server, request->slot);
+		if (request->node != NULL)
+			pack_request(&shipment_for(&shipments, request->node, delivery)->exchange, batch,
+			             request);
+		else
+		{
+			failure_set(&delivery->failure, FAILURE_NO_PRIMARY,
+			            ((RedisNode *) linitial(server->nodes))->name, "No node serves slot %d.",
+			            request->slot);
+			note_refusal(delivery);
+		}
+		request->redirect = NULL;
+		request->asking = false;
+	}
+	return shipments;
+}
+
+static int
+replicas_wanted(const Delivery *delivery)
+{
+	return delivery->batch->effect == REDIS_READS ? 0 : delivery->server->config->wait_replicas;
+}
+
+static void
+send_shipment(Delivery *delivery, Shipment *shipment)
+{
+	Exchange *exchange = &shipment->exchange;
+
+	if (replicas_wanted(delivery) > 0)
+	{
+		/* Half our timeout, so that Redis answers before we give up on it. */
+		int64 milliseconds = Max(1, (socket_deadline() - clock_us()) / US_PER_MS / 2);
+
+		wire_append_request(&exchange->requests,
+		                    (const char *[]){"WAIT", psprintf("%d", replicas_wanted(delivery)),
+		                                     psprintf(INT64_FORMAT, milliseconds), NULL});
+		exchange->targets[exchange->expected++] = &shipment->confirmation;
+	}
+	if (!node_connect(exchange->node, &delivery->failure))
+	{
+		shipment->failed = true;
+		note_refusal(delivery);
+	}
+	else if (!exchange_send(exchange, &delivery->failure))
+		note_breakdown(delivery, shipment);
+}
+
+static bool
+starts_with(const char *text, const char *prefix)
+{
+	return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+/* Decide what becomes of a request that got an error.  Returns whether that is its answer. */
+static bool
+review_error(Delivery *delivery, Request *request)
+{
+	RedisServer *server = delivery->server;
+	const char *text = request->target.reply.string;
+	Failure *failure = &delivery->failure;
+
+	failure_from_reply(failure, request->node->name, text);
+	request->redirect = cluster_redirect(server, request->node, text);
+	if (request->redirect != NULL)
+	{
+		request->asking = starts_with(text, "ASK ");
+		server->stale |= !request->asking;
+	}
+	else if (starts_with(text, "CLUSTERDOWN ") || starts_with(text, "MOVED "))
+		server->stale = true;
+	else if (failure->kind == FAILURE_READ_ONLY)
+		note_refusal(delivery);
+	else if (!starts_with(text, "TRYAGAIN ") && !starts_with(text, "LOADING "))
+	{
+		if (request->error_allowed)
+			return true;
+		if (failure->kind == FAILURE_WRONG_TYPE && request->key_length >= 0)
+			failure_set(failure, FAILURE_WRONG_TYPE, request->node->name,
+			            "Key \"%s\" is not a string.", request_key(delivery->batch, request));
+		give_up(delivery);
+	}
+	return false;
+}
+
+static void
+review_shipment(Delivery *delivery, const Shipment *shipment)
+{
+	RedisBatch *batch = delivery->batch;
+	RedisNode *node = shipment->exchange.node;
+	const RedisReply *confirmation = &shipment->confirmation.reply;
+	int answered = 0;
+	bool log_in_again = false;
+
+	for (int i = 0; i < batch->length; i++)
+	{
+		Request *request = &batch->requests[i];
+
+		if (request->answered || request->node != node)
+			continue;
+		request->answered =
+			request->target.reply.type != REPLY_ERROR || review_error(delivery, request);
+		answered += request->answered;
+
+		/* A new connection may find a new primary behind the name, or a new password in force. */
+		log_in_again |= !request->answered && (delivery->failure.kind == FAILURE_READ_ONLY ||
+		                                       delivery->failure.kind == FAILURE_PASSWORD);
+	}
+	delivery->unanswered -= answered;
+	if (log_in_again)
+		node_close(node);
+
+	if (answered == 0 || replicas_wanted(delivery) == 0 ||
+	    (confirmation->type == REPLY_INTEGER && confirmation->integer >= replicas_wanted(delivery)))
+		return;
+	if (confirmation->type == REPLY_ERROR)
+		failure_from_reply(&delivery->failure, node->name, confirmation->string);
+	else
+		failure_set(&delivery->failure, FAILURE_REPLICAS, node->name,
+		            "The write was made, but not confirmed by the %d required.",
+		            replicas_wanted(delivery));
+	delivery->server->stale = true;
+	give_up(delivery);
+}
+
+static void
+run_round(Delivery *delivery)
+{
+	List *shipments;
+	ListCell *cell;
+
+	if (!server_discover(delivery->server, &delivery->failure))
+	{
+		note_refusal(delivery);
+		return;
+	}
+	shipments = pack_shipments(delivery);
+	redis_stats.round_trips++;
+	foreach(cell, shipments)
+		send_shipment(delivery, lfirst(cell));
+	foreach(cell, shipments)
+	{
+		Shipment *shipment = lfirst(cell);
+
+		if (shipment->failed || delivery->hopeless)
+			continue;
+		if (exchange_finish(&shipment->exchange, &delivery->failure))
+			review_shipment(delivery, shipment);
+		else
+			note_breakdown(delivery, shipment);
+	}
+
+	/* The requests are the bulk of what a round allocates. */
+	foreach(cell, shipments)
+		pfree(((Shipment *) lfirst(cell))->exchange.requests.data);
+}
+
+static void
+deliver(RedisBatch *batch)
+{
+	Delivery delivery = {.batch = batch, .server = batch->server, .unanswered = batch->length};
+	int64 deadline = socket_deadline();
+
+	for (int round = 1; delivery.unanswered > 0; round++)
+	{
+		run_round(&delivery);
+		if (delivery.unanswered > 0 && clock_us() >= deadline)
+			give_up(&delivery);
+		if (delivery.hopeless)
+			failure_raise(&delivery.verdict);
+		if (delivery.unanswered > 0 && round >= PROMPT_ROUNDS)
+			redis_pause(Min(round * round / 4, MAX_PAUSE_MS));
+	}
+}
+
+void
+redis_batch_run(RedisBatch *batch)
+{
+	MemoryContext caller = MemoryContextSwitchTo(batch->reply_context);
+
+	PG_TRY();
+	{
+		deliver(batch);
+	}
+	PG_CATCH();
+	{
+		server_close_busy_nodes(batch->server);
+		PG_RE_THROW();
+	}
+	PG_END_TRY();
+	MemoryContextSwitchTo(caller);
+}

@@ -1,0 +1,50 @@
+/*
+ * failure.h
+ *	  What can go wrong with Redis, and the error that each cause becomes.
+ *
+ * Sockets and connections return failures instead of throwing them, because
+ * their caller may have another node to try.
+ */
+#ifndef REDIS_FAILURE_H
+#define REDIS_FAILURE_H
+
+typedef enum FailureKind
+{
+	FAILURE_CONNECT,
+	FAILURE_TLS,
+	FAILURE_TLS_EXPECTED,
+	FAILURE_TLS_UNEXPECTED,
+	FAILURE_TLS_FILES,
+	FAILURE_LOST,
+	FAILURE_TIMEOUT,
+	FAILURE_PROTOCOL,
+	FAILURE_PASSWORD,
+	FAILURE_DENIED,
+	FAILURE_DATABASE,
+	FAILURE_WRONG_ROLE,
+	FAILURE_NO_PRIMARY,
+	FAILURE_FULL,
+	FAILURE_READ_ONLY,
+	FAILURE_UNAVAILABLE,
+	FAILURE_REPLICAS,
+	FAILURE_WRONG_TYPE,
+	FAILURE_OTHER
+} FailureKind;
+
+typedef struct Failure
+{
+	FailureKind kind;
+	char address[300];
+	char detail[400];
+} Failure;
+
+/* Record a failure.  Returns false, for the caller to pass on. */
+extern bool failure_set(Failure *failure, FailureKind kind, const char *address, const char *format,
+                        ...) pg_attribute_printf(4, 5);
+
+/* The same for an error reply. */
+extern bool failure_from_reply(Failure *failure, const char *address, const char *text);
+
+extern void failure_raise(const Failure *failure) __attribute__((noreturn));
+
+#endif

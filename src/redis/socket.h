@@ -1,0 +1,48 @@
+/*
+ * socket.h
+ *	  A non-blocking socket, with or without TLS, whose waits end.
+ */
+#ifndef REDIS_SOCKET_H
+#define REDIS_SOCKET_H
+
+#include <openssl/ssl.h>
+
+#include "storage/latch.h"
+
+#include "redis/config.h"
+#include "redis/failure.h"
+
+typedef struct Socket
+{
+	pgsocket fd;
+	const char *name; /* for messages */
+	SSL *ssl;
+	bool tls_wants_write;
+	WaitEventSet *waits; /* kept, as building one costs a good part of a round trip */
+} Socket;
+
+/* When a wait that starts now must end. */
+extern int64 socket_deadline(void);
+
+/* On failure, or if this throws, the caller must still call socket_close(). */
+extern bool socket_connect(Socket *sock, const RedisAddress *address, int64 deadline,
+                           Failure *failure);
+extern void socket_close(Socket *sock);
+
+/* Wait for WL_SOCKET_* events.  False at the deadline. */
+extern bool socket_wait(Socket *sock, int events, int64 deadline);
+
+/* Whether there is input, or the peer has hung up. */
+extern bool socket_has_input(const Socket *sock);
+
+/* These return the bytes moved, which may be 0, or -1 on failure. */
+extern ssize_t socket_read(Socket *sock, void *buffer, size_t size, Failure *failure);
+extern ssize_t socket_write(Socket *sock, const void *buffer, size_t size, Failure *failure);
+
+/* In tls.c. */
+extern bool tls_start(Socket *sock, const RedisAddress *address, const RedisConfig *config,
+                      int64 deadline, Failure *failure);
+extern ssize_t tls_read(Socket *sock, void *buffer, size_t size, Failure *failure);
+extern ssize_t tls_write(Socket *sock, const void *buffer, size_t size, Failure *failure);
+
+#endif

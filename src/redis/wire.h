@@ -1,0 +1,40 @@
+/*
+ * wire.h
+ *	  Requests and replies in the Redis protocol.
+ */
+#ifndef REDIS_WIRE_H
+#define REDIS_WIRE_H
+
+#include "lib/stringinfo.h"
+
+#include "compat.h"
+#include "redis/redis.h"
+
+/* Where the next reply is to be built. */
+typedef struct ReplyTarget
+{
+	RedisReply reply;
+	char *destination; /* if not NULL, receives a string reply of up to "size" bytes */
+	size_t size;
+} ReplyTarget;
+
+/* A request is a count and then that many arguments. */
+extern void wire_append_count(StringInfo out, int count);
+extern void wire_append_argument(StringInfo out, const void *bytes, size_t length);
+
+/* Append a whole request, from a list of strings that ends in NULL. */
+extern void wire_append_request(StringInfo out, const char *const *words);
+
+extern redisReader *wire_reader_create(void);
+
+typedef enum WireStatus
+{
+	WIRE_REPLY,
+	WIRE_INCOMPLETE,
+	WIRE_MALFORMED
+} WireStatus;
+
+/* Parse what has been fed to the reader, allocating in the current memory context. */
+extern WireStatus wire_parse_reply(redisReader *reader, ReplyTarget *target);
+
+#endif
