@@ -1,0 +1,53 @@
+/*
+ * lookup.h
+ *	  What SQL can ask of a filter and do to it, one value or many at a time.
+ */
+#ifndef FILTER_LOOKUP_H
+#define FILTER_LOOKUP_H
+
+#include "filter/copy.h"
+
+typedef enum Operation
+{
+	OPERATION_EXISTS,
+	OPERATION_COUNT,
+	OPERATION_INSERT,        /* returns whether the value is new */
+	OPERATION_INSERT_IF_NEW, /* the same, but a repeat is not counted */
+	OPERATION_ADD,           /* without asking */
+	OPERATION_CLAIM,
+	OPERATION_REMOVE
+} Operation;
+
+/* The rights that an operation takes. */
+extern AclMode operation_rights(Operation operation);
+
+/* Apply an operation to a value, which is NULL for SQL's NULL.  Returns a count or a boolean. */
+extern int filter_apply(const Handle *handle, Operation operation, const HashInput *input);
+
+/* The same for each value in turn.  A value with no bytes pointer is SQL's NULL. */
+extern void filter_apply_many(const Handle *handle, Operation operation, const HashInput *inputs,
+                              int count, bool *results);
+
+/* Whether the filter has counters, reading its definition if need be. */
+extern bool filter_counts(const Handle *handle);
+
+/* An answer that was read ahead for the row now being processed. */
+typedef struct Hint
+{
+	const Filter *filter;
+	HashInput input;
+	const uint8 *mark;
+	int count;
+	const Validity *validity;
+} Hint;
+
+/* The hints of one plan node, which keeps them valid for as long as it has them posted. */
+typedef struct HintList
+{
+	Hint *hints;
+	int count;
+} HintList;
+
+extern const HintList *posted_hints;
+
+#endif

@@ -1,0 +1,260 @@
+/*
+ * outage.c
+ *	  Running a piece of work against Redis, and deciding what its failure means.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/memutils.h"
+
+#include "clock.h"
+#include "filter/outage.h"
+#include "filter/settings.h"
+#include "filter/store.h"
+
+/*
+ * During an outage Redis is tried now and then, with a short timeout that
+ * doubles in case the link is slow.  The pauses keep the time lost to a tenth.
+ */
+#define FIRST_PROBE_MS 25
+#define MIN_PAUSE_US (250 * US_PER_MS)
+#define MAX_PAUSE_US (60 * US_PER_SECOND)
+#define PAUSE_FACTOR 10
+
+void
+work_run(const Handle *handle, Work work, void *argument)
+{
+	MemoryContext scratch =
+		AllocSetContextCreate(CurrentMemoryContext, "bloomredis work", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(scratch);
+
+	handle->filter->handle = handle;
+	work(handle->filter->current, argument);
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(scratch);
+}
+
+/* A cancellation or a recovery conflict is PostgreSQL's doing, whatever we were waiting for. */
+static bool
+is_from_redis(int sqlstate)
+{
+	return sqlstate != ERRCODE_QUERY_CANCELED &&
+	       ERRCODE_TO_CATEGORY(sqlstate) != ERRCODE_TRANSACTION_ROLLBACK;
+}
+
+/* As opposed to a mistake in the set-up, which waiting will not cure. */
+static bool
+is_outage(int sqlstate)
+{
+	return ERRCODE_TO_CATEGORY(sqlstate) == ERRCODE_CONNECTION_EXCEPTION ||
+	       sqlstate == ERRCODE_INSUFFICIENT_RESOURCES || sqlstate == ERRCODE_CANNOT_CONNECT_NOW ||
+	       sqlstate == ERRCODE_READ_ONLY_SQL_TRANSACTION || sqlstate == ERRCODE_FILTER_LOST ||
+	       sqlstate == ERRCODE_REBUILD_UNFINISHED;
+}
+
+static ErrorData *
+catch_work(const Handle *handle, Work work, void *argument, bool (*catches)(int sqlstate))
+{
+	MemoryContext caller = CurrentMemoryContext;
+	MemoryContext scratch = AllocSetContextCreate(caller, "bloomredis try", ALLOCSET_SMALL_SIZES);
+	uint32 holdoff = InterruptHoldoffCount;
+	int timeout_cap = redis_timeout_cap_ms;
+	ErrorData *volatile error = NULL;
+
+	PG_TRY();
+	{
+		MemoryContextSwitchTo(scratch);
+		work_run(handle, work, argument);
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(caller);
+		redis_timeout_cap_ms = 0;
+		if (!catches(geterrcode()))
+			PG_RE_THROW();
+		error = CopyErrorData();
+		FlushErrorState();
+		InterruptHoldoffCount = holdoff;
+		redis_timeout_cap_ms = timeout_cap;
+	}
+	PG_END_TRY();
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(scratch);
+	return error;
+}
+
+ErrorData *
+work_try(const Handle *handle, Work work, void *argument)
+{
+	return catch_work(handle, work, argument, is_from_redis);
+}
+
+static void
+ping(Generation *generation, void *argument)
+{
+	RedisBatch *batch = redis_batch_create(filter_redis(generation->filter), REDIS_READS);
+
+	redis_command(batch, "EXISTS", generation->filter->key);
+	redis_batch_run(batch);
+	generation->filter->store->refresh(generation);
+}
+
+static void
+begin_pause(const Handle *handle, Outage *outage, ErrorData *error, int64 started_us)
+{
+	int64 now = clock_us();
+	bool is_new = outage->retry_at_us == 0;
+	int64 pause = is_new ? 0 : (now - started_us) * PAUSE_FACTOR;
+
+	if (is_new)
+		outage->probe_ms = FIRST_PROBE_MS;
+	else if (now - started_us >= outage->probe_ms * US_PER_MS / 2)
+		outage->probe_ms = (int) Min((int64) outage->probe_ms * 2, redis_timeout_ms);
+	outage->retry_at_us = now + Min(Max(pause, MIN_PAUSE_US), MAX_PAUSE_US);
+	if (is_new)
+	{
+		filter_stats.outages++;
+		ereport(WARNING,
+		        (errcode(error->sqlerrcode),
+		         outage == &handle->filter->read_outage
+		             ? errmsg("filter \"%s\" is letting every row through", handle->name)
+		             : errmsg("filter \"%s\" is not recording new values", handle->name),
+		         errdetail_internal("%s. %s", error->message, error->detail ? error->detail : ""),
+		         error->hint ? errhint("%s", error->hint) : 0));
+	}
+	FreeErrorData(error);
+}
+
+bool
+work_unless_outage(const Handle *handle, bool writes, Work work, void *argument)
+{
+	Filter *filter = handle->filter;
+	Outage *reading = &filter->read_outage;
+	Outage *writing = &filter->write_outage;
+	ErrorData *error = NULL;
+	int64 started_us;
+	bool refuses_writes;
+
+	if (!handle->options.pass)
+	{
+		work_run(handle, work, argument);
+		return true;
+	}
+	if (!clock_reached(Max(reading->retry_at_us, writes ? writing->retry_at_us : 0)))
+		return false;
+
+	started_us = clock_us();
+	if (reading->retry_at_us != 0)
+	{
+		redis_timeout_cap_ms = reading->probe_ms;
+		error = catch_work(handle, ping, NULL, is_outage);
+		redis_timeout_cap_ms = 0;
+	}
+	if (error == NULL)
+		error = catch_work(handle, work, argument, is_outage);
+
+	/* A Redis that is full or read-only still answers look-ups. */
+	if (error != NULL && (error->sqlerrcode == ERRCODE_INSUFFICIENT_RESOURCES ||
+	                      error->sqlerrcode == ERRCODE_READ_ONLY_SQL_TRANSACTION))
+		*reading = (Outage){0};
+	if (error == NULL)
+	{
+		*reading = (Outage){0};
+		if (writes)
+			*writing = (Outage){0};
+		return true;
+	}
+
+	refuses_writes = writes && reading->retry_at_us == 0 &&
+	                 ERRCODE_TO_CATEGORY(error->sqlerrcode) != ERRCODE_CONNECTION_EXCEPTION;
+	begin_pause(handle, refuses_writes ? writing : reading, error, started_us);
+	return false;
+}
+
+/*
+ * Past the commit record, an error that reached PostgreSQL would be a PANIC.
+ * So catch every one, even running out of memory, and allocate nothing in
+ * doing so.  exit_on_error and context callbacks could each get around the catch.
+ */
+static bool
+shield(void (*function)(void *), void *argument)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	ErrorContextCallback *callbacks = error_context_stack;
+	uint32 holdoff = InterruptHoldoffCount;
+	bool exit_on_error = ExitOnAnyError;
+	volatile bool finished = true;
+
+	ExitOnAnyError = false;
+	error_context_stack = NULL;
+	PG_TRY();
+	{
+		function(argument);
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(caller);
+		FlushErrorState();
+		finished = false;
+	}
+	PG_END_TRY();
+	InterruptHoldoffCount = holdoff;
+	error_context_stack = callbacks;
+	ExitOnAnyError = exit_on_error;
+	return finished;
+}
+
+typedef struct LateWork
+{
+	const Handle *handle;
+	Work work;
+	void *argument;
+	char *cause;
+} LateWork;
+
+static void
+run_late_work(void *argument)
+{
+	LateWork *late = argument;
+	ErrorData *error = work_try(late->handle, late->work, late->argument);
+
+	if (error != NULL)
+		late->cause = psprintf("%s. %s", error->message, error->detail ? error->detail : "");
+}
+
+const char *
+work_after_end(const Handle *handle, Work work, void *argument)
+{
+	LateWork late = {handle, work, argument, NULL};
+
+	return shield(run_late_work, &late) ? late.cause : "out of memory";
+}
+
+typedef struct LateWarning
+{
+	const Handle *handle;
+	const char *problem;
+	const char *cause;
+	const char *hint;
+} LateWarning;
+
+/* In ASCII, since converting to the client's encoding could fail. */
+static void
+give_late_warning(void *argument)
+{
+	LateWarning *warning = argument;
+	char *name = pstrdup(warning->handle->name);
+	char *cause = pstrdup(warning->cause);
+
+	make_printable(name);
+	make_printable(cause);
+	ereport(WARNING, (errmsg_internal("the transaction committed, but filter \"%s\" %s", name,
+	                                  warning->problem),
+	                  errdetail_internal("%s", cause), errhint("%s", warning->hint)));
+}
+
+void
+warn_after_end(const Handle *handle, const char *problem, const char *cause, const char *hint)
+{
+	shield(give_late_warning, &(LateWarning){handle, problem, cause, hint});
+}

@@ -1,0 +1,33 @@
+/*
+ * transaction.h
+ *	  What a transaction has done to its filters, kept so that savepoints can undo it.
+ */
+#ifndef FILTER_TRANSACTION_H
+#define FILTER_TRANSACTION_H
+
+#include "filter/handle.h"
+
+extern void transaction_init(void);
+
+/* Note that the current subtransaction is about to change the filter's current generation. */
+extern Generation *transaction_touch(const Handle *handle);
+
+/* Record an insert (+1) or a removal (-1). */
+extern void transaction_add(const Handle *handle, const uint8 *mark, int change);
+
+/* Hide the filter's current generation behind an empty draft, or behind nothing at all. */
+extern Generation *transaction_replace(const Handle *handle, GenerationKind kind);
+
+/* Whether this transaction has dropped a filter with the same key on the same server. */
+extern bool transaction_dropped_key(const Filter *filter);
+
+/* Renew a draft's lease if that is due.  Raises an error if the filter has been dropped. */
+extern void draft_keep_alive(const Handle *handle);
+
+/* Work that writes out a draft's waiting marks and renews its lease. */
+extern void draft_flush(Generation *draft, void *argument);
+
+/* Forget the transaction's state.  This cannot fail. */
+extern void transaction_forget(Filter *filter);
+
+#endif
