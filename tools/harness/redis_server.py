@@ -5,7 +5,7 @@ from pathlib import Path
 
 import redis
 
-from .process import HOST, Server
+from .process import HOST, Server, wait_until
 
 
 class Redis(Server):
@@ -44,6 +44,11 @@ class Redis(Server):
             return self.client.ping()
         except redis.ConnectionError:
             return False
+
+    def wait_until_in_step(self) -> None:
+        """Wait until this replica has its primary's data."""
+        wait_until(lambda: self.client.info("replication").get("master_link_status") == "up",
+                   "the replica to catch up")
 
     def calls(self) -> dict[str, int]:
         """How often each command (in lower case) has run since the start or CONFIG RESETSTAT."""
