@@ -1,6 +1,6 @@
 EXTENSION = bloomredis
 MODULE_big = bloomredis
-DATA = $(wildcard sql/bloomredis--*.sql)
+DATA_built = sql/bloomredis--1.0.sql
 
 SOURCES = $(sort $(wildcard src/*.c src/*/*.c))
 OBJS = $(SOURCES:.c=.o)
@@ -27,6 +27,9 @@ else
 all install clean:
 	$(error $(PG_CONFIG) names no PostgreSQL to build against: set PG_CONFIG, or run tools/install-packages.sh)
 endif
+
+sql/bloomredis--1.0.sql: $(sort $(wildcard sql/install/*.sql))
+	cat $^ > $@
 
 $(OBJS): $(wildcard src/*.h src/*/*.h)
 

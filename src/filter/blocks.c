@@ -24,6 +24,12 @@ random_id(void)
 	return id;
 }
 
+void
+work_refresh(Generation *generation, void *argument)
+{
+	generation->filter->store->refresh(generation);
+}
+
 Chunk
 layer_chunk(const Layer *layer, int64 number)
 {

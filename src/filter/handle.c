@@ -15,6 +15,7 @@
 #include "catalog/namespace.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_foreign_data_wrapper.h"
+#include "catalog/pg_foreign_server.h"
 #include "catalog/pg_foreign_table.h"
 #include "catalog/pg_proc.h"
 #include "foreign/foreign.h"
@@ -109,6 +110,25 @@ table_is_filter(Oid table_id)
 	return get_rel_relkind(table_id) == RELKIND_FOREIGN_TABLE &&
 	       GetForeignServer(GetForeignTable(table_id)->serverid)->fdwid ==
 	           get_foreign_data_wrapper_oid(WRAPPER_NAME, true);
+}
+
+Oid
+server_open(const char *name)
+{
+	ForeignServer *server = GetForeignServerByName(name, true);
+
+	if (server == NULL || server->fdwid != get_foreign_data_wrapper_oid(WRAPPER_NAME, false))
+		ereport(ERROR,
+		        (errcode(server == NULL ? ERRCODE_UNDEFINED_OBJECT : ERRCODE_WRONG_OBJECT_TYPE),
+		         errmsg("\"%s\" is not a bloomredis server", name),
+		         errhint("Create one with CREATE SERVER ... FOREIGN DATA WRAPPER bloomredis.")));
+	if (object_aclcheck_server(server->serverid, GetUserId(), ACL_USAGE) != ACLCHECK_OK)
+		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+		                errmsg("permission denied for foreign server %s", name),
+		                errhint("Its owner can run: GRANT USAGE ON FOREIGN SERVER %s TO %s;",
+		                        quote_identifier(name),
+		                        quote_identifier(GetUserNameFromId(GetUserId(), false)))));
+	return server->serverid;
 }
 
 static void

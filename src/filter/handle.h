@@ -40,6 +40,9 @@ extern Handle *handle_open(Oid table_id, Oid role_id, AclMode rights);
 /* For a caller that holds a lock and has seen to the rights. */
 extern Handle *handle_get(Oid table_id, Oid role_id);
 
+/* Find one of our servers, and check that the current role may use it. */
+extern Oid server_open(const char *name);
+
 extern bool table_is_filter(Oid table_id);
 
 /* Give the table a new version, so that every backend drops its unsent marks for it. */

@@ -20,35 +20,12 @@
 
 const HintList *posted_hints;
 
-AclMode
-operation_rights(Operation operation)
-{
-	switch (operation)
-	{
-		case OPERATION_EXISTS:
-		case OPERATION_COUNT:
-			return ACL_SELECT;
-		case OPERATION_ADD:
-			return ACL_INSERT;
-		case OPERATION_REMOVE:
-			return ACL_DELETE;
-		default:
-			return ACL_SELECT | ACL_INSERT;
-	}
-}
-
-static void
-refresh(Generation *generation, void *argument)
-{
-	generation->filter->store->refresh(generation);
-}
-
 bool
 filter_counts(const Handle *handle)
 {
 	const Definition *definition = &handle->filter->current->definition;
 
-	if (definition->layer_count == 0 && !work_unless_outage(handle, false, refresh, NULL))
+	if (definition->layer_count == 0 && !work_unless_outage(handle, false, work_refresh, NULL))
 		return handle->options.sized.counting;
 	return definition->shape.counting;
 }

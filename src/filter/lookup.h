@@ -19,7 +19,22 @@ typedef enum Operation
 } Operation;
 
 /* The rights that an operation takes. */
-extern AclMode operation_rights(Operation operation);
+static inline AclMode
+operation_rights(Operation operation)
+{
+	switch (operation)
+	{
+		case OPERATION_EXISTS:
+		case OPERATION_COUNT:
+			return ACL_SELECT;
+		case OPERATION_ADD:
+			return ACL_INSERT;
+		case OPERATION_REMOVE:
+			return ACL_DELETE;
+		default:
+			return ACL_SELECT | ACL_INSERT;
+	}
+}
 
 /* Apply an operation to a value, which is NULL for SQL's NULL.  Returns a count or a boolean. */
 extern int filter_apply(const Handle *handle, Operation operation, const HashInput *input);

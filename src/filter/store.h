@@ -35,6 +35,10 @@ typedef struct FilterInfo
 	int64 bytes;
 	double count;
 	double error_rate;
+
+	/* Not filled in by the store. */
+	SizedShape shape;
+	int64 skipped;
 } FilterInfo;
 
 typedef struct Store
@@ -114,6 +118,9 @@ block_key(Filter *filter, const Layer *layer, uint32 block)
 }
 
 extern uint64 random_id(void);
+
+/* Work that reads the definition anew. */
+extern void work_refresh(Generation *generation, void *argument);
 
 /* Copy out the layers that a look-up must consult, and return how many. */
 extern int readable_layers(const Generation *generation, Layer **layers);

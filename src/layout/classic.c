@@ -16,7 +16,7 @@
 #include <openssl/sha.h>
 #include <string.h>
 
-#define HEX_DIGITS "0123456789abcdef"
+static const char hex_digits[] = "0123456789abcdef";
 
 /* Seeds whose terms are added together, in a loop that compilers vectorise. */
 #define LANES 8
@@ -113,11 +113,11 @@ leading_hex(const HashInput *input)
 	for (size_t i = 0; i < 2 && i < input->length; i++)
 	{
 		char c = input->bytes[i];
-		const char *digit = memchr(HEX_DIGITS, c >= 'A' && c <= 'F' ? c - 'A' + 'a' : c, 16);
+		const char *digit = strchr(hex_digits, c >= 'A' && c <= 'F' ? c - 'A' + 'a' : c);
 
-		if (digit == NULL)
+		if (digit == NULL || c == '\0')
 			return -1;
-		number = number * 16 + (int) (digit - &HEX_DIGITS[0]);
+		number = number * 16 + (int) (digit - hex_digits);
 	}
 	return number;
 }
@@ -219,7 +219,7 @@ classic_init(void *space, const ClassicShape *shape, Layer *layer)
 		for (int position = digits - 1; position >= 0; position--)
 		{
 			for (int digit = 0; digit < 16; digit++)
-				terms[position].of[digit][h % LANES] = weight * HEX_DIGITS[digit];
+				terms[position].of[digit][h % LANES] = weight * hex_digits[digit];
 			weight *= shape->seeds[h] + 1;
 		}
 	}

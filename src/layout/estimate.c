@@ -10,7 +10,7 @@
 #include <math.h>
 #include <string.h>
 
-#define SAMPLES (SPREAD_SCRATCH_WORDS / 2)
+#define SAMPLES (SPREAD_SCRATCH_WORDS >> 1)
 
 /* The variance of the code of a random hex digit. */
 #define HEX_CODE_VARIANCE 524.0

@@ -135,13 +135,15 @@ choose_blocks(Layer *layer, double capacity, double load, bool seals)
 
 		trial.windows = (size - STRING_OVERHEAD) / window_size;
 		trial.block_bytes = trial.windows * window_size;
-		trial.blocks = (uint32_t) fmin(ceil(needed / trial.windows), UINT32_MAX);
+		if (needed / trial.windows > INT32_MAX / 2.0 && best_cost < INFINITY)
+			break;
+		trial.blocks = (uint32_t) fmin(ceil(needed / trial.windows), INT32_MAX);
 
 		/* No block may fill up, and make the filter grow, short of its capacity. */
 		if (seals)
 		{
 			needed = sizing_count_with_noise(&trial, capacity) / load;
-			trial.blocks = (uint32_t) fmin(ceil(needed / trial.windows), UINT32_MAX);
+			trial.blocks = (uint32_t) fmin(ceil(needed / trial.windows), INT32_MAX);
 		}
 		cost = (double) trial.blocks * (size + KEY_OVERHEAD);
 		if (cost < best_cost)

@@ -1,0 +1,234 @@
+/*
+ * create.c
+ *	  The SQL functions that make and drop filters.
+ *
+ * Each runs ordinary DDL as its caller, so that PostgreSQL checks the rights.
+ */
+#include "postgres.h"
+
+#include <math.h>
+
+#include "catalog/namespace.h"
+#include "catalog/pg_proc.h"
+#include "catalog/pg_type.h"
+#include "commands/dbcommands.h"
+#include "commands/defrem.h"
+#include "executor/spi.h"
+#include "foreign/foreign.h"
+#include "funcapi.h"
+#include "storage/lmgr.h"
+#include "utils/acl.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/regproc.h"
+#include "utils/syscache.h"
+
+#include "api/call.h"
+#include "compat.h"
+#include "filter/lifecycle.h"
+#include "filter/option_text.h"
+
+PG_FUNCTION_INFO_V1(bf_create);
+PG_FUNCTION_INFO_V1(bf_attach);
+PG_FUNCTION_INFO_V1(bf_create_classic);
+PG_FUNCTION_INFO_V1(bf_create_keyed);
+PG_FUNCTION_INFO_V1(bf_drop);
+
+typedef struct NewTable
+{
+	RangeVar *name;
+	char *server;
+	List *options;
+} NewTable;
+
+static char *
+argument_text(const char *name, Datum value, Oid type)
+{
+	Oid output;
+	bool is_varlena;
+
+	if (type == FLOAT8OID)
+	{
+		double number = DatumGetFloat8(value);
+
+		/* A capacity is often computed, as in count(*) * 1.2. */
+		return psprintf("%.15g",
+		                strcmp(name, "capacity") == 0 && number > 1 ? ceil(number) : number);
+	}
+	getTypeOutputInfo(type, &output, &is_varlena);
+	return OidOutputFunctionCall(output, value);
+}
+
+/* Apart from the name and server, the arguments are named as the table's options are. */
+static NewTable
+table_from_arguments(FunctionCallInfo fcinfo, LayoutKind kind)
+{
+	HeapTuple function = SearchSysCacheCopy1(PROCOID, fcinfo->flinfo->fn_oid);
+	NewTable table = {.options = options_append(NIL, "layout", pstrdup(layout_names[kind]))};
+	Oid *types;
+	char **names;
+	char *modes;
+
+	for (int i = 0, count = get_func_arg_info(function, &types, &names, &modes); i < count; i++)
+	{
+		char *text = PG_ARGISNULL(i) ? NULL : argument_text(names[i], PG_GETARG_DATUM(i), types[i]);
+
+		if (text == NULL)
+			continue;
+		if (strcmp(names[i], "name") == 0)
+			table.name = makeRangeVarFromNameList(stringToQualifiedNameListCompat(text));
+		else if (strcmp(names[i], "server") == 0)
+			table.server = text;
+		else
+			table.options = options_append(table.options, names[i], text);
+	}
+	if (table.name == NULL || table.server == NULL)
+		ereport(ERROR, (errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+		                errmsg("%s must not be null", table.name == NULL ? "name" : "server"),
+		                errhint("A filter needs a name, and a server unless that is bf_server.")));
+	return table;
+}
+
+static void
+run_ddl(const char *command)
+{
+	SPI_connect();
+	if (SPI_execute(command, false, 0) != SPI_OK_UTILITY)
+		elog(ERROR, "could not run: %s", command);
+	SPI_finish();
+}
+
+static char *
+options_sql(List *options)
+{
+	StringInfoData sql;
+	ListCell *cell;
+
+	initStringInfo(&sql);
+	foreach(cell, options)
+	{
+		DefElem *option = lfirst(cell);
+
+		appendStringInfo(&sql, "%s%s %s", sql.len > 0 ? ", " : "",
+		                 quote_identifier(option->defname),
+		                 quote_literal_cstr(defGetString(option)));
+	}
+	return sql.data;
+}
+
+static char *
+table_sql_name(Oid table_id)
+{
+	return quote_qualified_identifier(get_namespace_name(get_rel_namespace(table_id)),
+	                                  get_rel_name(table_id));
+}
+
+static Oid
+create_table(const NewTable *table)
+{
+	Oid schema_id = RangeVarGetCreationNamespace(table->name);
+	FilterOptions checked;
+
+	server_open(table->server);
+
+	/* The validator would too, but with the generated command as the error's context. */
+	filter_options_parse(table->options, &checked);
+	run_ddl(
+		psprintf("CREATE FOREIGN TABLE %s (value pg_catalog.text) SERVER %s OPTIONS (%s)",
+	             quote_qualified_identifier(get_namespace_name(schema_id), table->name->relname),
+	             quote_identifier(table->server), options_sql(table->options)));
+	return get_relname_relid(table->name->relname, schema_id);
+}
+
+Datum
+bf_create(PG_FUNCTION_ARGS)
+{
+	NewTable table = table_from_arguments(fcinfo, LAYOUT_SIZED);
+	FilterOptions options;
+	Oid table_id;
+
+	/* Databases that share a Redis do not share filters by accident. */
+	if (option_text(table.options, "key", NULL) == NULL)
+		table.options =
+			options_append(table.options, "key",
+		                   psprintf("bf:%s:%s.%s", get_database_name(MyDatabaseId),
+		                            get_namespace_name(RangeVarGetCreationNamespace(table.name)),
+		                            table.name->relname));
+
+	/* Store the shape in full, in a form that does not depend on IntervalStyle. */
+	filter_options_parse(table.options, &options);
+	table.options = options_append(NIL, "layout", "sized");
+	table.options = options_append(table.options, "key", options.key);
+	table.options = options_append(table.options, "on_error", options.pass ? "pass" : "raise");
+	table.options = list_concat(table.options, sized_shape_options(&options.sized));
+
+	table_id = create_table(&table);
+	filter_create(handle_get(table_id, GetUserId()));
+	PG_RETURN_OID(table_id);
+}
+
+Datum
+bf_attach(PG_FUNCTION_ARGS)
+{
+	NewTable table = table_from_arguments(fcinfo, LAYOUT_SIZED);
+	SizedShape shape;
+	Oid table_id;
+
+	/* The shape comes from Redis, which we reach through the table. */
+	table.options = options_append(table.options, "capacity", "1");
+	table_id = create_table(&table);
+	shape = filter_attach(handle_get(table_id, GetUserId()));
+	run_ddl(psprintf("ALTER FOREIGN TABLE %s OPTIONS (DROP capacity, %s)", table_sql_name(table_id),
+	                 options_sql(sized_shape_options(&shape))));
+	PG_RETURN_OID(table_id);
+}
+
+static Oid
+create_flat(FunctionCallInfo fcinfo, LayoutKind kind)
+{
+	NewTable table = table_from_arguments(fcinfo, kind);
+	Oid table_id = create_table(&table);
+	FilterOptions options;
+
+	filter_options_parse(table.options, &options);
+	if (kind == LAYOUT_CLASSIC && classic_is_useless(&options.classic))
+		ereport(
+			WARNING,
+			(errmsg("filter \"%s\" will take most new values for seen ones", table.name->relname),
+		     errdetail("Each of its seeds maps all values to a few bits.  With hashes => 1, "
+		               "1,000 values give 84%% false positives."),
+		     errhint("Use more hashes or other seeds, or bf_create.")));
+	filter_create(handle_get(table_id, GetUserId()));
+	return table_id;
+}
+
+Datum
+bf_create_classic(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_OID(create_flat(fcinfo, LAYOUT_CLASSIC));
+}
+
+Datum
+bf_create_keyed(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_OID(create_flat(fcinfo, LAYOUT_KEYED));
+}
+
+Datum
+bf_drop(PG_FUNCTION_ARGS)
+{
+	Oid table_id = filter_argument(fcinfo, 0);
+	const Handle *handle;
+
+	/* Before the lock, so that a stranger cannot queue for it and block everyone. */
+	if (table_is_filter(table_id) && !object_ownercheck_relation(table_id, GetUserId()))
+		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+		                errmsg("must be owner of filter %s", get_rel_name(table_id)),
+		                errhint("Ask its owner to drop it.")));
+	if (table_is_filter(table_id))
+		LockRelationOid(table_id, AccessExclusiveLock);
+	handle = handle_get(table_id, GetUserId());
+	run_ddl(psprintf("DROP FOREIGN TABLE %s", table_sql_name(table_id)));
+	filter_drop(handle);
+	PG_RETURN_VOID();
+}

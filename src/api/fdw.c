@@ -1,0 +1,183 @@
+/*
+ * fdw.c
+ *	  A filter as a foreign table: its options, INSERT, COPY FROM and TRUNCATE.
+ */
+#include "postgres.h"
+
+#include "access/reloptions.h"
+#include "catalog/pg_foreign_server.h"
+#include "catalog/pg_foreign_table.h"
+#include "catalog/pg_type.h"
+#include "catalog/pg_user_mapping.h"
+#include "executor/executor.h"
+#include "foreign/fdwapi.h"
+#include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+
+#include "filter/lifecycle.h"
+#include "filter/lookup.h"
+#include "filter/option_text.h"
+#include "filter/unsent.h"
+#include "filter/value.h"
+
+PG_FUNCTION_INFO_V1(bf_handler);
+PG_FUNCTION_INFO_V1(bf_validator);
+
+typedef struct Load
+{
+	const Handle *handle;
+	bool is_text;
+} Load;
+
+Datum
+bf_validator(PG_FUNCTION_ARGS)
+{
+	List *options = untransformRelOptions(PG_GETARG_DATUM(0));
+	FilterOptions parsed;
+
+	switch (PG_GETARG_OID(1))
+	{
+		case ForeignTableRelationId:
+			filter_options_parse(options, &parsed);
+			break;
+		case ForeignServerRelationId:
+			server_options_validate(options);
+			break;
+		case UserMappingRelationId:
+			mapping_options_validate(options);
+			break;
+		default:
+			options_check_names(options, (const char *[]){NULL}, "this object");
+	}
+	PG_RETURN_VOID();
+}
+
+static void
+refuse_scan(PlannerInfo *root, RelOptInfo *relation, Oid table_id)
+{
+	ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+	                errmsg("cannot read the rows of filter \"%s\"", get_rel_name(table_id)),
+	                errdetail("A Bloom filter does not keep its values."),
+	                errhint("Test a value with bf_exists, see totals with bf_info, or empty it "
+	                        "with TRUNCATE.")));
+}
+
+static int
+allowed_commands(Relation table)
+{
+	return 1 << CMD_INSERT;
+}
+
+/* Whether an inserted expression is a bytea that the parser has quietly cast to its hex text. */
+static bool
+is_bytea_as_text(Node *node, void *context)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, List) || IsA(node, TargetEntry))
+		return expression_tree_walker(node, is_bytea_as_text, context);
+	if (IsA(node, CoerceViaIO))
+		return ((CoerceViaIO *) node)->coerceformat == COERCE_IMPLICIT_CAST &&
+		       getBaseType(exprType((Node *) ((CoerceViaIO *) node)->arg)) == BYTEAOID;
+
+	/* The planner may have done the cast already.  What the user typed has a location. */
+	if (IsA(node, Const))
+	{
+		Const *constant = (Const *) node;
+
+		return constant->consttype == TEXTOID && !constant->constisnull && constant->location < 0 &&
+		       strncmp(TextDatumGetCString(constant->constvalue), "\\x", 2) == 0;
+	}
+	return false;
+}
+
+static List *
+plan_insert(PlannerInfo *root, ModifyTable *plan, Index target, int subplan)
+{
+	bool refused = is_bytea_as_text((Node *) root->parse->targetList, NULL);
+	ListCell *cell;
+
+	foreach(cell, root->parse->rtable)
+		refused |= is_bytea_as_text((Node *) lfirst_node(RangeTblEntry, cell)->values_lists, NULL);
+	if (refused)
+		ereport(ERROR,
+		        (errcode(ERRCODE_DATATYPE_MISMATCH),
+		         errmsg("cannot insert bytea into the text column of a filter"),
+		         errdetail("Its hex text would be stored, which a bytea look-up misses."),
+		         errhint("Use bf_insert, or ALTER FOREIGN TABLE ... ALTER value TYPE bytea.")));
+	return NIL;
+}
+
+static void
+begin_load(ModifyTableState *state, ResultRelInfo *target)
+{
+	Relation table = target->ri_RelationDesc;
+	TupleDesc columns = RelationGetDescr(table);
+	Oid type = columns->natts == 1 ? TupleDescAttr(columns, 0)->atttypid : InvalidOid;
+	Load *load = palloc(sizeof(Load));
+
+	if (type != TEXTOID && type != BYTEAOID)
+		ereport(ERROR, (errcode(ERRCODE_DATATYPE_MISMATCH),
+		                errmsg("filter \"%s\" must have one column, of type text or bytea",
+		                       RelationGetRelationName(table)),
+		                errhint("Declare it as (value text).")));
+
+	/* The executor has checked the rights. */
+	load->handle =
+		handle_get(RelationGetRelid(table), ExecGetResultRelCheckAsUser(target, state->ps.state));
+	load->is_text = type == TEXTOID;
+	unsent_resend(load->handle);
+	target->ri_FdwState = load;
+}
+
+static void
+begin_insert(ModifyTableState *state, ResultRelInfo *target, List *plan, int subplan, int flags)
+{
+	if (!(flags & EXEC_FLAG_EXPLAIN_ONLY))
+		begin_load(state, target);
+}
+
+static TupleTableSlot *
+insert_row(EState *estate, ResultRelInfo *target, TupleTableSlot *row, TupleTableSlot *plan_row)
+{
+	const Load *load = target->ri_FdwState;
+	bool is_null;
+	Datum value = slot_getattr(row, 1, &is_null);
+
+	if (!is_null)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(estate));
+		HashInput input = value_input(value, load->is_text);
+
+		filter_apply(load->handle, OPERATION_ADD, &input);
+		MemoryContextSwitchTo(caller);
+	}
+	return row;
+}
+
+static void
+truncate_tables(List *tables, DropBehavior behavior, bool restart_sequences)
+{
+	ListCell *cell;
+
+	foreach(cell, tables)
+		filter_truncate(RelationGetRelid((Relation) lfirst(cell)), GetUserId());
+}
+
+Datum
+bf_handler(PG_FUNCTION_ARGS)
+{
+	FdwRoutine *routine = makeNode(FdwRoutine);
+
+	routine->GetForeignRelSize = refuse_scan;
+	routine->IsForeignRelUpdatable = allowed_commands;
+	routine->PlanForeignModify = plan_insert;
+	routine->BeginForeignModify = begin_insert;
+	routine->BeginForeignInsert = begin_load;
+	routine->ExecForeignInsert = insert_row;
+	routine->ExecForeignTruncate = truncate_tables;
+	PG_RETURN_POINTER(routine);
+}

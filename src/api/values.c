@@ -1,0 +1,130 @@
+/*
+ * values.c
+ *	  The SQL functions that take a value, or an array of them.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+
+#include "api/call.h"
+#include "filter/lookup.h"
+#include "filter/value.h"
+
+PG_FUNCTION_INFO_V1(bf_exists);
+PG_FUNCTION_INFO_V1(bf_insert);
+PG_FUNCTION_INFO_V1(bf_claim);
+PG_FUNCTION_INFO_V1(bf_remove);
+PG_FUNCTION_INFO_V1(bf_count);
+PG_FUNCTION_INFO_V1(bf_exists_many);
+PG_FUNCTION_INFO_V1(bf_insert_many);
+PG_FUNCTION_INFO_V1(bf_claim_many);
+
+static pg_attribute_always_inline int
+apply_to_value(FunctionCallInfo fcinfo, Operation operation)
+{
+	const CallSite *site = call_site(fcinfo, operation_rights(operation));
+	int position = site->names_filter;
+	HashInput input;
+
+	if (PG_ARGISNULL(position))
+		return filter_apply(site->handle, operation, NULL);
+	input = value_input(PG_GETARG_DATUM(position), site->value_type != BYTEAOID);
+	return filter_apply(site->handle, operation, &input);
+}
+
+Datum
+bf_exists(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_BOOL(apply_to_value(fcinfo, OPERATION_EXISTS));
+}
+
+Datum
+bf_insert(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_BOOL(apply_to_value(fcinfo, OPERATION_INSERT));
+}
+
+Datum
+bf_claim(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_BOOL(apply_to_value(fcinfo, OPERATION_CLAIM));
+}
+
+Datum
+bf_remove(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_BOOL(apply_to_value(fcinfo, OPERATION_REMOVE));
+}
+
+Datum
+bf_count(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_INT32(apply_to_value(fcinfo, OPERATION_COUNT));
+}
+
+static HashInput *
+array_inputs(ArrayType *items, int *count)
+{
+	Oid type = getBaseType(ARR_ELEMTYPE(items));
+	HashInput *inputs;
+	Datum *values;
+	bool *nulls;
+
+	if (type != TEXTOID && type != VARCHAROID && type != BYTEAOID)
+		ereport(ERROR, (errcode(ERRCODE_DATATYPE_MISMATCH),
+		                errmsg("a filter cannot take values of type %s", format_type_be(type)),
+		                errhint("Cast the array to text[] or bytea[].")));
+	deconstruct_array(items, ARR_ELEMTYPE(items), -1, false, TYPALIGN_INT, &values, &nulls, count);
+	inputs = palloc_extended(*count * sizeof(HashInput), MCXT_ALLOC_HUGE | MCXT_ALLOC_ZERO);
+	for (int i = 0; i < *count; i++)
+	{
+		if (!nulls[i])
+			inputs[i] = value_input(values[i], type != BYTEAOID);
+	}
+	return inputs;
+}
+
+/* The answers have the dimensions and bounds of the items. */
+static Datum
+apply_to_array(FunctionCallInfo fcinfo, Operation operation)
+{
+	const CallSite *site = call_site(fcinfo, operation_rights(operation));
+	ArrayType *items;
+	HashInput *inputs;
+	bool *results;
+	Datum *answers;
+	int count;
+
+	if (PG_ARGISNULL(site->names_filter))
+		PG_RETURN_NULL();
+	items = PG_GETARG_ARRAYTYPE_P(site->names_filter);
+	inputs = array_inputs(items, &count);
+	results = palloc(count * sizeof(bool));
+	answers = palloc(count * sizeof(Datum));
+	filter_apply_many(site->handle, operation, inputs, count, results);
+	for (int i = 0; i < count; i++)
+		answers[i] = BoolGetDatum(results[i]);
+	PG_RETURN_ARRAYTYPE_P(construct_md_array(answers, NULL, ARR_NDIM(items), ARR_DIMS(items),
+	                                         ARR_LBOUND(items), BOOLOID, 1, true, TYPALIGN_CHAR));
+}
+
+Datum
+bf_exists_many(PG_FUNCTION_ARGS)
+{
+	return apply_to_array(fcinfo, OPERATION_EXISTS);
+}
+
+Datum
+bf_insert_many(PG_FUNCTION_ARGS)
+{
+	return apply_to_array(fcinfo, OPERATION_INSERT);
+}
+
+Datum
+bf_claim_many(PG_FUNCTION_ARGS)
+{
+	return apply_to_array(fcinfo, OPERATION_CLAIM);
+}
