@@ -6,7 +6,7 @@ import re
 import pytest
 
 from crawler import Crawler
-from harness import FaultProxy, Postgres, Redis
+from harness import FaultProxy, Postgres, Redis, wait_until
 
 pytest_plugins = ["tap"]
 
@@ -48,6 +48,8 @@ def new_database(postgres, redis):
 
     log_start = len(postgres.log())
     yield create
+    # Lets the next test start clean if this one crashed the server.
+    wait_until(postgres.is_ready, "PostgreSQL to recover")
     log = postgres.log()[log_start:]
     assert not CRASH.search(log), log[-4000:]
     with postgres.connect() as admin:

@@ -61,10 +61,11 @@ def test_bad_urls_are_refused_without_showing_the_password(db, postgres, redis):
         f"redis://:hunter2%zz@{address}", f"redis://:hunter2%@{address}",
         f"redis://:hunter2%00@{address}", f"redis://:hunter2@[::1:{redis.port}",
         "unix://:hunter2@", f"unix://:hunter2@{redis.socket}?db=x",
-        f"unix://:hunter2@{redis.directory}/{'long' * 40}",
     ]:
         db.run("SET bloomredis.url = %s", url)
-        assert "hunter2" not in refused(db, "22023", f"SELECT bf_exists('x') -- {len(url)}")
+        assert "hunter2" not in refused(db, "22023", "SELECT bf_exists('x')"), url
+    db.run("SET bloomredis.url = %s", f"unix://:hunter2@{redis.directory}/{'x' * 200}")
+    assert "too long" in refused(db, "08001", "SELECT bf_exists('x')")
     assert "hunter2" not in postgres.log()
     db.run("RESET bloomredis.url")
     assert not db.value("SELECT bf_exists('x')")

@@ -84,9 +84,20 @@ def test_database_out_of_range(db, redis, crawler):
     assert redis.client.dbsize() == 0
 
 
+def test_loading_is_waited_out_until_the_timeout(db, proxy, crawler):
+    def be_loading(requests):
+        for _ in range(requests):
+            proxy.inject(Fault("corrupt", b"seen0", data=b"-LOADING Redis is loading\r\n"))
+
+    crawler.add("x")
+    be_loading(3)
+    assert db.value(READS[0])
+    be_loading(1000)
+    refused(db, "57P03", f"SET bloomredis.timeout = '1s'; {READS[0]}")
+
+
 def test_unexpected_replies_are_errors(db, proxy, crawler):
     for sqlstate, reply in [
-        ("57P03", b"-LOADING Redis is loading the dataset in memory\r\n"),
         ("57P03", b"-BUSY Redis is busy running a script\r\n"),
         ("08P01", b"HTTP/1.1 400 Bad Request\r\n"),
         ("08P01", b"+OK\r\n"),

@@ -103,12 +103,13 @@ def test_writes_keep_an_expiry_that_the_crawlers_set(db, redis, crawler, rows):
     assert redis.client.ttl("seen0") > 0
 
 
-@pytest.mark.parametrize("begin", ["", "BEGIN", "BEGIN ISOLATION LEVEL REPEATABLE READ"])
+@pytest.mark.parametrize("begin", ["SELECT", "BEGIN", "BEGIN ISOLATION LEVEL REPEATABLE READ"])
 def test_each_statement_sees_earlier_writes(db, crawler, begin):
     crawler.add("x")
     db.run("CREATE FUNCTION known(v text) RETURNS boolean LANGUAGE plpgsql"
            " AS $$ BEGIN RETURN bf_exists('seen', v); END $$")
-    db.run(f"{COPY_AT_ONCE}; PREPARE ask(text) AS SELECT bf_exists('seen', $1); {begin}")
+    db.run(f"{COPY_AT_ONCE}; PREPARE ask(text) AS SELECT bf_exists('seen', $1)")
+    db.run(begin)
     for number, query in enumerate(["SELECT bf_exists('seen', %s)", "SELECT known(%s)",
                                     "EXECUTE ask(%s)"]):
         with counting(db) as change:

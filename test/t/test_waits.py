@@ -84,12 +84,13 @@ def test_connect_that_is_never_answered(db, deaf_port, limit, sqlstate):
 
 @pytest.mark.parametrize("limit, sqlstate", [("statement_timeout", "57014"),
                                              ("bloomredis.timeout", "08006")])
-def test_send_into_a_full_buffer(db, redis, limit, sqlstate):
-    Crawler(redis.client, "k" * 16_000_000, bits=8).create(db, "long_key")
-    db.run("SELECT bf_exists('long_key', 'connect')")
+def test_send_into_a_full_buffer(db, redis, crawler, limit, sqlstate):
+    # A Unix socket's buffer is small and, unlike TCP's, does not grow.
+    db.run(f"SET bloomredis.url = 'unix://{redis.socket}'; SELECT bf_claim('seen', 'connect')")
     redis.pause()
     db.run(f"SET bloomredis.timeout = '60s'; SET {limit} = '300ms'")
-    assert ends_promptly(db, "SELECT bf_exists('long_key', 'x')") == sqlstate
+    assert ends_promptly(db, "SELECT bf_claim_many('seen', array_agg(n::text))"
+                             " FROM generate_series(1, 20000) n") == sqlstate
 
 
 @pytest.mark.parametrize("function", ["pg_cancel_backend", "pg_terminate_backend"])

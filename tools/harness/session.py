@@ -31,7 +31,7 @@ class Session:
     def rows(self, sql: str, *parameters: object) -> list[Row]:
         with self.connection.cursor() as cursor:
             cursor.execute(sql, parameters or None)
-            return list(cursor) if cursor.description else []
+            return [] if cursor.description is None else list(cursor)
 
     def run(self, sql: str, *parameters: object) -> int:
         """Return the number of rows that the last statement affected."""
