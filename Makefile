@@ -8,6 +8,7 @@ OBJS = $(SOURCES:.c=.o)
 PG_CPPFLAGS = -Isrc
 PG_CFLAGS = -Wextra -Wno-unused-parameter -fno-semantic-interposition $(WERROR)
 SHLIB_LINK = -lhiredis -lssl -lcrypto -lm
+SHLIB_EXPORTS = src/exports.txt
 
 # Nothing here gains from JIT inlining, and bitcode would need clang to build.
 override with_llvm = no

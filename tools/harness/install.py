@@ -22,7 +22,7 @@ SUPERUSER = "postgres"
 # Names the finished installation, so that child programs share it.
 INSTALLATION_VARIABLE = "BLOOMREDIS_INSTALLATION"
 
-BUILD_INPUTS = ("Makefile", "*.control", "sql/bloomredis--*.sql", "sql/install/*.sql",
+BUILD_INPUTS = ("src/exports.txt", "Makefile", "*.control", "sql/bloomredis--*.sql", "sql/install/*.sql",
                 "src/**/*.[ch]", "test/unit/*.[ch]")
 
 
