@@ -1,0 +1,32 @@
+"""Every SQL example in the manual runs, and does what its comments say.
+
+test/examples.py tells how a page marks set-up, expected rows and expected errors.
+"""
+
+import pytest
+
+from examples import EXAMPLE, PAGES, Reader
+from harness import Postgres
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if EXAMPLE.search(page.read_text())],
+                         ids=lambda page: page.name)
+def test_examples(page, redis):
+    text = page.read_text()
+    # A server for each page, since examples make roles and alter the system.
+    with Postgres(redis.url) as postgres, postgres.connect() as db:
+        if "\nCREATE EXTENSION bloomredis" not in text:
+            db.run("CREATE EXTENSION bloomredis")
+        Reader(postgres, db, redis).follow(text)
+
+
+@pytest.mark.parametrize("block", [
+    "SELECT 1 / 0;",
+    "SELECT 1;  -- gives 2",
+    "SELECT 1;  -- fails with 22012",
+    "SELECT 1 / 0;  -- fails with 42501",
+    "SELECT 1",
+])
+def test_a_wrong_example_is_noticed(postgres, redis, block):
+    with postgres.connect() as db, pytest.raises(AssertionError):
+        Reader(postgres, db, redis).follow(f"```sql\n{block}\n```\n")

@@ -1,0 +1,138 @@
+"""docs/format.md is true: its vectors hold, and a reader that follows it agrees with the C."""
+
+import re
+import struct
+
+import pytest
+
+from checks import URL, refused, urls
+from harness import ROOT
+from sized_reader import SizedReader, Unreadable, digest, locate, parse
+
+PAGE = (ROOT / "docs/format.md").read_text()
+DEFINITION = re.search(r"```text\n(bloomredis 1\n.*?)```", PAGE, re.DOTALL)[1]
+LAYERS = parse(DEFINITION)[1]
+VECTORS = [(value, int(hashed, 16), int(level), int(block), [int(c) for c in cells.split(",")])
+           for value, hashed, level, block, cells
+           in re.findall(r"^\| `'(.*)'` \| `(\w+)` \| (\d) \| (\d) \| (.*) \|$", PAGE, re.M)]
+
+
+def create(db, arguments):
+    db.run(f"SELECT bf_create('seen', key => 'k', {arguments})")
+
+
+def load(db, first, last):
+    db.run(f"INSERT INTO seen SELECT {URL} FROM generate_series({first}, {last}) n")
+
+
+def agreed_answers(db, redis, values):
+    """What the reader says of each value, having checked that the extension says the same."""
+    reader = SizedReader(redis.client, "k")
+    answers = [reader.count(value) > 0 for value in values]
+    assert answers == db.value("SELECT bf_exists_many('seen', %s::text[])", values)
+    return answers
+
+
+def test_the_reader_gives_the_vectors():
+    assert len(VECTORS) == 8
+    for value, hashed, level, block, cells in VECTORS:
+        assert (digest(value), locate(LAYERS[level], value)) == (hashed, (block, cells))
+
+
+@pytest.mark.parametrize("level", [0, 1])
+def test_the_extension_sets_the_cells_of_the_vectors(db, redis, level):
+    redis.client.set("k", DEFINITION)
+    for layer in LAYERS:
+        empty = bytes((layer.windows << layer.shift) // 8)
+        for n in range(layer.blocks):
+            redis.client.set(f"k:{layer.id}:{n}",
+                             empty + struct.pack(">III", 0, 0, layer.level < level))
+    db.run("SELECT bf_attach('seen', 'k')")
+    expected = set()
+    for value, _, _, block, cells in (vector for vector in VECTORS if vector[2] == level):
+        assert db.value("SELECT bf_insert('seen', %s::text)", value)
+        expected |= {(level, block, cell) for cell in cells}
+    reader = SizedReader(redis.client, "k")
+    assert expected == {(layer.level, n, cell) for layer, blocks in reader.blocks.items()
+                        for n, block in enumerate(blocks)
+                        for cell in range(layer.windows << layer.shift) if reader.cell(block, cell)}
+
+
+@pytest.mark.parametrize("arguments, least_layers", [
+    ("capacity => 5000, error_rate => 0.05, growth => false", 1),
+    ("capacity => 5000, error_rate => 1e-7, growth => false", 1),
+    ("capacity => 200, error_rate => 0.05", 4),
+])
+def test_the_reader_agrees_on_every_value(db, redis, arguments, least_layers):
+    create(db, arguments)
+    load(db, 1, 4990)
+    db.run("SELECT bf_claim_many('seen', %s::text[])", urls(4991, 5000))
+    assert len(SizedReader(redis.client, "k").layers) >= least_layers
+    answers = agreed_answers(db, redis, urls(1, 10000))
+    assert all(answers[:5000]) and sum(answers[5000:]) < 350
+
+
+def test_text_is_utf8_and_bytea_is_itself(db, redis):
+    create(db, "capacity => 1000")
+    db.run("SELECT bf_insert('seen', 'é'), bf_insert('seen', '\\x00ff'::bytea)")
+    reader = SizedReader(redis.client, "k")
+    assert [reader.count(v) for v in (b"\xc3\xa9", b"\x00\xff", b"\xe9")] == [1, 1, 0]
+
+
+@pytest.mark.parametrize("arguments", ["capacity => 200", "capacity => 3000, counting => true"])
+def test_trailers_count_the_cells_and_seal_full_blocks(db, redis, arguments):
+    create(db, arguments)
+    load(db, 1, 2000)
+    load(db, 2001, 2003)
+    reader = SizedReader(redis.client, "k")
+    for layer, blocks in reader.blocks.items():
+        for block in blocks:
+            fill, _, sealed = struct.unpack(">III", block[-12:])
+            cells = range(layer.windows << layer.shift)
+            assert fill == sum(reader.cell(block, cell) > 0 for cell in cells)
+            assert sealed == (0 < layer.limit <= fill)
+
+
+def test_the_reader_agrees_on_counts(db, redis):
+    create(db, "capacity => 1000, counting => true")
+    for last in (100, 200, 300):
+        load(db, 1, last)
+    db.run(f"SELECT bf_remove('seen', {URL}) FROM generate_series(251, 300) n")
+    counts = list(map(SizedReader(redis.client, "k").count, urls(1, 400)))
+    assert counts == db.column(f"SELECT bf_count('seen', {URL}) FROM generate_series(1, 400) n")
+    assert counts[::100] == [3, 2, 1, 0] and counts[260] == 0
+
+
+def test_the_reader_agrees_on_which_slices_are_live(db, redis):
+    def age_by_one_slice():
+        redis.client.set("k", re.sub(r"(layer \w+) (\d+)", lambda m: f"{m[1]} {int(m[2]) - 1}",
+                                     redis.client.get("k").decode()))
+
+    # So long that no slice ends during the test.
+    create(db, "capacity => 1000, error_rate => 1e-6, ttl => '4000 days'")
+    for first in range(1, 600, 100):
+        load(db, first, first + 99)
+        age_by_one_slice()
+    assert len(SizedReader(redis.client, "k").layers) == 4
+    assert agreed_answers(db, redis, urls(1, 700)) == [False] * 200 + [True] * 400 + [False] * 100
+
+
+def test_an_unknown_version_is_refused_and_left_alone(db, redis):
+    create(db, "capacity => 1000")
+    newer = redis.client.get("k").replace(b"bloomredis 1", b"bloomredis 2")
+    redis.client.set("k", newer)
+    for sql in ("SELECT bf_exists('seen', 'a')", "SELECT bf_claim('seen', 'a')", "TRUNCATE seen",
+                "INSERT INTO seen VALUES ('a')", "SELECT bf_attach('other', 'k')"):
+        assert "version" in refused(db, "0A000", sql)
+    with pytest.raises(Unreadable):
+        SizedReader(redis.client, "k")
+    assert redis.client.get("k") == newer
+
+
+def test_both_take_a_missing_block_for_loss(db, redis):
+    create(db, "capacity => 1000")
+    layer = SizedReader(redis.client, "k").layers[0]
+    redis.client.delete(f"k:{layer.id}:{locate(layer, 'a')[0]}")
+    refused(db, "55000", "SELECT bf_exists('seen', 'a')")
+    with pytest.raises(Unreadable):
+        SizedReader(redis.client, "k")
