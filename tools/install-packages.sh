@@ -8,7 +8,7 @@ set -euo pipefail
 wanted=(gcc make libc6-dev libhiredis-dev libssl-dev libxxhash-dev python3-psycopg2 python3-redis)
 for name in "$@"; do
 	case $name in
-		test) wanted+=(python3-pytest pgbouncer openssl) ;;
+		test) wanted+=(python3-pytest python3-xxhash pgbouncer openssl) ;;
 		lint) wanted+=(clang-format clang-tidy flake8 mypy python3-typeshed shellcheck sqlfluff) ;;
 		*) wanted+=("$name") ;;
 	esac
