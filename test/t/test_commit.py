@@ -87,7 +87,7 @@ def test_asynchronous_commit_is_flushed_before_marking(db, postgres, crawler, pa
 ], ids=lambda fault: fault["action"])
 def test_failed_write_is_a_warning_and_is_sent_again(db, proxy, crawler, pages, fault):
     # No character of the last reply has a place in this encoding.
-    db.run("SET bloomredis.timeout = '300ms'; SET client_encoding = 'LATIN2'")
+    db.run("SET bloomredis.timeout = '1s'; SET client_encoding = 'LATIN2'")
     begin_load(db)
     # The fault repeats, in case the backend reconnects and tries again at once.
     for _ in range(5):

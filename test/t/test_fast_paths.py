@@ -88,7 +88,7 @@ def test_many_inserts_are_merged_with_what_is_there(db, redis):
     crawler.add(*urls(20000, 20100))
     redis.client.config_resetstat()
     db.run("COMMIT")
-    assert redis.calls().get("bitop")
+    assert redis.calls()["bitop"] and redis.calls().get("bitfield", 0) < 20
     mirror.add(*urls(1, 15000), *urls(20000, 20100))
     assert sorted(redis.client.keys()) == [b"f0", b"f1"]
     for key in ("f0", "f1"):

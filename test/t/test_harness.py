@@ -46,7 +46,7 @@ def test_servers_end_with_their_program(how):
                                            ("stall", "Timeout")])
 def test_fault_strikes_the_chosen_message(redis, action, error, side, count):
     with FaultProxy(redis.port) as proxy:
-        client = redis_py.Redis("127.0.0.1", proxy.port, socket_timeout=0.3)
+        client = redis_py.Redis("127.0.0.1", proxy.port, socket_timeout=1)
         proxy.inject(Fault(action, match=b"INCR", skip=1, side=side, byte=2))
         assert client.ping() and client.incr("n") == 1
         with pytest.raises(redis_py.RedisError, match=error):

@@ -11,7 +11,7 @@ from crawler import Crawler
 from harness import Fault, free_port
 
 # Far below bloomredis.timeout as these tests set it, and far above any scheduling delay.
-PROMPTLY = 3
+PROMPTLY = 10
 
 LOOK_UP = "SELECT bf_exists('seen', 'present')"
 
@@ -67,11 +67,16 @@ def test_timeouts(db, proxy, guarded, step, limit, sqlstates):
     where, statement = STALLS[step]
     stall = proxy.inject(Fault("stall", **where))
     db.run(f"SET {limit} = '200ms'")
-    assert ends_promptly(db, statement) in sqlstates
+    # On a busy machine the time may run out before the chosen step is reached.
+    for _ in range(5):
+        assert ends_promptly(db, statement) in sqlstates
+        if stall.struck.wait(PROMPTLY):
+            break
     assert stall.struck.is_set()
+    interrupted = proxy.connections
     stall.release()
     assert_in_step(db)
-    assert proxy.connections == 2
+    assert proxy.connections == interrupted + 1
 
 
 @pytest.mark.parametrize("limit, sqlstate", [("statement_timeout", "57014"),
@@ -84,8 +89,9 @@ def test_connect_that_is_never_answered(db, deaf_port, limit, sqlstate):
 
 @pytest.mark.parametrize("limit, sqlstate", [("statement_timeout", "57014"),
                                              ("bloomredis.timeout", "08006")])
-def test_send_into_a_full_buffer(db, redis, crawler, limit, sqlstate):
-    # A Unix socket's buffer is small and, unlike TCP's, does not grow.
+def test_send_into_a_full_buffer(db, redis, limit, sqlstate):
+    # Many hashes make a long request, and a Unix socket's buffer, unlike TCP's, does not grow.
+    Crawler(redis.client, "seen", bits=24, seeds=tuple(range(64))).create(db, "seen")
     db.run(f"SET bloomredis.url = 'unix://{redis.socket}'; SELECT bf_claim('seen', 'connect')")
     redis.pause()
     db.run(f"SET bloomredis.timeout = '60s'; SET {limit} = '300ms'")

@@ -22,8 +22,8 @@ SUPERUSER = "postgres"
 # Names the finished installation, so that child programs share it.
 INSTALLATION_VARIABLE = "BLOOMREDIS_INSTALLATION"
 
-BUILD_INPUTS = ("src/exports.txt", "Makefile", "*.control", "sql/bloomredis--*.sql", "sql/install/*.sql",
-                "src/**/*.[ch]", "test/unit/*.[ch]")
+BUILD_INPUTS = ("Makefile", "*.control", "sql/bloomredis--*.sql", "sql/install/*.sql",
+                "src/**/*.[ch]", "src/exports.txt", "test/unit/*.[ch]")
 
 
 def run_quietly(command: Sequence[str | Path], directory: Path | None = None) -> str:
