@@ -1,0 +1,188 @@
+"""bf_dedup, bf_dedup_verified and bf_track on ordinary tables."""
+
+import pytest
+
+from checks import URL, refused, urls
+
+FILTERS = {
+    "sized": "bf_create('seen', 10000, 1e-9)",
+    "classic": "bf_create_classic('seen', 'seen', bits => 24)",
+    "keyed": "bf_create_keyed('seen', 'seen', 10000, 1e-9)",
+}
+
+
+def add_trigger(db, call, events="BEFORE INSERT OR UPDATE OR DELETE"):
+    db.run(f"CREATE TRIGGER dedup {events} ON pages FOR EACH ROW EXECUTE FUNCTION {call}")
+
+
+@pytest.fixture
+def pages(db):
+    db.run("CREATE TABLE pages (url text, size int)")
+
+
+@pytest.fixture
+def dedup(db, pages):
+    db.run(f"SELECT {FILTERS['sized']}")
+    add_trigger(db, "bf_dedup('public.seen', 'url')")
+
+
+@pytest.mark.parametrize("layout", FILTERS)
+def test_insert_and_copy_keep_the_first_of_each_value(db, pages, layout):
+    db.run(f"SELECT {FILTERS[layout]}")
+    add_trigger(db, "bf_dedup('public.seen', 'url')")
+    assert db.column("INSERT INTO pages VALUES ('a', 1), ('a', 2), (NULL, 3), (NULL, 4)"
+                     " RETURNING size") == [1, 3, 4]
+    db.copy("COPY pages (url) FROM STDIN", "\n".join(["a", *urls(1, 2000), *urls(1001, 3000)]))
+    assert sorted(db.column("SELECT url FROM pages WHERE size IS NULL")) == sorted(urls(1, 3000))
+    assert db.another().value("SELECT bool_and(bf_exists('seen', url)) FROM pages WHERE url > ''")
+
+
+def test_failed_copy_can_be_repeated(db, dedup):
+    db.run("ALTER TABLE pages ADD CHECK (size > 0)")
+    good = "".join(f"{url}\t1\n" for url in urls(1, 99))
+    with pytest.raises(Exception, match="check constraint"):
+        db.copy("COPY pages FROM STDIN", good + "last\t0\n")
+    db.copy("COPY pages FROM STDIN", good + "last\t1\n")
+    assert db.value("SELECT count(*) FROM pages") == 100
+
+
+def test_several_columns_hash_what_bf_key_gives(db):
+    db.run(f"""SELECT {FILTERS['sized']};
+               CREATE TABLE pages (gone int, "Site" varchar, at timestamptz, price numeric);
+               ALTER TABLE pages DROP gone""")
+    add_trigger(db, "bf_dedup('seen', 'Site', 'at', 'price')")
+    assert db.run("INSERT INTO pages VALUES ('a,b', '2024-03-01 12:00Z', 1.5)") == 1
+    db.run("SET TimeZone = 'Asia/Tokyo'; SET DateStyle = German")
+    assert db.run("INSERT INTO pages VALUES ('a,b', '2024-03-01 21:00', 1.50)") == 0
+    assert db.value("""SELECT bf_exists('seen', bf_key("Site", at, price)) FROM pages""")
+    assert db.run("INSERT INTO pages VALUES ('a,b', NULL, 1.5), ('a,b', NULL, 1.5)") == 2
+
+
+def test_toasted_value(db, dedup):
+    db.run("CREATE TABLE big AS SELECT string_agg(md5(n::text), '') AS url"
+           " FROM generate_series(1, 32768) n")
+    assert db.run("INSERT INTO pages SELECT url FROM big") == 1
+    assert db.run("INSERT INTO pages SELECT url || '' FROM big") == 0
+
+
+def test_latin1_database_hashes_utf8(db, dedup, new_database):
+    latin1 = new_database("ENCODING 'LATIN1'")
+    latin1.run("CREATE TABLE pages (url text); SELECT bf_attach('seen', %s)",
+               db.value("SELECT key FROM bf_info('seen')"))
+    add_trigger(latin1, "bf_dedup('seen', 'url')")
+    assert latin1.run("INSERT INTO pages VALUES ('é')") == 1
+    assert db.run("INSERT INTO pages VALUES ('é')") == 0
+
+
+def test_update_is_never_skipped_and_records_its_key(db, dedup):
+    db.run("INSERT INTO pages VALUES ('a', 1), ('b', 2), (NULL, 3)")
+    assert db.run("UPDATE pages SET url = 'a' WHERE size = 2") == 1
+    assert db.run("UPDATE pages SET url = 'c' WHERE size = 3") == 1
+    assert db.run("DELETE FROM pages") == 3
+    assert db.column("INSERT INTO pages VALUES ('a'), ('b'), ('c'), ('d') RETURNING url") == ["d"]
+
+
+@pytest.mark.parametrize("timing", ["BEFORE", "AFTER"])
+def test_track_records_without_skipping(db, pages, timing):
+    db.run(f"SELECT {FILTERS['sized']}")
+    add_trigger(db, "bf_track('public.seen', 'url')", f"{timing} INSERT OR UPDATE")
+    db.copy("COPY pages (url) FROM STDIN", "a\na\n\\N\n")
+    assert db.run("UPDATE pages SET url = 'b'") == 3
+    db.run("BEGIN; INSERT INTO pages VALUES ('c'); ROLLBACK")
+    assert db.value("SELECT bf_exists_many('seen', ARRAY['a', 'b', 'c'])") == [True, True, False]
+
+
+def test_committed_skips_are_counted_for_every_connection(db, dedup):
+    db.run("INSERT INTO pages VALUES ('a'), ('a'), ('a')")
+    db.run("BEGIN; INSERT INTO pages VALUES ('a'); ROLLBACK")
+    db.run("BEGIN; SAVEPOINT s; INSERT INTO pages VALUES ('a'); ROLLBACK TO s;"
+           " INSERT INTO pages VALUES ('a'); COMMIT")
+    assert db.another().value("SELECT rows_skipped FROM bf_info('seen')") == 3
+    assert db.stats()["rows_skipped"] == 5
+
+
+@pytest.mark.parametrize("counting", [False, True])
+def test_verified_loses_no_row_to_a_saturated_filter(db, pages, counting):
+    db.run("SELECT bf_create('seen', 100, 0.3, growth => false, counting => %s);"
+           " CREATE INDEX ON pages (url)", counting)
+    add_trigger(db, "bf_dedup_verified('public.seen', 'url', 'size')")
+    db.copy("COPY pages FROM STDIN", "".join(f"{url}\t1\n" for url in urls(1, 3000) * 2))
+    assert db.row("SELECT count(*), count(DISTINCT url) FROM pages") == (3000, 3000)
+    assert db.value("SELECT bf_exists('seen', 'a false positive')")
+
+
+def test_verified_follows_changes_to_the_table(db, pages):
+    db.run(f"SELECT {FILTERS['sized']}")
+    add_trigger(db, "bf_dedup_verified('public.seen', 'size')")
+    for change in ["SELECT", "ALTER TABLE pages ALTER size TYPE bigint",
+                   "ALTER TABLE pages ALTER size TYPE varchar"]:
+        db.run(f"{change}; TRUNCATE pages")
+        assert db.run("INSERT INTO pages (size) VALUES (1), (1)") == 1
+    db.run("ALTER TABLE pages RENAME TO old; CREATE TABLE pages (size varchar)")
+    assert db.run("INSERT INTO old (size) VALUES (1)") == 0
+
+
+@pytest.mark.parametrize("function, timing", [
+    ("bf_dedup", "BEFORE"), ("bf_dedup_verified", "BEFORE"), ("bf_track", "AFTER")])
+def test_counting_filter_follows_update_and_delete(db, pages, function, timing):
+    db.run("SELECT bf_create('seen', 1000, 1e-6, counting => true)")
+    add_trigger(db, f"{function}('public.seen', 'url')", f"{timing} INSERT OR UPDATE OR DELETE")
+    for statement in ["INSERT INTO pages VALUES ('a', 1), ('a', 2), ('b', 3), (NULL, 4)",
+                      "UPDATE pages SET size = size + 1",
+                      "UPDATE pages SET url = 'a' WHERE url = 'b'",
+                      "UPDATE pages SET url = 'c' WHERE url IS NULL",
+                      "BEGIN; DELETE FROM pages; ROLLBACK",
+                      "UPDATE pages SET url = NULL WHERE size = 2",
+                      "DELETE FROM pages WHERE url = 'a'"]:
+        db.run(statement)
+        assert db.value("SELECT bool_and(bf_count('seen', v) ="
+                        " (SELECT count(*) FROM pages WHERE url = v))"
+                        " FROM unnest(ARRAY['a', 'b', 'c']) v"), statement
+    assert db.run("INSERT INTO pages VALUES ('a'), ('b')") == 2
+
+
+def test_rights_are_those_of_the_writing_role(db, dedup):
+    role = f"loader_{db.database}"
+    db.run(f"CREATE ROLE {role}; GRANT ALL ON pages TO {role};"
+           f" INSERT INTO pages VALUES ('a', 1); SET ROLE {role}")
+    assert db.run("UPDATE pages SET size = 2") == 1
+    assert "GRANT SELECT, INSERT ON public.seen" in refused(
+        db, "42501", "INSERT INTO pages VALUES ('b')")
+    db.run(f"RESET ROLE; GRANT SELECT, INSERT ON seen TO {role}; SET ROLE {role}")
+    assert db.run("INSERT INTO pages VALUES ('a'), ('b')") == 1
+    assert db.run("DELETE FROM pages") == 2
+
+
+def test_search_path_cannot_swap_the_filter(db, pages):
+    db.run(f"SELECT {FILTERS['sized']}; CREATE SCHEMA other; SELECT bf_create('other.seen', 100);"
+           " INSERT INTO other.seen VALUES ('a')")
+    add_trigger(db, "bf_dedup('seen', 'url')")
+    db.run("SET search_path = other, public")
+    assert db.run("INSERT INTO pages VALUES ('a'), ('a')") == 1
+
+
+def test_filter_swapped_by_renaming_is_picked_up(db, dedup):
+    load = f"INSERT INTO pages SELECT {URL} FROM generate_series(1, 10) n"
+    assert db.run(load) == 10
+    db.another().run("SELECT bf_create('empty', 1000); SELECT bf_drop('seen');"
+                     " ALTER FOREIGN TABLE empty RENAME TO seen")
+    assert db.run(load) == 10
+
+
+def test_misuse_is_explained(db, pages):
+    db.run(f"SELECT {FILTERS['sized']};"
+           " ALTER TABLE pages ADD host text GENERATED ALWAYS AS (left(url, 3)) STORED")
+    for declaration, sqlstate, words in [
+        ("AFTER INSERT ON pages FOR EACH ROW {}('seen', 'url')", "39P01", "too late"),
+        ("BEFORE INSERT ON pages {}('seen', 'url')", "39P01", "each row"),
+        ("BEFORE INSERT ON pages FOR EACH ROW {}()", "39P01", "at least one column"),
+        ("BEFORE INSERT ON pages FOR EACH ROW {}('seen')", "39P01", "at least one column"),
+        ("BEFORE INSERT ON pages FOR EACH ROW {}('seen', 'uri')", "42703", '"uri"'),
+        ("BEFORE INSERT ON pages FOR EACH ROW {}('seen', 'ctid')", "42703", '"ctid"'),
+        ("BEFORE INSERT ON pages FOR EACH ROW {}('seen', 'host')", "0A000", "generated"),
+        ("BEFORE INSERT ON pages FOR EACH ROW {}('unseen', 'url')", "42P01", '"unseen"'),
+        ("BEFORE INSERT ON pages FOR EACH ROW {}('pages', 'url')", "42809", "not a filter"),
+    ]:
+        db.run("CREATE OR REPLACE TRIGGER t " + declaration.format("EXECUTE FUNCTION bf_dedup"))
+        assert words in refused(db, sqlstate, "INSERT INTO pages VALUES ('a')")
+    refused(db, "39P01", "SELECT bf_dedup()")
