@@ -25,3 +25,8 @@ def counting(db):
     change = {}
     yield change
     change.update({name: value - before[name] for name, value in db.stats().items()})
+
+
+def at_most_by_chance(trials, rate):
+    """The most false positives that an error rate allows, with four standard deviations."""
+    return trials * rate + 4 * (trials * rate) ** 0.5 + 1

@@ -1,0 +1,28 @@
+/*
+ * packed.h
+ *	  Filters that are SQL values, of the type bloomfilter.
+ */
+#ifndef FILTER_PACKED_H
+#define FILTER_PACKED_H
+
+#include "layout/packed.h"
+
+/* Raises an error with this SQLSTATE if the value, which is not toasted, is malformed. */
+extern PackedHeader packed_header(const bytea *value, int sqlstate);
+
+/* Raises an error if these are out of range. */
+extern PackedHeader packed_choose(double capacity, double error_rate);
+extern bytea *packed_create(const PackedHeader *header);
+
+extern void packed_add(bytea *value, const Layer *layer, const HashInput *input);
+
+/* Raises an error, which names the parameter, if the two differ in shape. */
+extern void packed_union(bytea *into, const bytea *from);
+
+/* What one call site remembers of the values that it has probed. */
+typedef struct PackedReader PackedReader;
+
+extern PackedReader *packed_reader_create(MemoryContext context);
+extern bool packed_contains(PackedReader *reader, Datum value, const HashInput *input);
+
+#endif
