@@ -19,6 +19,7 @@
 #define MIN_DENSE_BITS 256
 
 #define BITS_PER_BATCH 16384
+#define GATHERED_BITS 256
 
 /* Memory for bitmaps: this much, or 8 bytes a value if that is more. */
 #define MIN_BITMAP_BYTES ((size_t) 32 * 1024 * 1024)
@@ -307,25 +308,35 @@ set_sparse_bits(const Scatter *scatter)
 	}
 }
 
+/* Bits are gathered before they are set, so that their cache misses overlap. */
 static void
 fill_bitmaps(const Scatter *scatter)
 {
-	const Layer *layer = scatter->layer;
+	const Layer layer = *scatter->layer;
+	uint8 *const *bitmaps = scatter->bitmaps;
 	uint32 cells[MAX_HASHES];
-	uint8 spare = 0;
+	size_t chunks[GATHERED_BITS + MAX_HASHES];
+	uint32 offsets[GATHERED_BITS + MAX_HASHES];
+	int gathered = 0;
 
 	for (int i = 0; i < scatter->marks.count; i++)
 	{
 		uint32 block = locate(scatter, i, cells);
 
-		/* Bits for other passes go to a spare byte, which is cheaper than a branch. */
-		for (int h = 0; h < layer->hashes; h++)
+		/* No branch: whether a bit belongs to this pass cannot be predicted. */
+		for (int h = 0; h < layer.hashes; h++)
 		{
-			uint8 *bitmap = scatter->bitmaps[chunk_of(layer, block, cells[h])];
-			uint8 *byte = bitmap ? bitmap + cells[h] / BITS_PER_BYTE % CHUNK_BYTES : &spare;
-
-			*byte |= 0x80 >> cells[h] % BITS_PER_BYTE;
+			chunks[gathered] = chunk_of(&layer, block, cells[h]);
+			offsets[gathered] = cells[h] % (CHUNK_BYTES * BITS_PER_BYTE);
+			gathered += bitmaps[chunks[gathered]] != NULL;
 		}
+		if (gathered < GATHERED_BITS && i < scatter->marks.count - 1)
+			continue;
+		for (int g = 0; g < gathered; g++)
+			__builtin_prefetch(bitmaps[chunks[g]] + offsets[g] / BITS_PER_BYTE);
+		for (int g = 0; g < gathered; g++)
+			cell_raise(bitmaps[chunks[g]], offsets[g], 1);
+		gathered = 0;
 	}
 }
 

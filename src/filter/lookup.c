@@ -214,6 +214,7 @@ filter_apply(const Handle *handle, Operation operation, const HashInput *input)
 		claim_marks(handle, (Marks){mark, 1}, &can_be_seen);
 		return can_be_seen;
 	}
+	markset_prefetch(&handle->filter->current->waiting, mark);
 	if (!stored_counts(handle, (Marks){mark, 1}, &stored, NULL))
 		note_unanswered(handle, operation, 1);
 	return conclude(handle, operation, mark, can_be_seen, stored);
