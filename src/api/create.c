@@ -20,7 +20,6 @@
 #include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
-#include "utils/regproc.h"
 #include "utils/syscache.h"
 
 #include "api/call.h"
@@ -76,7 +75,7 @@ table_from_arguments(FunctionCallInfo fcinfo, LayoutKind kind)
 		if (text == NULL)
 			continue;
 		if (strcmp(names[i], "name") == 0)
-			table.name = makeRangeVarFromNameList(stringToQualifiedNameListCompat(text));
+			table.name = parse_filter_name(text);
 		else if (strcmp(names[i], "server") == 0)
 			table.server = text;
 		else

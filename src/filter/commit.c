@@ -14,13 +14,14 @@
 #include "utils/memutils.h"
 
 #include "filter/commit.h"
+#include "filter/copy.h"
 #include "filter/outage.h"
 #include "filter/sized.h"
 #include "filter/transaction.h"
 #include "filter/unsent.h"
 
 /* Cleaning up must not hold up a cancellation, and leases finish whatever it does not. */
-#define CLEANUP_TIMEOUT_MS 100
+#define CLEANUP_TIMEOUT_MS 500
 
 char *
 skipped_key(const Filter *filter)
@@ -82,6 +83,8 @@ before_commit(void)
 
 	foreach(cell, all_filters)
 	{
+		/* Writing wants the memory that copies have. */
+		reading_forget(lfirst(cell));
 		if (!has_changes(lfirst(cell)))
 			continue;
 		if (removals == NULL)

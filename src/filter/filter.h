@@ -56,6 +56,7 @@ typedef struct Reading
 {
 	TimestampTz statement;
 	int64 fetches;
+	bool claimed;
 	int64 lookups;
 	int64 expected; /* look-ups still to come, if anyone knows */
 	double spent_us;

@@ -21,8 +21,8 @@
 #define BITS_PER_BATCH 16384
 #define GATHERED_BITS 256
 
-/* Memory for bitmaps: this much, or 8 bytes a value if that is more. */
-#define MIN_BITMAP_BYTES ((size_t) 32 * 1024 * 1024)
+/* Bitmaps get the memory meant for copies, but at least this much, and 8 bytes a value. */
+#define MIN_BITMAP_BYTES ((size_t) 16 * 1024 * 1024)
 
 /* jemalloc rounds a power of two and a header up by a quarter. */
 #define ALLOCATION_EXCESS 1.25
@@ -347,7 +347,8 @@ merge_dense_chunks(Scatter *scatter)
 	const Layer *layer = scatter->layer;
 	int64 chunks = layer_chunks(layer);
 	size_t chunk_bytes = Min(layer->block_bytes, CHUNK_BYTES);
-	size_t capacity = Max(MIN_BITMAP_BYTES, (size_t) scatter->marks.count * 8) / chunk_bytes;
+	size_t allowance = Max(MIN_BITMAP_BYTES, (size_t) scatter->marks.count * 8);
+	size_t capacity = Max(allowance, (size_t) filter_settings.cache_size_kb * 1024) / chunk_bytes;
 	size_t dense = 0;
 	RedisBatch *batch = redis_batch_create(filter_redis(scatter->filter), REDIS_WRITES);
 	uint8 *space;

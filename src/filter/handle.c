@@ -28,6 +28,7 @@
 #include "utils/memutils.h"
 #include "utils/regproc.h"
 #include "utils/syscache.h"
+#include "utils/varlena.h"
 
 #include "compat.h"
 #include "filter/handle.h"
@@ -251,6 +252,18 @@ extension_schema(void)
 	return get_func_namespace(GetForeignDataWrapperByName(WRAPPER_NAME, false)->fdwhandler);
 }
 
+RangeVar *
+parse_filter_name(const char *name)
+{
+	List *parts;
+
+	if (!SplitIdentifierString(pstrdup(name), '.', &parts) || parts == NIL)
+		ereport(ERROR,
+		        (errcode(ERRCODE_INVALID_NAME), errmsg("invalid filter name \"%s\"", name),
+		         errhint("Write it as in SQL, with double quotes if it has spaces or capitals.")));
+	return makeRangeVarFromNameList(stringToQualifiedNameListCompat(name));
+}
+
 Oid
 default_filter_id(void)
 {
@@ -260,8 +273,7 @@ default_filter_id(void)
 
 	/* A name can come to mean another table at any time; bf_default cannot. */
 	if (is_named)
-		table_id = RangeVarGetRelid(makeRangeVarFromNameList(stringToQualifiedNameListCompat(name)),
-		                            AccessShareLock, true);
+		table_id = RangeVarGetRelid(parse_filter_name(name), AccessShareLock, true);
 	else if (OidIsValid(cached_default_id))
 		return cached_default_id;
 	else

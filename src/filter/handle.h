@@ -51,6 +51,8 @@ extern void table_bump_version(Oid table_id);
 /* The schema that the extension is in. */
 extern Oid extension_schema(void);
 
+extern RangeVar *parse_filter_name(const char *name);
+
 /* The filter that bloomredis.filter names. */
 extern Oid default_filter_id(void);
 

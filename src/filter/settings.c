@@ -15,9 +15,15 @@ FilterSettings filter_settings;
 FilterStats filter_stats;
 
 static void
-assign_target(const char *value, void *extra)
+assign_url(const char *value, void *extra)
 {
 	handles_invalidate();
+}
+
+static void
+assign_filter(const char *value, void *extra)
+{
+	handle_epoch++;
 }
 
 void
@@ -26,10 +32,10 @@ filter_settings_init(void)
 	/* No check hook: its error would quote the value, and so the password. */
 	DefineCustomStringVariable("bloomredis.url", "URL of the Redis behind bf_server.", NULL,
 	                           &filter_settings.url, "redis://127.0.0.1:6379", PGC_SUSET,
-	                           GUC_SUPERUSER_ONLY, NULL, assign_target, NULL);
+	                           GUC_SUPERUSER_ONLY, NULL, assign_url, NULL);
 	DefineCustomStringVariable("bloomredis.filter", "Filter used by calls that name none.",
 	                           "If empty, that is bf_default.", &filter_settings.filter, "",
-	                           PGC_USERSET, 0, NULL, assign_target, NULL);
+	                           PGC_USERSET, 0, NULL, assign_filter, NULL);
 	DefineCustomIntVariable("bloomredis.cache_size", "Memory for a statement's copies of filters.",
 	                        "Zero turns copying off.", &filter_settings.cache_size_kb, 256 * 1024,
 	                        0, MAX_KILOBYTES, PGC_USERSET, GUC_UNIT_KB, NULL, NULL, NULL);

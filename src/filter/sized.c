@@ -9,8 +9,6 @@
 #include "filter/sized.h"
 #include "layout/sized.h"
 
-#define ID_DIGITS 16
-
 /* The name of the latest block asked for.  Most of it is the same for the next. */
 typedef struct KeyBuffer
 {
@@ -22,7 +20,7 @@ typedef struct KeyBuffer
 static void
 sized_init(Filter *filter)
 {
-	size_t prefix_length = strlen(filter->key) + 1 + ID_DIGITS + 1;
+	size_t prefix_length = strlen(filter->key) + 1 + LAYER_ID_DIGITS + 1;
 	KeyBuffer *buffer = palloc0(sizeof(KeyBuffer) + prefix_length + MAXINT8LEN + 1);
 
 	buffer->prefix_length = prefix_length;
@@ -35,8 +33,8 @@ sized_block_key(Filter *filter, const Layer *layer, uint32 block)
 	KeyBuffer *buffer = filter->store_state;
 
 	if (buffer->layer_id != layer->id)
-		snprintf(buffer->text, buffer->prefix_length + 1, "%s:%0*llx:", filter->key, ID_DIGITS,
-		         (unsigned long long) layer->id);
+		snprintf(buffer->text, buffer->prefix_length + 1, "%s:%0*llx:", filter->key,
+		         LAYER_ID_DIGITS, (unsigned long long) layer->id);
 	buffer->layer_id = layer->id;
 	pg_lltoa(block, buffer->text + buffer->prefix_length);
 	return buffer->text;
@@ -91,8 +89,8 @@ sized_fetch(Generation *generation, Marks marks, int *counts)
 {
 	if (generation->definition.layer_count == 0)
 		sized_refresh(generation);
-	while (!try_fetch(generation, marks, counts))
-		continue;
+	for (int restarts = 0; !try_fetch(generation, marks, counts);)
+		sized_note_restart(generation, &restarts);
 }
 
 /* The fraction of a layer's cells that are set, or -1 if it has been retired. */
@@ -152,8 +150,8 @@ static void
 sized_describe(Generation *generation, FilterInfo *info)
 {
 	sized_refresh(generation);
-	while (!try_describe(generation, info))
-		continue;
+	for (int restarts = 0; !try_describe(generation, info);)
+		sized_note_restart(generation, &restarts);
 }
 
 const Store sized_store = {

@@ -7,6 +7,8 @@
 
 #include "filter/store.h"
 
+#define LAYER_ID_DIGITS 16
+
 /* In sized_definition.c. */
 
 /* Add to a batch the requests that read the definition, and return the first. */
@@ -17,6 +19,9 @@ extern bool sized_absorb_definition(Generation *generation, const RedisBatch *ba
 
 extern void sized_refresh(Generation *generation);
 extern bool sized_block_missing(Generation *generation, uint64 layer_id, uint32 block);
+
+/* Count a fresh start forced by a change of definition.  Raises an error after too many. */
+extern void sized_note_restart(const Generation *generation, int *restarts);
 
 /* Store a changed definition, unless it has changed in Redis too.  Refreshes it in either case. */
 extern void sized_propose(Generation *generation, const Definition *proposal);
@@ -29,6 +34,10 @@ extern void sized_require_free_key(Filter *filter);
 extern void sized_prepare_switch(Generation *generation);
 extern void sized_finish_switch(Generation *generation);
 extern void sized_cancel_switch(Generation *generation);
+
+/* In sized_orphans.c. */
+
+extern void sized_remove_orphans(Filter *filter);
 
 /* In sized_layers.c. */
 

@@ -16,6 +16,9 @@
 #define SWITCH_WAIT_MS 1000
 #define SWITCH_POLL_MS 5
 
+/* Far more than racing writers can cause, as each layer that they add doubles the filter. */
+#define MAX_RESTARTS 50
+
 /* How long a new filter's key stays reserved if its creator crashes while committing. */
 #define RESERVATION_MS 60000
 
@@ -265,6 +268,16 @@ sized_block_missing(Generation *generation, uint64 layer_id, uint32 block)
 }
 
 void
+sized_note_restart(const Generation *generation, int *restarts)
+{
+	if (++*restarts > MAX_RESTARTS)
+		ereport(ERROR, (errcode(ERRCODE_REBUILD_UNFINISHED),
+		                errmsg("the layers of filter \"%s\" change faster than they can be used",
+		                       generation->filter->handle->name),
+		                errhint("Give it a longer ttl, or a smaller capacity.")));
+}
+
+void
 sized_propose(Generation *generation, const Definition *proposal)
 {
 	if (generation_is_draft(generation))
@@ -276,10 +289,12 @@ sized_propose(Generation *generation, const Definition *proposal)
 
 static void __attribute__((noreturn)) report_key_in_use(const Filter *filter)
 {
-	ereport(ERROR,
-	        (errcode(ERRCODE_DUPLICATE_OBJECT),
-	         errmsg("Redis key \"%s\" is already in use", filter->options.key),
-	         errhint("Choose another key, or use bf_attach to share the filter that is there.")));
+	ereport(
+		ERROR,
+		(errcode(ERRCODE_DUPLICATE_OBJECT),
+	     errmsg("Redis key \"%s\" is already in use", filter->options.key),
+	     errhint(
+			 "Choose another key, or bf_attach the filter that is there; bf_drop then deletes it.")));
 }
 
 void
@@ -326,6 +341,8 @@ sized_prepare_switch(Generation *generation)
 			report_key_in_use(filter);
 		if (*text != '\0')
 			refuse_foreign(filter, status);
+		if (status != DEFINITION_OK && !began_with_create(generation))
+			sized_remove_orphans(filter);
 		if (status != DEFINITION_OK && generation->kind == GENERATION_DROPPED)
 		{
 			swap_text(filter, text, "", 0);

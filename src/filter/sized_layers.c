@@ -222,7 +222,7 @@ sized_next_layer(Generation *generation, int64 slice, int level)
 
 	if (layer == NULL)
 		sized_refresh(generation);
-	for (;;)
+	for (int restarts = 0;; sized_note_restart(generation, &restarts))
 	{
 		/* After a TRUNCATE elsewhere, the place that the caller had reached means nothing. */
 		if (generation->definition.generation != expected)

@@ -14,6 +14,7 @@
 
 #include "utils/memutils.h"
 
+#include "filter/copy.h"
 #include "filter/sized.h"
 
 static void
@@ -65,6 +66,7 @@ add_marks(Generation *generation, Marks marks, Claim *claims)
 	uint32 *remaining = NULL;
 	int64 slice = first_slice(generation, update.atomic);
 	int level = -1;
+	int restarts = 0;
 
 	while (update.count > 0)
 	{
@@ -97,6 +99,8 @@ add_marks(Generation *generation, Marks marks, Claim *claims)
 			else if (claims != NULL && (outcome == OUTCOME_CHANGED || update.layer.cell_bits > 1))
 				claims[position] = (Claim){claims[position].won, true, update.layer.id};
 		}
+		if (retired)
+			sized_note_restart(generation, &restarts);
 		update.positions = remaining;
 		update.count = count;
 		slice = retired ? first_slice(generation, update.atomic) : update.layer.slice;
@@ -110,8 +114,11 @@ sized_claim(Generation *generation, Marks marks, Claim *claims)
 	for (int i = 0; i < marks.count; i++)
 		claims[i] = (Claim){.won = true};
 
-	/* Blocks can outlive their definition, and a claim that nobody can look up is no use. */
-	sized_refresh(generation);
+	/* Blocks can outlive their definition, so each statement looks at that once. */
+	if (!reading_has_claimed(generation->filter))
+		sized_refresh(generation);
+	else
+		ensure_definition(generation);
 	add_marks(generation, marks, claims);
 }
 
@@ -194,6 +201,6 @@ void
 sized_check(Generation *generation, Marks marks)
 {
 	sized_refresh(generation);
-	while (!try_check(generation, marks))
-		continue;
+	for (int restarts = 0; !try_check(generation, marks);)
+		sized_note_restart(generation, &restarts);
 }
