@@ -54,9 +54,14 @@ installcheck:
 	@tools/install-packages.sh
 	@$(RUN_PYTHON) tools/regress.py
 
+bench:
+	@tools/install-packages.sh
+	@$(RUN_PYTHON) bench/run.py $(if $(ONLY),--only="$$ONLY") $(if $(SCALE),--scale="$$SCALE") \
+		$(if $(filter 1,$(RECORD)),--record)
+
 lint:
 	@tools/install-packages.sh lint
 	$(MAKE) --silent --always-make WERROR=-Werror all unit-programs
 	tools/lint.sh
 
-.PHONY: unit-programs demo test installcheck lint
+.PHONY: unit-programs demo test installcheck bench lint

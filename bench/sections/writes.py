@@ -1,0 +1,106 @@
+"""Loading a filter, inserting with answers, and removing repeats with a trigger."""
+
+from measure import Contender, Outcome, Run, Target, check, faster, race
+from pipelines import redisbloom
+from stage import Stage, Table
+from statements import ROUND_TRIP_SAMPLE, count_kept, write
+
+from .bulk import released
+
+BYTES_PER_WAITING_INSERT = 32
+
+
+def check_inserted(stage: Stage, filter_name: str, table: Table, answer: list[int]) -> None:
+    """The statement told new rows from seen ones, and its marks reached Redis."""
+    check(f"inserting {table.name}", answer[0], table.kept_by_filter())
+    spot = stage.candidates(min(table.rows, ROUND_TRIP_SAMPLE))
+    check(f"looking up {spot.name} afterwards",
+          stage.db.value(count_kept(spot, f"bf_exists('{filter_name}', url)")), 0)
+
+
+def waiting_memory(contender: Contender, values: int) -> Target:
+    return Target(f"{contender.name}: memory for each waiting insert",
+                  (contender.peak_bytes - contender.copied_bytes) / values, "at most",
+                  BYTES_PER_WAITING_INSERT, " bytes")
+
+
+def load(stage: Stage) -> Outcome:
+    name = stage.create_filter("loaded", stage.seen_rows)
+    spot = stage.candidates(stage.seen_rows // 50)
+
+    def loader(title: str, sql: str) -> Contender:
+        return write(stage, title, sql, reset=lambda: stage.db.run(f"TRUNCATE {name}"),
+                     verify=lambda _: stage.audit(spot, f"bf_exists('{name}', url)"))
+
+    waiting = loader("`INSERT INTO filter`", stage.load_sql(name))
+    streamed = loader("`TRUNCATE` and `INSERT`", stage.reload_sql(name))
+    module = redisbloom(stage)
+    madd = module.load() if module else None
+    btree = Contender("Building a B-tree", lambda: Run(stage.index_seen()), repeats=1)
+    contenders = race("load", waiting, streamed, madd, btree)
+    stage.drop_filters(name)
+    return Outcome(f"Loading {stage.seen_rows:,} URLs into a sized filter", contenders, [
+        *(faster(ours, other, what, limit) for ours in (waiting, streamed)
+          for other, what, limit in [(btree, "the B-tree", 4), (madd, "`BF.MADD`", 2.5)]),
+        waiting_memory(waiting, stage.seen_rows),
+        released(waiting),
+    ])
+
+
+def insert(stage: Stage) -> Outcome:
+    table = stage.batch
+    sample = stage.candidates(min(table.rows, ROUND_TRIP_SAMPLE))
+    name = stage.classic
+    (block,) = stage.redis.client.keys("bloomfilter*")
+    stage.redis.client.copy(block, "original")
+
+    def restore() -> None:
+        stage.redis.client.copy("original", block, replace=True)
+
+    def inserter(title: str, function: str, rows: Table) -> Contender:
+        return write(stage, title, f"SELECT count(*) FROM {rows.name} WHERE {function}(url)",
+                     reset=restore, sample=rows.rows / table.rows,
+                     verify=lambda answer: check_inserted(stage, name, rows, answer))
+
+    ours = inserter("`bf_insert`", "bf_insert", table)
+    per_row = inserter("One round trip per row", "bf_claim", sample)
+    try:
+        contenders = race("insert", ours, per_row)
+    finally:
+        restore()
+        stage.redis.client.unlink("original")
+    return Outcome(f"Inserting {table.rows:,} URLs into the default classic filter", contenders, [
+        faster(ours, per_row, "one round trip per row", 20),
+        waiting_memory(ours, table.new),
+        released(ours),
+    ])
+
+
+def trigger(stage: Stage) -> Outcome:
+    table = stage.batch
+    stage.index_seen()
+    name = stage.create_filter("pages_seen", stage.seen_rows + table.rows)
+    stage.db.run("CREATE UNLOGGED TABLE pages (url text);"
+                 "CREATE TRIGGER dedup BEFORE INSERT ON pages"
+                 f" FOR EACH ROW EXECUTE FUNCTION bf_dedup('public.{name}', 'url')")
+
+    def reset() -> None:
+        stage.db.run("TRUNCATE pages")
+        stage.fill(name)
+
+    def verify(_: list[int]) -> None:
+        check("bf_dedup, counting seen rows,",
+              stage.db.value(f"SELECT count(*) FROM pages WHERE {stage.is_seen}"), 0)
+        check_inserted(stage, name, table, stage.db.column("SELECT count(*) FROM pages"))
+
+    ours = write(stage, "`COPY` through `bf_dedup`", f"COPY pages FROM '{stage.file(table)}'",
+                 reset=reset, verify=verify)
+    # Once only: a second run would find the rows, or their dead index entries.
+    on_conflict = write(
+        stage, "`ON CONFLICT DO NOTHING`",
+        f"INSERT INTO seen SELECT url FROM {table.name} ON CONFLICT DO NOTHING", repeats=1,
+        verify=lambda _: check("ON CONFLICT", stage.db.value("SELECT count(*) FROM seen"),
+                               stage.seen_rows + table.new))
+    contenders = race("trigger", ours, on_conflict)
+    return Outcome(f"Storing the new ones of {table.rows:,} URLs, after {stage.seen_rows:,}",
+                   contenders, [faster(ours, on_conflict, "`ON CONFLICT`", 5)])
