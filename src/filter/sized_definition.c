@@ -25,9 +25,13 @@
 /*
  * If KEYS[1] holds ARGV[1], replace that by ARGV[2], with a lease of ARGV[3]
  * unless that is 0.  An empty string stands for no key.  Returns what it holds.
+ *
+ * A full Redis refuses only a script's first write, and never PERSIST.  With
+ * that first, a filter can be dropped just when the room is needed.
  */
 static const char swap_script[] = "local old = redis.call('GETRANGE', KEYS[1], 0, ARGV[4])\n"
 								  "if old ~= ARGV[1] then return old end\n"
+								  "redis.call('PERSIST', KEYS[1])\n"
 								  "if ARGV[2] == '' then redis.call('UNLINK', KEYS[1])\n"
 								  "elseif ARGV[3] == '0' then redis.call('SET', KEYS[1], ARGV[2])\n"
 								  "else redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3]) end\n"
