@@ -1,4 +1,3 @@
-
 -- Look-ups and inserts.  Parallel workers cannot see the inserts that wait in their leader.
 -- A high COST has a write run after the other conditions of its WHERE clause.
 

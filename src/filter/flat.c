@@ -93,7 +93,8 @@ bit_list_create(int capacity)
 }
 
 bool *
-flat_exchange_bits(Filter *filter, const Layer *layer, BitList list, RedisEffect effect)
+flat_exchange_bits(Filter *filter, const Layer *layer, BitList list, RedisEffect effect,
+                   int64 *lengths)
 {
 	RedisBatch *batch = redis_batch_create(filter_redis(filter), effect);
 	Grouping groups = group_by_block(list.blocks, list.count, layer->blocks);
@@ -101,6 +102,7 @@ flat_exchange_bits(Filter *filter, const Layer *layer, BitList list, RedisEffect
 	bool *old = palloc(list.count * sizeof(bool));
 	int *sizes = palloc0(list.count * sizeof(int));
 	const uint32 *position = groups.order;
+	int commands;
 	int request = 0;
 
 	/* A value's bits must not be split between two commands, or claiming it is not atomic. */
@@ -120,13 +122,24 @@ flat_exchange_bits(Filter *filter, const Layer *layer, BitList list, RedisEffect
 		if (!reads)
 			redis_arg(batch, "1", 1);
 	}
+	commands = redis_batch_length(batch);
+	for (uint32 block = 0; lengths != NULL && block < layer->blocks; block++)
+	{
+		if (groups.starts[block] < groups.starts[block + 1])
+			redis_command(batch, "STRLEN", block_key(filter, layer, block));
+	}
 	redis_batch_run(batch);
-	for (request = 0; request < redis_batch_length(batch); request++)
+	for (request = 0; request < commands; request++)
 	{
 		const RedisReply *bits = redis_reply_integers(batch, request, sizes[request], 1);
 
 		for (int i = 0; i < sizes[request]; i++)
 			old[*position++] = bits[i].integer != 0;
+	}
+	for (uint32 block = 0; lengths != NULL && block < layer->blocks; block++)
+	{
+		if (groups.starts[block] < groups.starts[block + 1])
+			lengths[block] = redis_reply_integer(batch, request++, 0, PG_INT64_MAX);
 	}
 	redis_batch_free(batch);
 	pfree(sizes);
@@ -159,7 +172,7 @@ sift(Filter *filter, const Layer *layer, Marks marks, uint64 hashes, bool *prese
 			}
 		}
 	}
-	bits = flat_exchange_bits(filter, layer, list, REDIS_READS);
+	bits = flat_exchange_bits(filter, layer, list, REDIS_READS, NULL);
 	for (int i = 0; i < list.count; i++)
 		present[owners[i]] &= bits[i];
 }

@@ -24,9 +24,12 @@ bit_list_add(BitList *list, uint32 block, uint32 cell)
 	list->cells[list->count++] = cell;
 }
 
-/* Read the bits or, unless the effect is REDIS_READS, set them.  Returns their old values. */
+/*
+ * Read the bits or, unless the effect is REDIS_READS, set them.  Returns their
+ * old values and, if asked, the lengths of their blocks afterwards.
+ */
 extern bool *flat_exchange_bits(Filter *filter, const Layer *layer, BitList list,
-                                RedisEffect effect);
+                                RedisEffect effect, int64 *lengths);
 
 /* The length of each block. */
 extern int64 *flat_block_lengths(Filter *filter, const Layer *layer);

@@ -205,6 +205,7 @@ flat_claim(Generation *generation, Marks marks, Claim *claims)
 	BitList list = bit_list_create(marks.count * layer->hashes);
 	bool *wanted = palloc0(layer->blocks * sizeof(bool));
 	bool *allocated = flat_allocated_flags(filter);
+	int64 lengths[CLASSIC_MAX_BLOCKS];
 	bool unsure = false;
 	uint32 cells[MAX_HASHES];
 	bool *old;
@@ -222,7 +223,15 @@ flat_claim(Generation *generation, Marks marks, Claim *claims)
 	if (unsure)
 		flat_allocate(generation, layer, wanted);
 
-	old = flat_exchange_bits(filter, layer, list, REDIS_WRITES_ONCE);
+	old = flat_exchange_bits(filter, layer, list, REDIS_WRITES_ONCE, lengths);
+
+	/* A block that was evicted or deleted since we allocated it may not fit any more. */
+	unsure = false;
+	for (uint32 block = 0; block < layer->blocks; block++)
+		unsure |= wanted[block] && lengths[block] < layer->block_bytes;
+	if (unsure)
+		flat_allocate(generation, layer, wanted);
+
 	for (int i = 0; i < marks.count; i++, old += layer->hashes)
 		claims[i] = (Claim){memchr(old, false, layer->hashes) != NULL, true, layer->id};
 }
@@ -302,7 +311,7 @@ set_sparse_bits(const Scatter *scatter)
 		}
 		if (list.count >= BITS_PER_BATCH || i == scatter->marks.count - 1)
 		{
-			pfree(flat_exchange_bits(scatter->filter, layer, list, REDIS_WRITES));
+			pfree(flat_exchange_bits(scatter->filter, layer, list, REDIS_WRITES, NULL));
 			list.count = 0;
 		}
 	}

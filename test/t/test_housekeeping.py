@@ -87,3 +87,13 @@ def test_a_claim_takes_one_round_trip(db):
 
 def test_a_bad_name_is_quoted_in_the_error(db):
     assert "My Filter" in refused(db, "42602", "SELECT bf_create('My Filter', 10)")
+
+
+@pytest.mark.parametrize("policy", ["allkeys-lru", "noeviction"])
+def test_a_claim_notices_that_its_block_no_longer_fits(db, redis, policy):
+    assert db.value("SELECT bf_claim('first')")
+    redis.client.flushall()
+    redis.client.config_set("maxmemory-policy", policy)
+    redis.client.config_set("maxmemory", "64mb")
+
+    refused(db, "53000", "SELECT bf_claim('asd')")
