@@ -13,6 +13,9 @@ SHLIB_EXPORTS = src/exports.txt
 # Nothing here gains from JIT inlining, and bitcode would need clang to build.
 override with_llvm = no
 
+# PGXS names the awk of the machine that built PostgreSQL; any will do.
+override AWK = awk
+
 UNIT_PROGRAMS = $(patsubst %.c,%.test,$(wildcard test/unit/*.c))
 EXTRA_CLEAN = build $(UNIT_PROGRAMS)
 

@@ -44,7 +44,7 @@ def build(*arguments: str) -> Path:
 
     Each PostgreSQL and set of flags has its own, so objects are reused but never mixed.
     PostgreSQL's programs lead the path because a conda-forge build needs the compiler that lies
-    among them (package gcc_linux-64).
+    among them (packages gcc_linux-64 and sysroot_linux-64=2.17, with libhiredis and xxhash).
     """
     flavour = [pg_config("bindir"), pg_config("version"), os.environ.get("COPT")]
     mirror = ROOT / "build" / hashlib.sha256(repr(flavour).encode()).hexdigest()[:12]
