@@ -8,7 +8,7 @@ import pytest
 from crawler import Crawler
 from harness import FaultProxy, Postgres, Redis, wait_until
 
-pytest_plugins = ["tap"]
+pytest_plugins = ["tap", "variants"]
 
 CRASH = re.compile(r"PANIC:|TRAP:|was terminated by signal|Sanitizer|runtime error:")
 

@@ -15,6 +15,7 @@
 
 #include "filter/commit.h"
 #include "filter/copy.h"
+#include "filter/merge.h"
 #include "filter/outage.h"
 #include "filter/sized.h"
 #include "filter/transaction.h"
@@ -63,8 +64,14 @@ check_filter(Filter *filter, Marks *removals)
 	Generation *generation = filter->current;
 	MemoryContext caller;
 
+	if (generation->staged != NIL)
+		work_run(filter->writer, merge_check, NULL);
 	if (generation_is_draft(generation))
+	{
+		draft_keep_alive(filter->writer);
+		work_run(filter->writer, merge_fold, NULL);
 		work_run(filter->writer, draft_flush, NULL);
+	}
 	if (generation != &filter->live)
 		return;
 
@@ -156,10 +163,11 @@ unlink_drafts(Generation *current, void *first)
 static void
 discard_drafts(Filter *filter, Generation *first)
 {
-	if (first == &filter->live && filter->abandoned == NULL)
+	if (first == &filter->live && filter->abandoned == NULL && filter->stages == NIL)
 		return;
 	redis_timeout_cap_ms = CLEANUP_TIMEOUT_MS;
-	if (work_after_end(filter->writer, unlink_drafts, first) == NULL)
+	if (work_after_end(filter->writer, unlink_drafts, first) == NULL &&
+	    work_after_end(filter->writer, merge_discard, NULL) == NULL)
 		work_after_end(filter->writer, unlink_drafts, filter->abandoned);
 	redis_timeout_cap_ms = 0;
 }
@@ -192,6 +200,16 @@ send_inserts(Filter *filter)
 }
 
 static void
+send_merges(Filter *filter)
+{
+	const char *cause = work_after_end(filter->writer, merge_fold, NULL);
+
+	if (cause != NULL)
+		warn_after_end(filter->writer, "could not take in all of a merge", cause,
+		               filter->current->definition.shape.counting ? "Rebuild it." : "Merge again.");
+}
+
+static void
 after_commit(Filter *filter)
 {
 	Generation *generation = filter->current;
@@ -205,6 +223,8 @@ after_commit(Filter *filter)
 		               generation->kind == GENERATION_DROPPED
 		                   ? "Some of its keys may be left, to be deleted by hand."
 		                   : "TRUNCATE it and load it again.");
+	if (generation->staged != NIL)
+		send_merges(filter);
 	if (generation->inserts.count > 0)
 		healthy = send_inserts(filter);
 	if (healthy && cause == NULL &&

@@ -42,6 +42,10 @@ typedef struct Generation
 	int64 skipped;    /* rows, by triggers */
 	List *savepoints; /* private to transaction.c */
 
+	/* If bf_import made this draft. */
+	struct Import *import;
+	int64 parts_missing;
+
 	/* Between the two halves of a commit. */
 	Marks inserts;
 	Marks removed; /* to be put back if the commit fails */
@@ -104,6 +108,7 @@ struct Filter
 	Generation live;
 	Generation *current;
 	Generation *abandoned; /* drafts of aborted subtransactions, linked by "older" */
+	List *stages;          /* all that bf_merge has copied, rolled back or not */
 	bool warned_full;
 	bool wrote_in_bulk;
 

@@ -42,6 +42,13 @@ check_operation(const Handle *handle, Operation operation)
 		        (errcode(ERRCODE_READ_ONLY_SQL_TRANSACTION),
 		         errmsg("cannot change filter \"%s\" in a read-only transaction", handle->name),
 		         errhint("Only look-ups work there, and on a standby.")));
+	if (unlikely(handle->filter->current->staged != NIL) &&
+	    (operation == OPERATION_CLAIM || operation == OPERATION_REMOVE))
+		ereport(ERROR, (errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
+		                errmsg("cannot claim or remove while a merge into filter \"%s\" is "
+		                       "uncommitted",
+		                       handle->name),
+		                errhint("Commit first.")));
 	if ((operation == OPERATION_COUNT || operation == OPERATION_REMOVE) && !filter_counts(handle))
 		ereport(ERROR, (errcode(ERRCODE_WRONG_OBJECT_TYPE),
 		                errmsg("filter \"%s\" is not a counting filter", handle->name),

@@ -77,6 +77,15 @@ renew_lease(Generation *draft, void *argument)
 }
 
 void
+draft_renew_if_due(const Handle *handle)
+{
+	Generation *generation = handle->filter->current;
+
+	if (generation_is_draft(generation) && clock_reached(generation->renew_at_us))
+		work_run(handle, renew_lease, NULL);
+}
+
+void
 draft_keep_alive(const Handle *handle)
 {
 	Generation *generation = handle->filter->current;
@@ -86,8 +95,12 @@ draft_keep_alive(const Handle *handle)
 		        (errcode(ERRCODE_FILTER_LOST),
 		         errmsg("this transaction has dropped the keys of filter \"%s\"", handle->name),
 		         errhint("Another table named the same keys.  TRUNCATE this one to use it.")));
-	if (generation_is_draft(generation) && clock_reached(generation->renew_at_us))
-		work_run(handle, renew_lease, NULL);
+	if (generation->parts_missing > 0)
+		ereport(ERROR, (errcode(ERRCODE_REBUILD_UNFINISHED),
+		                errmsg("the import into filter \"%s\" is incomplete", handle->name),
+		                errdetail("Parts missing: " INT64_FORMAT ".", generation->parts_missing),
+		                errhint("Pass all parts of the export to bf_import in one transaction.")));
+	draft_renew_if_due(handle);
 }
 
 void
@@ -285,6 +298,7 @@ transaction_forget(Filter *filter)
 	}
 	filter->current = live;
 	filter->abandoned = NULL;
+	filter->stages = NIL;
 	filter->writer = NULL;
 	filter->wrote_in_bulk = false;
 	live->savepoints = NIL;

@@ -21,7 +21,9 @@ extern Generation *transaction_replace(const Handle *handle, GenerationKind kind
 /* Whether this transaction has dropped a filter with the same key on the same server. */
 extern bool transaction_dropped_key(const Filter *filter);
 
-/* Renew a draft's lease if that is due.  Raises an error if the filter has been dropped. */
+extern void draft_renew_if_due(const Handle *handle);
+
+/* The same, but raises an error if the filter has been dropped or is only partly imported. */
 extern void draft_keep_alive(const Handle *handle);
 
 /* Work that writes out a draft's waiting marks and renews its lease. */

@@ -1,0 +1,83 @@
+/*
+ * transfer.c
+ *	  bf_merge, bf_export and bf_import.
+ */
+#include "postgres.h"
+
+#include "funcapi.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/acl.h"
+
+#include "filter/export.h"
+#include "filter/merge.h"
+
+PG_FUNCTION_INFO_V1(bf_merge);
+PG_FUNCTION_INFO_V1(bf_export);
+PG_FUNCTION_INFO_V1(bf_import);
+
+/* A strict function would pass over a NULL, and so seem to have done its work. */
+static void
+require_arguments(FunctionCallInfo fcinfo, const char *function)
+{
+	for (int i = 0; i < PG_NARGS(); i++)
+	{
+		if (PG_ARGISNULL(i))
+			ereport(ERROR, (errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+			                errmsg("argument %d of %s is null", i + 1, function),
+			                errhint("Every argument is required.")));
+	}
+}
+
+Datum
+bf_merge(PG_FUNCTION_ARGS)
+{
+	Handle *target;
+
+	require_arguments(fcinfo, "bf_merge()");
+	PreventCommandIfReadOnly("bf_merge()");
+	target = handle_open(PG_GETARG_OID(0), GetUserId(), ACL_INSERT);
+	merge_stage(target, handle_open(PG_GETARG_OID(1), GetUserId(), ACL_SELECT));
+	PG_RETURN_VOID();
+}
+
+Datum
+bf_export(PG_FUNCTION_ARGS)
+{
+	FuncCallContext *call;
+	Handle *handle;
+	bytea *part;
+
+	require_arguments(fcinfo, "bf_export()");
+	handle = handle_open(PG_GETARG_OID(0), GetUserId(), ACL_SELECT);
+	if (SRF_IS_FIRSTCALL())
+	{
+		MemoryContext caller;
+
+		call = SRF_FIRSTCALL_INIT();
+		caller = MemoryContextSwitchTo(call->multi_call_memory_ctx);
+		call->user_fctx = export_begin(handle);
+		MemoryContextSwitchTo(caller);
+	}
+	call = SRF_PERCALL_SETUP();
+	part = export_next(handle, call->user_fctx);
+	if (part == NULL)
+		SRF_RETURN_DONE(call);
+	SRF_RETURN_NEXT(call, PointerGetDatum(part));
+}
+
+Datum
+bf_import(PG_FUNCTION_ARGS)
+{
+	Oid table_id = PG_GETARG_OID(0);
+
+	require_arguments(fcinfo, "bf_import()");
+	PreventCommandIfReadOnly("bf_import()");
+
+	/* Taken first, since two imports that both raised a weaker lock would deadlock. */
+	if (table_is_filter(table_id) &&
+	    pg_class_aclcheck(table_id, GetUserId(), ACL_TRUNCATE) == ACLCHECK_OK)
+		LockRelationOid(table_id, AccessExclusiveLock);
+	PG_RETURN_INT64(import_part(handle_open(table_id, GetUserId(), ACL_INSERT | ACL_TRUNCATE),
+	                            PG_GETARG_BYTEA_PP(1)));
+}

@@ -1,0 +1,20 @@
+/*
+ * merge.h
+ *	  Adding one filter's values to another, as part of a transaction.
+ */
+#ifndef FILTER_MERGE_H
+#define FILTER_MERGE_H
+
+#include "filter/handle.h"
+
+/* Copy the source to the target's server, where only this transaction sees it. */
+extern void merge_stage(const Handle *target, const Handle *source);
+
+/* Work for the end of the transaction.  The first raises the error that the second would. */
+extern void merge_check(Generation *generation, void *argument);
+extern void merge_fold(Generation *generation, void *argument);
+
+/* Work that removes the copies, including those that a savepoint undid. */
+extern void merge_discard(Generation *generation, void *argument);
+
+#endif

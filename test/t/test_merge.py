@@ -1,0 +1,176 @@
+"""bf_merge adds one filter's values to another when the transaction commits."""
+
+import random
+
+import pytest
+
+from checks import URL, at_most_by_chance, refused
+from harness import Fault
+from variants import SHAPES, Ledger, cells, contents, create, load, numbers, seen
+
+MERGE = "SELECT bf_merge('target', 'source')"
+WRITE_OF_A_BLOCK = b"if trailer ~= ARGV[2]"
+
+
+def pair(db, shape):
+    create(db, shape, "target")
+    create(db, shape, "source", "far")
+    load(db, "target", 1, 300)
+    load(db, "source", 201, 500)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_merge_equals_inserting_the_values(db, nodes, far, shape):
+    pair(db, shape)
+    before = contents(nodes)
+    with db.another() as other:
+        db.run(f"BEGIN; {MERGE}")
+        assert seen(db, "target", 1, 600) == numbers(1, 500)
+        assert seen(other, "target", 1, 600) == numbers(1, 300)
+        db.run("ROLLBACK")
+        assert contents(nodes) == before
+        db.run(MERGE)
+        assert seen(other, "target", 1, 600) == numbers(1, 500)
+    assert contents(nodes).keys() == before.keys()
+    assert seen(db, "source", 1, 600) == numbers(201, 500)
+    load(db, "source", 1, 300)
+    assert cells(db, "target") == cells(db, "source")
+    assert db.notices() == []
+
+
+@pytest.mark.parametrize("shape", ["growing", "classic"])
+def test_merges_inserts_and_rollbacks_follow_a_model(db, nodes, shape):
+    chance = random.Random(shape)
+    create(db, shape, "target")
+    for source in range(20):
+        create(db, shape, f"source{source}")
+        load(db, f"source{source}", 10 * source, 10 * source + 14)
+    ledger = Ledger(db, chance, set())
+    with db.another() as other:
+        for _ in range(60):
+            choice, number = chance.random(), chance.randrange(20)
+            if choice < 0.5:
+                db.run(f"SELECT bf_merge('target', 'source{number}')")
+                ledger.state |= numbers(10 * number, 10 * number + 14)
+            elif choice < 0.85:
+                load(db, "target", 300 + number, 300 + number)
+                ledger.state.add(300 + number)
+            else:
+                db.run("TRUNCATE target")
+                ledger.state = set()
+            ledger.step()
+            assert seen(db, "target", 0, 330) == ledger.state
+            if not ledger.saved:
+                assert seen(other, "target", 0, 330) == ledger.state
+    db.run("COMMIT")
+    assert not any(node.client.pttl(key) > 0 for node in nodes for key in node.client.keys())
+
+
+def test_layers_that_the_target_lacks_are_adopted(db, nodes):
+    db.run("SELECT bf_create('target', 1000, 0.01), bf_create('source', 1000, 0.01)")
+    load(db, "source", 1, 20000)
+    db.run(MERGE)
+    assert cells(db, "target") == cells(db, "source")
+    assert not any(expires for _, expires in contents(nodes).values())
+    db.run(f"{MERGE}; SELECT bf_drop('source')")
+    assert db.value(f"SELECT true = ANY (bf_claim_many('target', array_agg({URL})))"
+                    " FROM generate_series(1, 3000) n") is False
+    load(db, "target", 20001, 60000)
+    assert len(seen(db, "target", 1, 60000)) == 60000
+    assert len(seen(db, "target", -100000, -1)) <= at_most_by_chance(100000, 0.01)
+
+
+@pytest.mark.parametrize("growth", [True, False])
+def test_union_past_the_capacity(db, growth):
+    for name, first in [("target", 1), ("source", 4501)]:
+        db.run("SELECT bf_create(%s, 5000, 0.01, growth => %s)", name, growth)
+        load(db, name, first, first + 4499)
+    if growth:
+        assert "past its capacity" in refused(db, "54000", MERGE)
+    else:
+        db.run(MERGE)
+        assert "past its capacity" in db.notices()[0]
+    assert seen(db, "target", 1, 9000).issuperset(numbers(1, 9000)) != growth
+
+
+def test_union_that_fills_the_capacity_keeps_the_error_rate(db):
+    db.run("BEGIN; SELECT bf_create('target', 40000, 0.01)")
+    for day in range(4):
+        db.run(f"SELECT bf_create('day{day}', 40000, 0.01)")
+        load(db, f"day{day}", day * 10000, day * 10000 + 9999)
+        db.run(f"SELECT bf_merge('target', 'day{day}')")
+    db.run("COMMIT")
+    assert len(seen(db, "target", 0, 39999)) == 40000
+    assert len(seen(db, "target", -100000, -1)) <= at_most_by_chance(100000, 0.01)
+
+
+@pytest.mark.parametrize("shape", ["growing", "counting"])
+def test_merge_loses_no_racing_insert(db, far, shape):
+    pair(db, shape)
+    with db.another() as other:
+        inserts = other.start("DO $$ BEGIN FOR n IN 501..1000 LOOP"
+                              f" INSERT INTO target VALUES ({URL}); COMMIT; END LOOP; END $$")
+        for _ in range(5):
+            db.run(MERGE)
+        inserts.result()
+    assert seen(db, "target", 1, 1100) == numbers(1, 1000)
+    assert db.notices() == []
+
+
+@pytest.mark.parametrize("named, target, source", [
+    ("layout", "bf_create('target', 100)", "bf_create_classic('source', 's', bits => 16)"),
+    ("capacity", "bf_create('target', 100)", "bf_create('source', 101)"),
+    ("error_rate", "bf_create('target', 100)", "bf_create('source', 100, 0.01)"),
+    ("growth", "bf_create('target', 100)", "bf_create('source', 100, growth => false)"),
+    ("counting", "bf_create('target', 100)", "bf_create('source', 100, counting => true)"),
+    ("ttl", "bf_create('target', 100)", "bf_create('source', 100, ttl => '1 day')"),
+    ("key", "bf_create_keyed('target', 't', 100)", "bf_create_keyed('source', 's', 100)"),
+    ("seeds", "bf_create_classic('target', 't', seeds => '{5,7}')",
+     "bf_create_classic('source', 's', seeds => '{5,11}')"),
+])
+def test_mismatch_names_the_parameter(db, named, target, source):
+    db.run(f"SELECT {target}, {source}")
+    assert f"differ in {named}\n" in refused(db, "22023", MERGE)
+
+
+@pytest.mark.parametrize("sqlstate, sql", [
+    ("22023", "SELECT bf_merge('target', 'target')"),
+    ("22004", "SELECT bf_merge('target', NULL)"),
+    ("25001", f"INSERT INTO source VALUES ('a'); {MERGE}"),
+    ("25001", f"{MERGE}; SELECT bf_claim('target', 'a')"),
+    ("25001", f"{MERGE}; SELECT bf_remove('target', 'a')"),
+    ("0A000", f"BEGIN; {MERGE}; PREPARE TRANSACTION 'p'"),
+    ("42501", f"CREATE ROLE reader; GRANT SELECT ON target, source TO reader; SET ROLE reader;"
+              f" {MERGE}"),
+    ("42501", f"CREATE ROLE writer; GRANT INSERT ON target, source TO writer; SET ROLE writer;"
+              f" {MERGE}"),
+])
+def test_refusals(db, far, sqlstate, sql):
+    pair(db, "counting")
+    refused(db, sqlstate, sql)
+    assert seen(db, "target", 1, 600) == numbers(1, 300)
+
+
+@pytest.mark.parametrize("shape", ["growing", "classic"])
+def test_lost_copy_or_full_redis_aborts_the_commit(db, redis, far, shape):
+    pair(db, shape)
+    before = contents([redis])
+    db.run(f"BEGIN; {MERGE}")
+    redis.client.delete(max(contents([redis]).keys() - before.keys()))
+    refused(db, "55000", "COMMIT")
+    db.run(f"BEGIN; {MERGE}")
+    redis.client.config_set("maxmemory", 1)
+    refused(db, "53000", "COMMIT")
+    assert {key: value for key, value in contents([redis]).items() if not value[1]} == before
+
+
+def test_failure_after_the_commit_is_a_warning(db, proxy, far):
+    pair(db, "growing")
+    db.run(f"BEGIN; {MERGE}")
+    for _ in range(5):
+        proxy.inject(Fault("cut", WRITE_OF_A_BLOCK, side="request"))
+    db.run("COMMIT")
+    assert "Merge again." in db.notices()[0]
+    proxy.heal()
+    db.run(MERGE)
+    assert seen(db, "target", 1, 600) == numbers(1, 500)
