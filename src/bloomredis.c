@@ -12,6 +12,7 @@
 #include "filter/handle.h"
 #include "filter/settings.h"
 #include "filter/transaction.h"
+#include "planner/planner.h"
 
 PG_MODULE_MAGIC;
 
@@ -25,5 +26,6 @@ _PG_init(void)
 	handles_init();
 	transaction_init();
 	commit_init();
+	planner_init();
 	MarkGUCPrefixReserved("bloomredis");
 }

@@ -19,7 +19,6 @@ typedef size_t HiredisArrayLength;
 
 #if PG_VERSION_NUM < 150000
 #define MarkGUCPrefixReserved(prefix) EmitWarningsOnPlaceholders(prefix)
-#define CUSTOMPATH_SUPPORT_PROJECTION 0
 #endif
 
 #if PG_VERSION_NUM < 160000
@@ -53,6 +52,16 @@ typedef size_t HiredisArrayLength;
 #define WaitEventExtensionNew(name) PG_WAIT_EXTENSION
 #else
 #define CreateSessionWaitEventSet(events) CreateWaitEventSet(NULL, events)
+#endif
+
+#if PG_VERSION_NUM < 180000
+#define EXECUTOR_RUN_ONCE_PARAMETER , bool execute_once
+#define EXECUTOR_RUN_ONCE_ARGUMENT , execute_once
+#else
+#include "commands/explain_format.h"
+#include "commands/explain_state.h"
+#define EXECUTOR_RUN_ONCE_PARAMETER
+#define EXECUTOR_RUN_ONCE_ARGUMENT
 #endif
 
 #endif

@@ -176,18 +176,42 @@ claim_marks(const Handle *handle, Marks marks, bool *results)
 	pfree(work.claims);
 }
 
-static inline const Hint *
+static inline Hint *
 find_hint(const Filter *filter, const HashInput *input)
 {
-	for (int i = 0; posted_hints != NULL && i < posted_hints->count; i++)
+	for (int i = 0; i < posted_hints->count; i++)
 	{
-		const Hint *hint = &posted_hints->hints[i];
+		Hint *hint = &posted_hints->hints[i];
 
 		if (hint->filter == filter && hint->input.length == input->length &&
 		    hint->input.is_text == input->is_text &&
 		    (hint->input.bytes == input->bytes ||
 		     memcmp(hint->input.bytes, input->bytes, input->length) == 0))
 			return hint;
+	}
+	return NULL;
+}
+
+/* A posted hint with a valid answer.  Failing that, ask for one for the rows to come. */
+static inline const Hint *
+take_hint(const Handle *handle, const HashInput *input)
+{
+	Hint *hint = find_hint(handle->filter, input);
+
+	if (hint != NULL && hint->validity != NULL &&
+	    count_is_valid(handle->filter, hint->validity, hint->count))
+	{
+		hint->uses++;
+		return hint;
+	}
+	if (hint == NULL)
+		hint = find_hint(NULL, input);
+	if (hint != NULL)
+	{
+		hint->filter = handle->filter;
+		hint->handle = handle;
+		hint->handle_epoch = handle_epoch;
+		hint->missed = true;
 	}
 	return NULL;
 }
@@ -204,10 +228,10 @@ filter_apply(const Handle *handle, Operation operation, const HashInput *input)
 	if (input == NULL)
 		return result_for_null(operation);
 
-	hint = operation == OPERATION_ADD || operation == OPERATION_CLAIM
+	hint = posted_hints == NULL || operation == OPERATION_ADD || operation == OPERATION_CLAIM
 	           ? NULL
-	           : find_hint(handle->filter, input);
-	if (hint != NULL && count_is_valid(handle->filter, hint->validity, hint->count))
+	           : take_hint(handle, input);
+	if (hint != NULL)
 		return conclude(handle, operation, hint->mark, true, hint->count);
 
 	can_be_seen = make_mark(handle, input, mark);

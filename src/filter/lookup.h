@@ -46,14 +46,20 @@ extern void filter_apply_many(const Handle *handle, Operation operation, const H
 /* Whether the filter has counters, reading its definition if need be. */
 extern bool filter_counts(const Handle *handle);
 
-/* An answer that was read ahead for the row now being processed. */
+/* A value of the row now being processed, and the answer that was read ahead for it. */
 typedef struct Hint
 {
-	const Filter *filter;
 	HashInput input;
+	const Validity *validity; /* NULL if there is no answer */
 	const uint8 *mark;
 	int count;
-	const Validity *validity;
+
+	/* Calls with that value tell the hint's owner what they need. */
+	const Filter *filter; /* NULL until the first of them */
+	const Handle *handle;
+	uint64 handle_epoch;
+	int uses;
+	bool missed;
 } Hint;
 
 /* The hints of one plan node, which keeps them valid for as long as it has them posted. */

@@ -1,0 +1,20 @@
+-- The planner's link to the library, for the read-ahead node.
+
+CREATE FUNCTION bf_support(internal) RETURNS internal
+AS 'MODULE_PATHNAME' LANGUAGE c STRICT;
+COMMENT ON FUNCTION bf_support(internal) IS 'planner support for bf_exists, bf_insert and bf_claim';
+
+ALTER FUNCTION bf_exists(text) SUPPORT bf_support;
+ALTER FUNCTION bf_exists(bytea) SUPPORT bf_support;
+ALTER FUNCTION bf_exists(regclass, text) SUPPORT bf_support;
+ALTER FUNCTION bf_exists(regclass, bytea) SUPPORT bf_support;
+
+ALTER FUNCTION bf_insert(text) SUPPORT bf_support;
+ALTER FUNCTION bf_insert(bytea) SUPPORT bf_support;
+ALTER FUNCTION bf_insert(regclass, text) SUPPORT bf_support;
+ALTER FUNCTION bf_insert(regclass, bytea) SUPPORT bf_support;
+
+ALTER FUNCTION bf_claim(text) SUPPORT bf_support;
+ALTER FUNCTION bf_claim(bytea) SUPPORT bf_support;
+ALTER FUNCTION bf_claim(regclass, text) SUPPORT bf_support;
+ALTER FUNCTION bf_claim(regclass, bytea) SUPPORT bf_support;

@@ -1,0 +1,138 @@
+/*
+ * calls.c
+ *	  The calls of bf_exists, bf_insert and bf_claim in an expression.
+ */
+#include "postgres.h"
+
+#include "access/transam.h"
+#include "nodes/nodeFuncs.h"
+#include "utils/lsyscache.h"
+
+#include "planner/calls.h"
+
+static const struct
+{
+	const char *name;
+	Operation operation;
+} known_functions[] = {{"bf_exists", OPERATION_EXISTS},
+                       {"bf_insert", OPERATION_INSERT},
+                       {"bf_claim", OPERATION_CLAIM}};
+
+typedef struct Search
+{
+	List **calls;
+	bool guarded;
+	bool aggregated;
+} Search;
+
+static bool search_expression(Node *node, void *context);
+
+/* By its support function, since OIDs change when the extension is created anew. */
+static bool
+is_ours(Oid function_id)
+{
+	Oid support_id =
+		function_id >= FirstNormalObjectId ? get_func_support(function_id) : InvalidOid;
+	FmgrInfo support;
+
+	if (!OidIsValid(support_id))
+		return false;
+	fmgr_info(support_id, &support);
+	return support.fn_addr == bf_support;
+}
+
+static void
+note_call(FuncExpr *expression, const Search *search)
+{
+	const char *name = get_func_name(expression->funcid);
+
+	for (size_t i = 0; i < lengthof(known_functions); i++)
+	{
+		FilterCall *call;
+
+		if (strcmp(name, known_functions[i].name) != 0)
+			continue;
+		call = palloc(sizeof(FilterCall));
+		*call = (FilterCall){expression, name, known_functions[i].operation, search->guarded,
+		                     search->aggregated};
+		*search->calls = lappend(*search->calls, call);
+	}
+}
+
+/* Only the first of these is sure to be evaluated. */
+static bool
+search_alternatives(List *alternatives, Search search)
+{
+	ListCell *cell;
+
+	foreach(cell, alternatives)
+	{
+		search_expression(lfirst(cell), &search);
+		search.guarded = true;
+	}
+	return false;
+}
+
+/* An aggregate takes in every row, whatever becomes of its result. */
+static bool
+search_aggregate(Aggref *aggregate, const Search *outer)
+{
+	Search search = {outer->calls, .guarded = false, .aggregated = true};
+
+	search_expression((Node *) aggregate->aggfilter, &search);
+	search.guarded = aggregate->aggfilter != NULL;
+	return search_expression((Node *) aggregate->args, &search);
+}
+
+static bool
+search_expression(Node *node, void *context)
+{
+	Search search = *(Search *) context;
+
+	if (node == NULL)
+		return false;
+	switch (nodeTag(node))
+	{
+		case T_FuncExpr:
+			if (is_ours(((FuncExpr *) node)->funcid))
+				note_call((FuncExpr *) node, &search);
+			break;
+		case T_BoolExpr:
+			return search_alternatives(((BoolExpr *) node)->args, search);
+		case T_CoalesceExpr:
+			return search_alternatives(((CoalesceExpr *) node)->args, search);
+		case T_CaseWhen:
+			return search_alternatives(
+				list_make2(((CaseWhen *) node)->expr, ((CaseWhen *) node)->result), search);
+		case T_CaseExpr:
+			search_expression((Node *) ((CaseExpr *) node)->arg, &search);
+			return search_alternatives(
+				lappend(list_copy(((CaseExpr *) node)->args), ((CaseExpr *) node)->defresult),
+				search);
+		case T_Aggref:
+			return search_aggregate((Aggref *) node, &search);
+		case T_SubPlan:
+			/* Its test is made for the subquery's rows, not for ours. */
+			return false;
+		case T_List:
+		case T_TargetEntry:
+		case T_OpExpr:
+		case T_NullTest:
+		case T_BooleanTest:
+		case T_RelabelType:
+		case T_CoerceViaIO:
+			break;
+		default:
+			search.guarded = true;
+	}
+	return expression_tree_walker(node, search_expression, &search);
+}
+
+List *
+find_calls(Node *expression, bool guarded)
+{
+	List *calls = NIL;
+
+	search_expression(expression, &(Search){&calls, guarded, false});
+	return calls;
+}

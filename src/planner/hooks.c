@@ -1,0 +1,136 @@
+/*
+ * hooks.c
+ *	  Finding the plans that call a filter.
+ *
+ * The planner calls our support function for each call that it meets, which
+ * loads the library and leaves a marker on the plan.  Only marked plans are
+ * rewritten.  In a fresh connection our planner hook arrives too late for the
+ * first of them, so that one is rewritten when it is first run.
+ */
+#include "postgres.h"
+
+#include "executor/executor.h"
+#include "nodes/pathnodes.h"
+#include "nodes/supportnodes.h"
+#include "optimizer/planner.h"
+#include "tcop/pquery.h"
+#include "utils/guc.h"
+#include "utils/memutils.h"
+
+#include "compat.h"
+#include "planner/calls.h"
+#include "planner/node.h"
+#include "planner/planner.h"
+
+/* The marker is a dependency on a catalog cache that does not exist. */
+#define MARKER_CACHE_ID (-0xB100)
+
+bool enable_readahead;
+
+static planner_hook_type next_planner;
+static ExecutorStart_hook_type next_executor_start;
+static ExecutorRun_hook_type next_executor_run;
+
+/* Only ever compared.  After an error it may name a query that has ended, which does no harm. */
+static const EState *unlimited_query;
+
+static PlanInvalItem *
+find_marker(List *dependencies)
+{
+	ListCell *cell;
+
+	foreach(cell, dependencies)
+	{
+		if (lfirst_node(PlanInvalItem, cell)->cacheId == MARKER_CACHE_ID)
+			return lfirst(cell);
+	}
+	return NULL;
+}
+
+PG_FUNCTION_INFO_V1(bf_support);
+
+Datum
+bf_support(PG_FUNCTION_ARGS)
+{
+	SupportRequestSimplify *request = (SupportRequestSimplify *) PG_GETARG_POINTER(0);
+
+	if (IsA(request, SupportRequestSimplify) && request->root != NULL &&
+	    request->root->glob != NULL && find_marker(request->root->glob->invalItems) == NULL)
+	{
+		PlanInvalItem *marker = makeNode(PlanInvalItem);
+
+		marker->cacheId = MARKER_CACHE_ID;
+		request->root->glob->invalItems = lappend(request->root->glob->invalItems, marker);
+	}
+	PG_RETURN_POINTER(NULL);
+}
+
+static void
+finish_marked_plan(PlannedStmt *statement, int cursor_options)
+{
+	statement->invalItems =
+		list_delete_ptr(statement->invalItems, find_marker(statement->invalItems));
+	warn_of_discarded_marks(statement);
+	if (enable_readahead)
+		rewrite_statement(statement, (cursor_options & CURSOR_OPT_FAST_PLAN) != 0);
+}
+
+static PlannedStmt *
+plan_query(Query *query, const char *text, int cursor_options, ParamListInfo parameters)
+{
+	PlannedStmt *statement = next_planner(query, text, cursor_options, parameters);
+
+	if (find_marker(statement->invalItems) != NULL)
+		finish_marked_plan(statement, cursor_options);
+	return statement;
+}
+
+static void
+start_executor(QueryDesc *query, int flags)
+{
+	PlannedStmt *statement = query->plannedstmt;
+
+	if (find_marker(statement->invalItems) != NULL)
+	{
+		/* The plan may be a cached one, which an error must not leave half rewritten. */
+		MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(statement));
+		PlannedStmt *copy = copyObject(statement);
+
+		finish_marked_plan(copy, ActivePortal != NULL ? ActivePortal->cursorOptions : 0);
+		*statement = *copy;
+		MemoryContextSwitchTo(caller);
+	}
+	next_executor_start(query, flags);
+}
+
+static void
+run_executor(QueryDesc *query, ScanDirection direction, uint64 count EXECUTOR_RUN_ONCE_PARAMETER)
+{
+	const EState *outer = unlimited_query;
+
+	unlimited_query = count == 0 ? query->estate : NULL;
+	next_executor_run(query, direction, count EXECUTOR_RUN_ONCE_ARGUMENT);
+	unlimited_query = outer;
+}
+
+bool
+runs_to_end(const EState *estate)
+{
+	return estate == unlimited_query;
+}
+
+void
+planner_init(void)
+{
+	DefineCustomBoolVariable("bloomredis.enable_readahead",
+	                         "Reads rows ahead, so that their look-ups share a round trip.", NULL,
+	                         &enable_readahead, true, PGC_USERSET, GUC_EXPLAIN, NULL, NULL, NULL);
+	RegisterCustomScanMethods(&read_ahead_methods);
+
+	next_planner = planner_hook ? planner_hook : standard_planner;
+	next_executor_start = ExecutorStart_hook ? ExecutorStart_hook : standard_ExecutorStart;
+	next_executor_run = ExecutorRun_hook ? ExecutorRun_hook : standard_ExecutorRun;
+	planner_hook = plan_query;
+	ExecutorStart_hook = start_executor;
+	ExecutorRun_hook = run_executor;
+}

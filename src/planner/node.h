@@ -1,0 +1,44 @@
+/*
+ * node.h
+ *	  What the planner tells a read-ahead node.
+ *
+ * The node is a CustomScan over one child, its outer plan.  Each entry of its
+ * custom_scan_tlist is a column of that child.
+ */
+#ifndef PLANNER_NODE_H
+#define PLANNER_NODE_H
+
+#include "nodes/extensible.h"
+
+#define MAX_PROBES 8
+
+/* How many of a node's rows will be read. */
+typedef enum Extent
+{
+	EXTENT_SOME,
+	EXTENT_AS_ASKED, /* all, if the executor is asked for all of the query's */
+	EXTENT_ALL
+} Extent;
+
+/* A column whose values are looked up in some filter. */
+typedef struct ProbeSpec
+{
+	int column; /* of the scan tuple, from 0 */
+	bool is_text;
+	bool guarded; /* not every row need reach the call */
+} ProbeSpec;
+
+/* Kept in custom_private, as a bytea. */
+typedef struct ReadAheadSpec
+{
+	Extent extent;
+	bool may_fail;     /* reading a row that is not needed could raise an error */
+	bool feeds_parent; /* the calls are in the node above */
+	int bound;         /* the most rows that a LIMIT will take, or 0 */
+	int probe_count;
+	ProbeSpec probes[MAX_PROBES];
+} ReadAheadSpec;
+
+extern const CustomScanMethods read_ahead_methods;
+
+#endif

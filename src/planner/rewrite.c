@@ -1,0 +1,187 @@
+/*
+ * rewrite.c
+ *	  Walking a finished plan, to find where a read-ahead node may go.
+ *
+ * Working on the finished plan leaves the choice of plan, and so the order in
+ * which rows are marked, the same with read-ahead as without.
+ */
+#include "postgres.h"
+
+#include "planner/build.h"
+#include "planner/planner.h"
+#include "planner/tree.h"
+
+typedef struct Rewrite
+{
+	RiskScope scope;
+	bool is_cursor;
+} Rewrite;
+
+/* The value of a LIMIT or OFFSET, "absent" if there is none, or BOUND_UNKNOWN. */
+static int64
+limit_term(const Node *term, int64 absent)
+{
+	const Const *constant = (const Const *) term;
+
+	if (term != NULL && !IsA(term, Const))
+		return BOUND_UNKNOWN;
+	if (term == NULL || constant->constisnull)
+		return absent;
+	return Min(DatumGetInt64(constant->constvalue), PG_INT32_MAX);
+}
+
+static int
+limit_bound(const Limit *limit)
+{
+	int64 count = limit_term(limit->limitCount, PG_INT32_MAX);
+	int64 offset = limit_term(limit->limitOffset, 0);
+
+	if (limit->limitOption == LIMIT_OPTION_WITH_TIES || count + offset >= PG_INT32_MAX)
+		return 0;
+	return count < 0 || offset < 0 ? BOUND_UNKNOWN : (int) (count + offset);
+}
+
+/* As in ExecSetTupleBound(), by which a LIMIT tells a sort how many rows to keep. */
+static bool
+passes_bound_down(const Plan *plan)
+{
+	return IsA(plan, Append) || IsA(plan, MergeAppend) || IsA(plan, Gather) ||
+	       IsA(plan, GatherMerge) || IsA(plan, Result) ||
+	       (IsA(plan, SubqueryScan) && plan->qual == NIL);
+}
+
+static bool
+may_stop_reading(const Plan *plan, const Plan *child)
+{
+	switch (nodeTag(plan))
+	{
+		case T_Limit:
+			return ((const Limit *) plan)->limitCount != NULL;
+		case T_NestLoop:
+			return child == plan->righttree && (((const Join *) plan)->jointype == JOIN_SEMI ||
+			                                    ((const Join *) plan)->jointype == JOIN_ANTI ||
+			                                    ((const Join *) plan)->inner_unique);
+		case T_MergeJoin:
+		case T_WindowAgg:
+		case T_SetOp:
+			return true;
+		default:
+			return false;
+	}
+}
+
+static Demand
+demand_on_child(Plan *plan, const Plan *child, const Demand *demand)
+{
+	Demand passed = {.parent = plan, .extent = demand->extent};
+
+	if (plan_blocks(plan))
+		passed.extent = EXTENT_ALL;
+	else if (may_stop_reading(plan, child))
+		passed.extent = EXTENT_SOME;
+
+	if (IsA(plan, Limit))
+		passed.bound = limit_bound((Limit *) plan);
+	else if (passes_bound_down(plan))
+		passed.bound = demand->bound;
+
+	if (IsA(plan, MergeJoin))
+		passed.marks = child == plan->righttree && !((MergeJoin *) plan)->skip_mark_restore;
+	else if (IsA(plan, Result))
+		passed.marks = demand->marks;
+	return passed;
+}
+
+/* Whether WHERE CURRENT OF would look through this node for a scan, as it cannot through ours. */
+static bool
+leads_to_current_row(Plan *plan)
+{
+	ListCell *cell;
+
+	if (!IsA(plan, Result) && !IsA(plan, SubqueryScan) && !IsA(plan, Limit) && !IsA(plan, Append))
+		return false;
+	foreach(cell, plan_children(plan))
+	{
+		Plan *child = *(Plan **) lfirst(cell);
+
+		if (plan_scans_table(child) || leads_to_current_row(child))
+			return true;
+	}
+	return false;
+}
+
+/* Whether the node may return several rows, and computes its target list once for each. */
+static bool
+projects_rows(const Plan *plan)
+{
+	switch (nodeTag(plan))
+	{
+		case T_Result:
+			return plan->lefttree != NULL;
+		case T_Agg:
+			return ((const Agg *) plan)->aggstrategy != AGG_PLAIN;
+		case T_SubqueryScan:
+		case T_FunctionScan:
+		case T_TableFuncScan:
+		case T_ValuesScan:
+		case T_CteScan:
+		case T_NamedTuplestoreScan:
+		case T_WorkTableScan:
+		case T_ForeignScan:
+		case T_Group:
+		case T_Gather:
+		case T_GatherMerge:
+			return true;
+		default:
+			return plan_scans_table(plan) || plan_is_join(plan);
+	}
+}
+
+static bool
+can_split(const Rewrite *rewrite, Plan *plan, const Demand *demand)
+{
+	return projects_rows(plan) && !demand->marks &&
+	       !(demand->bound == BOUND_UNKNOWN && passes_bound_down(plan)) &&
+	       !(rewrite->is_cursor && leads_to_current_row(plan));
+}
+
+static Plan *
+rewrite_plan(const Rewrite *rewrite, Plan *plan, const Demand *demand)
+{
+	ListCell *cell;
+
+	/* An Append drives such a node, and those below it, in a way of its own. */
+	if (plan->async_capable)
+		return plan;
+	foreach(cell, plan_children(plan))
+	{
+		Plan **child = lfirst(cell);
+		Demand passed = demand_on_child(plan, *child, demand);
+
+		*child = rewrite_plan(rewrite, *child, &passed);
+		if (IsA(plan, Agg))
+			read_ahead_below(&rewrite->scope, plan, &passed);
+	}
+	return can_split(rewrite, plan, demand) ? read_ahead_above(&rewrite->scope, plan, demand)
+	                                        : plan;
+}
+
+void
+rewrite_statement(PlannedStmt *statement, bool is_cursor)
+{
+	Rewrite rewrite = {risk_scope(statement), is_cursor};
+	Demand demand = {.extent = is_cursor ? EXTENT_SOME : EXTENT_AS_ASKED};
+	ListCell *cell;
+
+	statement->planTree = rewrite_plan(&rewrite, statement->planTree, &demand);
+	rewrite.is_cursor = false;
+	foreach(cell, statement->subplans)
+	{
+		Plan *plan = lfirst(cell);
+
+		if (plan == NULL)
+			continue;
+		demand.extent = IsA(plan, ModifyTable) ? EXTENT_ALL : EXTENT_SOME;
+		lfirst(cell) = rewrite_plan(&rewrite, plan, &demand);
+	}
+}

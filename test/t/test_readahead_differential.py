@@ -1,0 +1,132 @@
+"""Generated queries give the same rows, errors and marks with the fast paths on and off."""
+
+import random
+
+import psycopg2
+import pytest
+
+from checks import URL
+from plans import NO_COPIES, read_ahead_nodes
+
+POSTGRES_SETTINGS = {"autovacuum": "off", "client_min_messages": "error"}
+
+QUERIES = 120
+ONE_BY_ONE = f"{NO_COPIES}; SET bloomredis.enable_readahead = off"
+FAST_MODES = [NO_COPIES, "SET bloomredis.copy_cost = 0", "SET work_mem = '64kB'"]
+
+TABLES = f"""
+    CREATE TABLE pages (id int PRIMARY KEY, site int, url text, note text);
+    INSERT INTO pages SELECT i, i % 7, CASE WHEN i % 23 > 0 THEN {URL} END, repeat('x', i)
+        FROM generate_series(1, 120) i, LATERAL (SELECT i * 37 % 90 n) numbers;
+    CREATE INDEX ON pages (site, id, url);
+    CREATE TABLE parts (LIKE pages) PARTITION BY HASH (id);
+    CREATE TABLE part0 PARTITION OF parts FOR VALUES WITH (MODULUS 2, REMAINDER 0);
+    CREATE TABLE part1 PARTITION OF parts FOR VALUES WITH (MODULUS 2, REMAINDER 1);
+    INSERT INTO parts SELECT * FROM pages;
+    CREATE TABLE sites AS SELECT n AS id, '/' || n AS path FROM generate_series(1, 5) n;
+    ALTER TABLE sites ADD PRIMARY KEY (id);
+    CREATE TABLE tracked (url text);
+    CREATE TRIGGER track BEFORE INSERT ON tracked FOR EACH ROW
+        EXECUTE FUNCTION bf_track('public.f', 'url');
+    CREATE SEQUENCE counter;
+    ANALYZE
+"""
+
+SWITCHES = ["seqscan", "indexscan", "indexonlyscan", "bitmapscan", "hashjoin", "mergejoin",
+            "nestloop", "hashagg", "material", "sort"]
+
+SOURCES = [
+    "pages p", "pages p", "parts p",
+    "(SELECT * FROM pages ORDER BY url, id) p",
+    "(SELECT * FROM pages OFFSET 3) p",
+    "(SELECT * FROM pages UNION ALL SELECT * FROM part0) p",
+    "(SELECT min(id) id, site, url FROM pages GROUP BY site, url) p",
+    "(SELECT * FROM pages WHERE bf_insert('f', url || id % 2) OFFSET 0) p",
+    "(SELECT id, site, url || nextval('counter') % 2 AS url FROM pages) p",
+    f"(SELECT n id, n % 7 site, {URL} url FROM generate_series(1, 100) n) p",
+    "pages p JOIN sites s ON s.id = p.site",
+    "pages p LEFT JOIN sites s ON s.id = p.site",
+    "(SELECT q.id, site, url || path AS url FROM pages q JOIN sites s ON s.id = site) p",
+    "(SELECT q.id, site, url || path AS url FROM pages q FULL JOIN sites s ON s.id = site) p",
+    "sites s, LATERAL (SELECT * FROM pages WHERE site = s.id OFFSET 0) p",
+]
+
+VALUES = ["p.url", "p.url", "p.url", "p.url::varchar", "lower(p.url)", "p.url || p.site",
+          "convert_to(p.url, 'UTF8')", "coalesce(p.url, '')", "p.url || 100 / (p.id - 77)",
+          "p.url || nextval('counter') % 2", "(SELECT p.url || max(id) % 2 FROM sites)"]
+
+CONDITIONS = ["{call}", "NOT {call}", "NOT {call}", "p.site < 4 AND NOT {call}",
+              "(p.id = 77 OR {call})", "{call} AND NOT {other}", "({call} OR {other})",
+              "CASE WHEN p.id <> 77 THEN {call} ELSE {other} END",
+              "100 / (p.id - 77) < 50 AND NOT {call}", "nextval('counter') % 3 > 0 AND {call}",
+              "p.id > (SELECT min(id) FROM sites) AND NOT {call}"]
+
+STATEMENTS = [
+    "SELECT p.id, p.url FROM {source} WHERE {condition}",
+    "SELECT p FROM {source} WHERE {condition} LIMIT {few}",
+    "SELECT p.id, {call}, {other} FROM {source}",
+    "SELECT p.id, {call} FROM {source} LIMIT {few}",
+    "SELECT p.id, {call} FROM {source} WHERE {condition} ORDER BY p.url, 1 LIMIT {few} OFFSET 2",
+    "SELECT count(*), sum(p.site) FROM {source} WHERE {condition}",
+    "SELECT sum({call}::int), count(*) FILTER (WHERE {other}) FROM {source}",
+    "SELECT p.site, array_agg({call}), count(DISTINCT p.url) FROM {source} GROUP BY 1",
+    "SELECT p.url, count(*) FROM {source} GROUP BY p.url, p.id, p.site HAVING {condition}",
+    "SELECT p.id, rank() OVER (ORDER BY p.site) FROM {source} WHERE {condition}",
+    "SELECT t.id FROM sites t WHERE EXISTS (SELECT FROM {source} WHERE p.site = t.id"
+    " AND {condition})",
+    "SELECT ARRAY(SELECT p.id FROM {source} WHERE p.site = t.id AND {condition}) FROM sites t",
+    "SELECT (SELECT sum({call}::int + t.id) FROM {source}) FROM sites t WHERE t.id < 3",
+    "WITH new AS (SELECT p.id FROM {source} WHERE {condition}) TABLE new LIMIT {few}",
+    "INSERT INTO tracked SELECT p.url FROM {source} WHERE {condition} RETURNING url",
+    "UPDATE pages p SET note = {call} WHERE {condition} RETURNING *",
+    "DELETE FROM parts p USING sites s WHERE s.id = p.site AND {condition} RETURNING p.id",
+    "SELECT p.id FROM pages p WHERE {condition} LIMIT {few} FOR UPDATE",
+]
+
+
+def generate(chance):
+    def call():
+        function = chance.choice(["bf_exists"] * 5 + ["bf_insert"] * 4 + ["bf_claim"])
+        return f"{function}('{chance.choice('ffg')}', {chance.choice(VALUES)})"
+
+    condition = chance.choice(CONDITIONS).format(call=call(), other=call())
+    settings = "".join(f"SET LOCAL enable_{name} = off;" for name in chance.sample(SWITCHES, 3))
+    return settings, chance.choice(STATEMENTS).format(
+        source=chance.choice(SOURCES), condition=condition, call=call(), other=call(),
+        few=chance.choice([1, 5, 30]))
+
+
+def outcome(db, settings, query):
+    """The rows and what became of the filters and the sequence, or the error."""
+    db.run("BEGIN; TRUNCATE f, g; SELECT setval('counter', 1);"
+           f" INSERT INTO f SELECT {URL} FROM generate_series(1, 90, 3) n;"
+           f" INSERT INTO g SELECT {URL} FROM generate_series(1, 90, 2) n; COMMIT")
+    db.run(f"BEGIN; {settings}")
+    try:
+        return db.rows(query), db.row(
+            "SELECT bf_exists_many('f', urls), bf_exists_many('g', urls), nextval('counter')"
+            " FROM (SELECT array_agg(url ORDER BY id) urls FROM pages) every")
+    except psycopg2.DataError as error:
+        return error.pgcode
+    finally:
+        db.run("ROLLBACK")
+
+
+@pytest.mark.parametrize("seed, mode", enumerate(FAST_MODES), ids=["fetch", "copy", "automatic"])
+def test_generated_queries(db, seed, mode):
+    # The first is crowded, so that false positives must agree too.
+    db.run("SELECT bf_create_classic('f', 'f', bits => 10), bf_create('g', 1e6, 0.001)")
+    db.run(TABLES)
+    db.run(mode)
+    reference = db.another()
+    reference.run(ONE_BY_ONE)
+    if "work_mem" in mode:
+        reference.run(mode)
+    chance = random.Random(seed)
+    read_ahead = 0
+    for _ in range(QUERIES):
+        settings, query = generate(chance)
+        assert outcome(db, settings, query) == outcome(reference, settings, query), settings + query
+        read_ahead += bool(read_ahead_nodes(db, query))
+    assert read_ahead > QUERIES / 3
+    assert db.stats()["round_trips"] < reference.stats()["round_trips"]
