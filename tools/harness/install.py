@@ -22,6 +22,9 @@ SUPERUSER = "postgres"
 # Names the finished installation, so that child programs share it.
 INSTALLATION_VARIABLE = "BLOOMREDIS_INSTALLATION"
 
+# Zeros that follow a path in conda's binaries, at the least; its placeholder has 255 characters.
+CONDA_PADDING = 128
+
 BUILD_INPUTS = ("Makefile", "*.control", "sql/bloomredis--*.sql", "sql/install/*.sql",
                 "src/**/*.[ch]", "src/exports.txt", "test/unit/*.[ch]")
 
@@ -67,6 +70,19 @@ def _relocated(root: Path, option: str) -> Path:
     return root / pg_config(option).lstrip("/")
 
 
+def _rewrite_padded_paths(root: Path, binary: Path) -> None:
+    """Do for the copy what conda does when it installs a program.
+
+    conda writes each directory's name over a long placeholder and pads it with zeros. That defeats
+    PostgreSQL's own relocation, but leaves room for our names. Other builds have no such padding.
+    """
+    image = binary.read_bytes()
+    for option in ("pkglibdir", "sharedir"):
+        padded = os.fsencode(pg_config(option)) + bytes(CONDA_PADDING)
+        image = image.replace(padded, bytes(_relocated(root, option)).ljust(len(padded), b"\0"))
+    binary.write_bytes(image)
+
+
 def installation() -> Path:
     """The root of the private installation, made at first use."""
     if INSTALLATION_VARIABLE not in os.environ:
@@ -74,6 +90,8 @@ def installation() -> Path:
         for option in ("bindir", "pkglibdir", "sharedir"):
             shutil.copytree(pg_config(option), _relocated(root, option), symlinks=True,
                             ignore=shutil.ignore_patterns("bitcode", "bloomredis*", "*.a"))
+        for name in ("postgres", "initdb"):
+            _rewrite_padded_paths(root, _relocated(root, "bindir") / name)
         build("install", f"DESTDIR={root}")
         run_quietly(["chown", "-hR", server_account().pw_name, root])
         run_quietly(["setpriv", *as_server_account(), "--nnp",
