@@ -219,6 +219,8 @@ bf_drop(PG_FUNCTION_ARGS)
 	Oid table_id = filter_argument(fcinfo, 0);
 	const Handle *handle;
 
+	PreventCommandIfReadOnly("bf_drop()");
+
 	/* Before the lock, so that a stranger cannot queue for it and block everyone. */
 	if (table_is_filter(table_id) && !object_ownercheck_relation(table_id, GetUserId()))
 		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
