@@ -6,7 +6,8 @@ SOURCES = $(sort $(wildcard src/*.c src/*/*.c))
 OBJS = $(SOURCES:.c=.o)
 
 PG_CPPFLAGS = -Isrc
-PG_CFLAGS = -Wextra -Wno-unused-parameter -fno-semantic-interposition $(WERROR)
+# GCC 15 defaults to C23, in which the tree walkers of PostgreSQL 14 and 15 cannot be called.
+PG_CFLAGS = -std=gnu17 -Wextra -Wno-unused-parameter -fno-semantic-interposition $(WERROR)
 SHLIB_LINK = -lhiredis -lssl -lcrypto -lm
 SHLIB_EXPORTS = src/exports.txt
 
@@ -21,6 +22,10 @@ EXTRA_CLEAN = build $(UNIT_PROGRAMS)
 
 # Ours, below, starts a Redis first.
 NO_INSTALLCHECK = 1
+
+ifdef INSTRUMENT
+include test/sanitize/rules.mk
+endif
 
 # Where PostgreSQL is missing, the targets that install it must still work.
 PG_CONFIG ?= pg_config
@@ -43,7 +48,8 @@ test/unit/%.test: test/unit/%.c $(wildcard test/unit/*.h) $(filter src/layout/%,
 unit-programs: $(UNIT_PROGRAMS)
 
 # Debian's own Python, which is the one that sees Debian's python3-* packages.
-RUN_PYTHON = exec env PYTHONPATH=tools /usr/bin/python3 -B
+PYTHON = env PYTHONPATH=tools /usr/bin/python3 -B
+RUN_PYTHON = exec $(PYTHON)
 
 demo:
 	@tools/install-packages.sh
@@ -52,6 +58,20 @@ demo:
 test:
 	@tools/install-packages.sh test
 	@$(RUN_PYTHON) tools/run_tests.py $(TESTS)
+
+test-matrix:
+	@tools/matrix.sh $(VERSIONS)
+
+test-sanitize:
+	@INSTRUMENT=sanitize test/sanitize/run.sh $(MAKE) --no-print-directory test
+
+fuzz:
+	@INSTRUMENT=fuzz test/sanitize/run.sh $(PYTHON) test/fuzz/run.py \
+		$(if $(DURATION),--seconds=$(DURATION)) $(TARGETS)
+
+test-packages:
+	@tools/install-packages.sh test deb
+	@$(RUN_PYTHON) -m pytest --quiet test/packages
 
 installcheck:
 	@tools/install-packages.sh
@@ -67,4 +87,19 @@ lint:
 	$(MAKE) --silent --always-make WERROR=-Werror all unit-programs
 	tools/lint.sh
 
-.PHONY: unit-programs demo test installcheck bench lint
+# Both packages hold what is committed, not the working tree.
+RELEASE = bloomredis-1.0.0
+
+dist:
+	mkdir -p build
+	git archive --prefix=$(RELEASE)/ --output=build/$(RELEASE).zip HEAD
+
+deb:
+	@tools/install-packages.sh deb
+	rm -rf build/$(RELEASE) && mkdir -p build
+	git archive --prefix=$(RELEASE)/ HEAD | tar -x -C build
+	cd build/$(RELEASE) && pg_buildext updatecontrol && \
+		env -u MAKEFLAGS dpkg-buildpackage --build=binary --no-sign
+
+.PHONY: unit-programs demo test installcheck bench lint dist deb
+.PHONY: test-matrix test-sanitize fuzz test-packages

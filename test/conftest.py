@@ -1,18 +1,25 @@
 """Fixtures: one PostgreSQL for each test file; a new Redis and a new database for each test."""
 
 import itertools
+import os
 import re
 
 import pytest
 
 from crawler import Crawler
-from harness import FaultProxy, Postgres, Redis, wait_until
+from harness import FaultProxy, Postgres, Redis, Session, wait_until
 
 pytest_plugins = ["tap", "variants"]
 
 CRASH = re.compile(r"PANIC:|TRAP:|was terminated by signal|Sanitizer|runtime error:")
 
 database_numbers = itertools.count()
+
+
+@pytest.fixture(autouse=True)
+def skip_memory_figures_under_sanitizers(monkeypatch):
+    if "INSTRUMENT" in os.environ:
+        monkeypatch.setattr(Session, "memory", lambda *_: pytest.skip("every chunk is padded"))
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Install the Debian packages that are missing, after saying which.
 #
-# Usage: install-packages.sh [test] [lint] [PACKAGE...]
+# Usage: install-packages.sh [test] [lint] [sanitize] [deb] [PACKAGE...]
 # What the build and the demo need is always included.
 set -euo pipefail
 
@@ -10,6 +10,8 @@ for name in "$@"; do
 	case $name in
 		test) wanted+=(python3-pytest python3-xxhash pgbouncer openssl) ;;
 		lint) wanted+=(clang-format clang-tidy flake8 mypy python3-typeshed shellcheck sqlfluff) ;;
+		sanitize) wanted+=(clang libclang-rt-dev llvm g++) ;;
+		deb) wanted+=(build-essential debhelper fakeroot git postgresql-server-dev-all) ;;
 		*) wanted+=("$name") ;;
 	esac
 done

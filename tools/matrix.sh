@@ -17,8 +17,7 @@ cache=$(realpath -m "${MATRIX_CACHE:-build/conda}")
 
 # Print the bin directory of an environment that holds these packages, making it if need be.
 conda_programs() {
-	local IFS=+
-	local prefix=$cache/${*//=/-}
+	local prefix=$cache/${1//=/-}
 
 	if [ ! -e "$prefix/complete" ]; then
 		echo "Installing with micromamba: $*" >&2
@@ -36,8 +35,8 @@ test_with() {
 		tools/install-packages.sh postgresql-15 postgresql-server-dev-15 redis-server || return
 		compiler=/usr/bin postgres=/usr/lib/postgresql/15/bin redis=/usr/bin
 	else
-		# conda-forge's PostgreSQL is configured for this compiler, C library and awk.
-		compiler=$(conda_programs gcc_linux-64=16 sysroot_linux-64=2.17 gawk) &&
+		# conda-forge's PostgreSQL is configured for this compiler and these C library headers.
+		compiler=$(conda_programs gcc_linux-64=16 sysroot_linux-64=2.17) &&
 			postgres=$(conda_programs "postgresql=$1" libhiredis=1 xxhash) &&
 			redis=$(conda_programs "${redis_for[$1]:?is not among the versions 14 to 18}") ||
 			return

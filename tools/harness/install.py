@@ -26,7 +26,7 @@ INSTALLATION_VARIABLE = "BLOOMREDIS_INSTALLATION"
 CONDA_PADDING = 128
 
 BUILD_INPUTS = ("Makefile", "*.control", "sql/bloomredis--*.sql", "sql/install/*.sql",
-                "src/**/*.[ch]", "src/exports.txt", "test/unit/*.[ch]")
+                "src/**/*.[ch]", "src/exports.txt", "test/*/*.[ch]", "test/sanitize/rules.mk")
 
 
 def run_quietly(command: Sequence[str | Path], directory: Path | None = None) -> str:
@@ -49,7 +49,8 @@ def build(*arguments: str) -> Path:
     PostgreSQL's programs lead the path because a conda-forge build needs the compiler that lies
     among them (packages gcc_linux-64 and sysroot_linux-64=2.17, with libhiredis and xxhash).
     """
-    flavour = [pg_config("bindir"), pg_config("version"), os.environ.get("COPT")]
+    flavour = [pg_config("bindir"), pg_config("version"), os.environ.get("COPT"),
+               os.environ.get("INSTRUMENT")]
     mirror = ROOT / "build" / hashlib.sha256(repr(flavour).encode()).hexdigest()[:12]
     mirror.mkdir(parents=True, exist_ok=True)
     with (mirror / "lock").open("w") as lock:
@@ -62,7 +63,8 @@ def build(*arguments: str) -> Path:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(source, target)
         run_quietly(["env", "-u", "MAKEFLAGS", f"PATH={pg_config('bindir')}:{os.environ['PATH']}",
-                     "make", f"-j{os.cpu_count()}", "PG_CONFIG=pg_config", *arguments], mirror)
+                     "make", "--silent", f"-j{os.cpu_count()}", "PG_CONFIG=pg_config", *arguments],
+                    mirror)
     return mirror
 
 

@@ -1,6 +1,7 @@
 """A throwaway PostgreSQL that has the extension installed."""
 
 import os
+import shlex
 import signal
 import subprocess
 from collections.abc import Mapping
@@ -48,7 +49,8 @@ class Postgres(Server):
                  for name, value in self.settings.items())
         configuration = self.data / "postgresql.conf"
         configuration.write_text("".join(lines))
-        return [program("postgres"), "-D", self.data]
+        wrapper = shlex.split(os.environ.get("POSTGRES_WRAPPER", ""))
+        return [*wrapper, program("postgres"), "-D", self.data]
 
     def is_ready(self) -> bool:
         return subprocess.run([program("pg_isready"), "-q"], env=self.environment()).returncode == 0

@@ -1,0 +1,96 @@
+"""Each way to get the extension, tried outside the checkout through to a dedup query.
+
+These tests empty and refill the private installation, so they run apart from `make test`.
+"""
+
+import json
+import os
+import shutil
+import zipfile
+
+import pytest
+
+from harness import ROOT, Postgres, pg_config
+from harness.install import build, installation, run_quietly
+
+
+def make(directory, *arguments):
+    run_quietly(["env", "-u", "MAKEFLAGS", "make", f"-j{os.cpu_count()}", *arguments], directory)
+
+
+def files_under(root):
+    return {path for path in root.rglob("*") if not path.is_dir()}
+
+
+@pytest.fixture(scope="module")
+def origin(tmp_path_factory):
+    """A repository whose one commit is the working tree, so uncommitted changes are tested too."""
+    path = tmp_path_factory.mktemp("origin")
+    shutil.copytree(ROOT, path, ignore=shutil.ignore_patterns(".git", "build"), dirs_exist_ok=True)
+    for command in ("init", "add --all", "-c user.name=test -c user.email= commit --message=test"):
+        run_quietly(["git", *command.split()], path)
+    return path
+
+
+@pytest.fixture
+def clone(origin, tmp_path):
+    run_quietly(["git", "clone", origin.as_uri(), tmp_path / "clone"])
+    return tmp_path / "clone"
+
+
+@pytest.fixture
+def root():
+    """A PostgreSQL without the extension."""
+    build("uninstall", f"DESTDIR={installation()}")
+    with Postgres() as postgres:
+        assert "bloomredis" not in postgres.connect().column(
+            "SELECT name FROM pg_available_extensions")
+    return installation()
+
+
+def dedup(redis):
+    """Returns the extension's version."""
+    with Postgres(redis.url) as postgres:
+        db = postgres.connect()
+        db.run("CREATE EXTENSION bloomredis")
+        db.run("CREATE TABLE pages (url text); SELECT bf_dedup_table('pages', '{url}')")
+        assert db.run("INSERT INTO pages VALUES ('a'), ('b'), ('a')") == 2
+        assert db.column("SELECT url FROM unnest('{a,c}'::text[]) url"
+                         " WHERE NOT bf_exists('pages_seen', url)") == ["c"]
+        return db.value("SELECT extversion FROM pg_extension WHERE extname = 'bloomredis'")
+
+
+def test_clone_install_uninstall_and_clean(clone, root, redis):
+    before = files_under(root)
+    make(clone, "install", f"DESTDIR={root}")
+    dedup(redis)
+    assert run_quietly(["git", "status", "--short"], clone) == ""
+    make(clone, "uninstall", f"DESTDIR={root}")
+    assert files_under(root) == before
+    make(clone, "clean")
+    assert run_quietly(["git", "status", "--short", "--ignored"], clone) == ""
+
+
+def test_pgxn_archive(clone, root, redis, tmp_path):
+    make(clone, "dist")
+    (archive,) = clone.glob("build/*.zip")
+    zipfile.ZipFile(archive).extractall(tmp_path)
+    shutil.rmtree(clone)
+    source = tmp_path / archive.stem
+    make(source, "install", f"DESTDIR={root}")
+
+    meta = json.loads((source / "META.json").read_text())
+    provided = meta["provides"]["bloomredis"]
+    assert archive.stem == f"{meta['name']}-{meta['version']}"
+    assert meta["version"] == provided["version"] == f"{dedup(redis)}.0"
+    assert (source / provided["file"]).exists() and (source / provided["docfile"]).exists()
+
+
+def test_debian_package(clone, root, redis):
+    major = pg_config("version").split()[1].split(".")[0]
+    make(clone, "deb")
+    (package,) = clone.glob(f"build/postgresql-{major}-bloomredis_*.deb")
+    depends = run_quietly(["dpkg-deb", "--field", package, "Depends"])
+    assert all(name in depends for name in (f"postgresql-{major}", "libhiredis", "libssl"))
+    run_quietly(["dpkg-deb", "--extract", package, root])
+    assert run_quietly(["dpkg-deb", "--field", package, "Version"]) == f"{dedup(redis)}.0\n"

@@ -1,0 +1,118 @@
+"""The extension as a set of SQL objects: their comments, any schema, any search_path, and DROP."""
+
+import pytest
+
+CATALOGS = ["pg_aggregate", "pg_cast", "pg_class", "pg_depend", "pg_description", "pg_init_privs",
+            "pg_foreign_data_wrapper", "pg_foreign_server", "pg_operator", "pg_proc", "pg_type"]
+
+MEMBERS = """
+    SELECT classid, objid, pg_describe_object(classid, objid, 0) AS name
+    FROM pg_depend JOIN pg_extension e ON e.oid = refobjid
+    WHERE deptype = 'e' AND extname = 'bloomredis'"""
+
+# Gives every built-in function and operator, and the names below, a namesake in schema trap that
+# raises an error. Those with polymorphic arguments also get a closer match, taking text.
+TRAPS = """
+    CREATE SCHEMA trap;
+    DO $do$ DECLARE f record; BEGIN
+        FOR f IN
+            SELECT DISTINCT proname, arguments, CASE WHEN prorettype = 'bool'::regtype
+                THEN 'bool' ELSE 'text' END AS result
+            FROM pg_proc p, unnest(ARRAY[oidvectortypes(proargtypes), regexp_replace(
+                oidvectortypes(proargtypes), '"any"|any(nonarray|element)', 'text', 'g')]) arguments
+            WHERE arguments !~ 'internal|"any"|cstring|pg_ddl_command|unknown|void|trigger|handler'
+        LOOP
+            EXECUTE format($$CREATE OR REPLACE FUNCTION trap.%I(%s) RETURNS %s LANGUAGE plpgsql
+                             AS 'BEGIN RAISE ''trapped''; END'$$, f.proname, f.arguments, f.result);
+        END LOOP;
+        FOR f IN
+            SELECT oprname, proname, oprleft::regtype, oprright::regtype
+            FROM pg_operator JOIN pg_proc p ON p.oid = oprcode
+            WHERE oprleft <> 0 AND proargtypes[0] = oprleft AND proargtypes[1] = oprright
+        LOOP
+            EXECUTE format('CREATE OPERATOR trap.%s (FUNCTION = trap.%I, LEFTARG = %s,'
+                           ' RIGHTARG = %s)', f.oprname, f.proname, f.oprleft, f.oprright);
+        END LOOP;
+    END $do$;
+    CREATE DOMAIN trap.text AS int CHECK (false);
+    CREATE DOMAIN trap.regclass AS int CHECK (false);
+    CREATE TABLE trap.bf_default ();
+    CREATE TEMPORARY TABLE bf_default ();
+    CREATE TEMPORARY TABLE pg_class ();
+    CREATE TEMPORARY TABLE pg_attribute ();
+    CREATE TEMPORARY TABLE pg_foreign_table ()"""
+
+
+@pytest.fixture
+def bare(db):
+    db.run("DROP EXTENSION bloomredis")
+    db.run("CREATE TABLE public.pages (url text, n int); INSERT INTO public.pages VALUES ('a', 1)")
+    return db
+
+
+def use_everything(db, schema):
+    """These statements themselves name no function, operator or type without its schema."""
+    assert db.value(f"SELECT {schema}.bf_exists('a')") is False
+    db.run(f"SELECT {schema}.bf_create('public.seen', 100)")
+    db.run(f"SELECT {schema}.bf_create_classic('public.classic', 'c', bits => 16, seeds => '{{5}}',"
+           " hashes => 1)")
+    db.run(f"SELECT {schema}.bf_create_keyed('public.keyed', 'k', 100)")
+    for name in ("public.seen", "public.classic", "public.keyed"):
+        db.run(f"INSERT INTO {name} VALUES ('a')")
+        assert db.column(f"SELECT url FROM (VALUES ('a'), ('b')) staging (url)"
+                         f" WHERE NOT {schema}.bf_exists('{name}', url)") == ["b"]
+        db.run(f"TRUNCATE {name}")
+        assert db.value(f"SELECT {schema}.bf_claim('{name}', 'a')") is True
+    assert db.value(f"SELECT layout FROM {schema}.bf_info('public.seen')") == "sized"
+    assert sorted(db.column(f"SELECT layout FROM {schema}.bf_filters")) == [
+        "classic", "classic", "keyed", "sized"]
+
+    db.run(f"SELECT {schema}.bf_dedup_table('public.pages', '{{url,n}}', 100, verify => true)")
+    assert db.run("INSERT INTO public.pages VALUES ('a', 1), ('b', 1), ('b', 1), ('b', 2)") == 2
+    assert db.value(f"SELECT {schema}.bf_contains({schema}.bf_agg(url, 10, 0.01), 'b')"
+                    " FROM public.pages") is True
+    db.run(f"SELECT {schema}.bf_drop('public.seen')")
+
+
+def test_every_object_has_a_comment(db):
+    """Array and row types are made, and shown, along with another object."""
+    members = db.rows(f"""
+        SELECT name, obj_description(objid, classid::regclass::name) FROM ({MEMBERS}) members
+        WHERE (classid, objid) NOT IN (SELECT classid, objid FROM pg_depend
+                                       WHERE deptype = 'i' AND classid = 'pg_type'::regclass)""")
+    assert len(members) > 40
+    assert [name for name, comment in members if not comment] == []
+
+
+def test_drop_extension_leaves_nothing_and_can_be_undone(bare, redis):
+    def catalog_sizes():
+        return {name: bare.value(f"SELECT count(*) FROM {name}") for name in CATALOGS}
+
+    before = catalog_sizes()
+    for _ in range(2):
+        bare.run("CREATE EXTENSION bloomredis")
+        use_everything(bare, "public")
+        assert bare.error("DROP EXTENSION bloomredis").pgcode == "2BP01"
+        keys = set(redis.client.keys())
+        bare.run("DROP EXTENSION bloomredis CASCADE")
+        assert catalog_sizes() == before
+        assert set(redis.client.keys()) == keys
+        assert bare.run("DELETE FROM pages WHERE url = 'b'") == 2
+        redis.client.flushall()
+
+
+@pytest.mark.parametrize("schema", ["ext", '"Odd name.%s;"'])
+def test_any_schema(bare, schema):
+    bare.run(f"CREATE SCHEMA {schema}; CREATE EXTENSION bloomredis SCHEMA {schema}")
+    bare.run("SET search_path = ''")
+    use_everything(bare, schema)
+
+
+def test_hostile_search_path(bare):
+    bare.run("CREATE SCHEMA ext; CREATE EXTENSION bloomredis SCHEMA ext")
+    bare.run("SET search_path = ext")
+    bare.run(TRAPS)
+    bare.run("SET search_path = pg_temp, trap, pg_catalog")
+    for trapped in ("lower('A')", "1 = 1", "'a'::pg_catalog.text = 'a'"):
+        assert "trapped" in bare.error(f"SELECT {trapped}").pgerror
+    use_everything(bare, "ext")
