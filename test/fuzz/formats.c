@@ -1,0 +1,139 @@
+/*
+ * formats.c
+ *	  Fuzz targets for what we store: definitions, bloomfilter values and the parts of an export.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "executor/spi.h"
+#include "utils/builtins.h"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include "fuzz.h"
+#include "layout/bytes.h"
+#include "layout/definition.h"
+#include "layout/part.h"
+#include "layout/sized.h"
+
+/* The cells of the highest and lowest marks must lie inside the layer. */
+static void
+check_layer(const Layer *layer)
+{
+	static const SizedMark marks[] = {{0, 0}, {UINT64_MAX, 0}, {UINT64_MAX, UINT64_MAX}};
+	uint32 cells[MAX_HASHES];
+
+	for (size_t m = 0; m < lengthof(marks); m++)
+	{
+		const uint8 *mark = (const uint8 *) &marks[m];
+
+		REQUIRE(sized_layout.locate(&sized_layout, layer, mark, cells) < layer->blocks);
+		for (int h = 0; h < layer->hashes; h++)
+			REQUIRE((uint64) cells[h] * layer->cell_bits / 8 < layer->block_bytes);
+	}
+}
+
+void
+fuzz_definition(const char *bytes, size_t length)
+{
+	Definition definition;
+	Definition reread;
+	char *text;
+	int written;
+
+	if (definition_parse(bytes, length, &definition) != DEFINITION_OK)
+		return;
+	for (int l = 0; l < definition.layer_count; l++)
+		check_layer(&definition.layers[l]);
+	text = palloc(MAX_DEFINITION_BYTES);
+	written = definition_format(&definition, text);
+	REQUIRE(written < MAX_DEFINITION_BYTES);
+	REQUIRE(definition_parse(text, written, &reread) == DEFINITION_OK);
+	REQUIRE(reread.generation == definition.generation && reread.successor == definition.successor);
+	REQUIRE(reread.layer_count == definition.layer_count);
+}
+
+static bytea *
+as_bytea(const char *bytes, size_t length)
+{
+	bytea *value = palloc(VARHDRSZ + length);
+
+	SET_VARSIZE(value, VARHDRSZ + length);
+	memcpy(VARDATA(value), bytes, length);
+	return value;
+}
+
+/* A query with one bytea parameter, which must give true unless it raises an error. */
+static void
+require_query(const char *query, SPIPlanPtr *plan, bytea *parameter)
+{
+	Datum value = PointerGetDatum(parameter);
+	bool is_null;
+
+	SPI_connect();
+	if (*plan == NULL)
+	{
+		*plan = SPI_prepare(query, 1, (Oid[]){BYTEAOID});
+		SPI_keepplan(*plan);
+	}
+	SPI_execute_plan(*plan, &value, NULL, false, 0);
+	REQUIRE(DatumGetBool(SPI_getbinval(SPI_tuptable->vals[0], SPI_tuptable->tupdesc, 1, &is_null)));
+	SPI_finish();
+}
+
+/* Input that starts with a hex digit is taken for the text form, and any other for the binary. */
+void
+fuzz_bloomfilter(const char *bytes, size_t length)
+{
+	static SPIPlanPtr plan;
+
+	require_query("SELECT f::text::bloomfilter::bytea = f::bytea"
+	              "   AND bf_contains(f || f, 'a') = bf_contains(f, 'a')"
+	              "  FROM (SELECT CASE WHEN $1 >= '0' AND $1 < ':'"
+	              "               THEN encode($1, 'escape')::bloomfilter ELSE $1::bloomfilter END"
+	              "        OFFSET 0) input (f)",
+	              &plan, as_bytea(bytes, length));
+}
+
+/* The fuzzer would never guess a checksum, so mend the one at the end. */
+static bytea *
+with_checksum(const char *bytes, size_t length)
+{
+	bytea *value = as_bytea(bytes, length);
+
+	if (length >= sizeof(uint64))
+	{
+		size_t covered = length - sizeof(uint64);
+		uint8 *checksum = (uint8 *) VARDATA(value) + covered;
+
+		put_field(&checksum, XXH3_64bits(bytes, covered), sizeof(uint64));
+	}
+	return value;
+}
+
+void
+fuzz_part(const char *bytes, size_t length)
+{
+	const uint8 *mended = (const uint8 *) VARDATA(with_checksum(bytes, length));
+	uint8 *rewritten = palloc(length);
+	Part part;
+
+	if (part_parse((const uint8 *) bytes, length, &part) == PART_OK)
+		REQUIRE(memcmp(bytes, mended, length) == 0);
+	if (part_parse(mended, length, &part) != PART_OK)
+		return;
+	REQUIRE(part_bytes(&part) == length);
+	part_write(&part, rewritten);
+	REQUIRE(memcmp(rewritten, mended, length) == 0);
+}
+
+/* The whole way into Redis, and out again if that was the only part. */
+void
+fuzz_import(const char *bytes, size_t length)
+{
+	static SPIPlanPtr plan;
+
+	require_query("SELECT bf_import('target', $1) > 0 OR bf_exists('target', 'a') IS NOT NULL",
+	              &plan, with_checksum(bytes, length));
+}

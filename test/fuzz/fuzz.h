@@ -1,0 +1,25 @@
+/*
+ * fuzz.h
+ *	  What the fuzz targets and their driver share.
+ */
+#ifndef FUZZ_H
+#define FUZZ_H
+
+#define REQUIRE(condition)                                                                         \
+	do                                                                                             \
+	{                                                                                              \
+		if (!(condition))                                                                          \
+			elog(PANIC, "%s:%d: not so: %s", __FILE__, __LINE__, #condition);                      \
+	} while (0)
+
+/* A target runs in a memory context of its own.  It may raise any error but an internal one. */
+typedef void FuzzTarget(const char *bytes, size_t length);
+
+extern FuzzTarget fuzz_url;
+extern FuzzTarget fuzz_reply;
+extern FuzzTarget fuzz_definition;
+extern FuzzTarget fuzz_bloomfilter;
+extern FuzzTarget fuzz_part;
+extern FuzzTarget fuzz_import;
+
+#endif

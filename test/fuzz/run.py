@@ -1,0 +1,94 @@
+"""`make fuzz`: run each libFuzzer target from its seeds, for a fixed count of inputs or a time."""
+
+import argparse
+import re
+import shutil
+import sys
+from contextlib import suppress
+
+import psycopg2
+
+from harness import ROOT, Postgres, Redis, scratch_directory, wait_until
+
+# Inputs in the short, repeatable run.
+RUNS = {"url": 100_000, "reply": 30_000, "definition": 100_000, "bloomfilter": 50_000,
+        "part": 100_000, "import": 5_000}
+
+URLS = [
+    b"redis://host", b"rediss://user:p%40ss@[::1]:7000, b:7001/2/", b"redis://:secret@h?db=3",
+    b"redis+sentinel://a:26379,b/service/1", b"rediss+sentinel://a/s%20", b"unix://:p@/a/b?db=1",
+    b"redis+unix:///s", b"redis://" + b",".join([b"h"] * 32),
+]
+
+SLOTS = (b"*2\r\n*4\r\n:0\r\n:99\r\n*3\r\n$1\r\na\r\n:7000\r\n$2\r\nid\r\n*2\r\n$-1\r\n:7001\r\n"
+         b"*3\r\n:16300\r\n:16383\r\n*4\r\n$1\r\n?\r\n:7002\r\n$0\r\n\r\n*0\r\n")
+REPLIES = [
+    SLOTS, b"*0\r\n-MOVED 3999 ::1:7001\r\n", b"*0\r\n-ASK 1 :7002\r\n", b"+OK\r\n:-1\r\n*-1\r\n",
+    b"-NOPERM no\r\n", b"$32\r\n\r\nused_memory:10\r\nmaxmemory:20\r\n\r\n", b"$3\r\nabc\r\n",
+    b"%1\r\n,1.5\r\n#t\r\n", b"=7\r\ntxt:abc\r\n", b"_\r\n",
+]
+
+
+def make_seeds(db, redis):
+    """Seeds of our own formats come from the extension, so that they cannot go out of date."""
+    db.run("""
+        SELECT bf_create('target', 50, 0.1, key => 'target'),
+               bf_create('grown', 50, 0.1, key => 'grown'),
+               bf_create('counts', 50, counting => true, key => 'counts'),
+               bf_create('recent', 50, ttl => '1 day', key => 'recent'),
+               bf_create_classic('classic', 'classic', bits => 8)""")
+    db.run("SELECT bf_insert('target', 'a'), bf_insert('classic', 'a')")
+    db.run("INSERT INTO grown SELECT generate_series(1, 3000)")
+    values = db.column("SELECT bf_agg('a'::text, 5, rate)::bytea"
+                       " FROM unnest('{0.1, 0.0001}'::float8[]) rate GROUP BY rate")
+    parts = db.column("SELECT bf_export(filter) FROM bf_filters WHERE key <> 'bloomfilter'")
+    return {
+        "url": URLS,
+        "reply": [step + reply for reply in REPLIES for step in (b"\x02", b"\xff")],
+        "definition": redis.client.mget("target", "grown", "counts", "recent"),
+        "bloomfilter": [*map(bytes, values), *(value.hex().encode() for value in values)],
+        "part": list(map(bytes, parts)),
+        "import": list(map(bytes, parts)),
+    }
+
+
+def fuzz(target, limits):
+    """Return whether libFuzzer finished without a finding. One is saved under build/fuzz."""
+    corpus, findings = scratch_directory(), scratch_directory()
+    with Redis("--maxmemory", "32mb") as redis, Postgres(redis.url) as postgres:
+        db = postgres.connect()
+        db.run("CREATE EXTENSION bloomredis")
+        db.run("CREATE FUNCTION bf_fuzz(VARIADIC \"any\") RETURNS int AS 'bloomredis' LANGUAGE c")
+        for number, seed in enumerate(make_seeds(db, redis)[target]):
+            (corpus / f"seed-{number}").write_bytes(seed)
+        arguments = [target, *limits, "-timeout=60", "-max_len=4096", "-detect_leaks=0",
+                     "-rss_limit_mb=4096", f"-artifact_prefix={findings}/", str(corpus)]
+        db.run("SET client_min_messages = error")
+        with suppress(psycopg2.OperationalError):
+            db.run(f"SELECT bf_fuzz({', '.join(['%s::text'] * len(arguments))})", *arguments)
+        wait_until(postgres.is_ready, "PostgreSQL to recover")
+        log = postgres.log()
+    done = re.search(r"^#(\d+)\s+DONE +cov: (\d+)", log, re.MULTILINE)
+    if done:
+        print(f"{target:<12}{int(done[1]):>12,} inputs {int(done[2]):>6} edges", flush=True)
+    else:
+        saved = shutil.copytree(findings, ROOT / "build" / "fuzz" / target, dirs_exist_ok=True)
+        print(f"{log[-4000:]}\n{target} FAILED; the input is in {saved}", flush=True)
+    return bool(done)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=int, help="fuzz each target this long, with a new seed")
+    parser.add_argument("targets", nargs="*", help=f"some of: {' '.join(RUNS)}")
+    options = parser.parse_args()
+    if unknown := set(options.targets) - set(RUNS):
+        parser.error(f"no target is called {', '.join(unknown)}")
+    results = [fuzz(target, [f"-max_total_time={options.seconds}"] if options.seconds
+                    else ["-seed=1", f"-runs={RUNS[target]}"])
+               for target in options.targets or RUNS]
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
