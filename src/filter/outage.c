@@ -8,6 +8,7 @@
 #include "utils/memutils.h"
 
 #include "clock.h"
+#include "filter/flat.h"
 #include "filter/outage.h"
 #include "filter/settings.h"
 #include "filter/store.h"
@@ -17,6 +18,7 @@
  * doubles in case the link is slow.  The pauses keep the time lost to a tenth.
  */
 #define FIRST_PROBE_MS 25
+#define MAX_PROBE_MS 1000
 #define MIN_PAUSE_US (250 * US_PER_MS)
 #define MAX_PAUSE_US (60 * US_PER_SECOND)
 #define PAUSE_FACTOR 10
@@ -32,14 +34,6 @@ work_run(const Handle *handle, Work work, void *argument)
 	work(handle->filter->current, argument);
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(scratch);
-}
-
-/* A cancellation or a recovery conflict is PostgreSQL's doing, whatever we were waiting for. */
-static bool
-is_from_redis(int sqlstate)
-{
-	return sqlstate != ERRCODE_QUERY_CANCELED &&
-	       ERRCODE_TO_CATEGORY(sqlstate) != ERRCODE_TRANSACTION_ROLLBACK;
 }
 
 /* As opposed to a mistake in the set-up, which waiting will not cure. */
@@ -86,40 +80,78 @@ catch_work(const Handle *handle, Work work, void *argument, bool (*catches)(int 
 ErrorData *
 work_try(const Handle *handle, Work work, void *argument)
 {
-	return catch_work(handle, work, argument, is_from_redis);
+	return catch_work(handle, work, argument, redis_may_catch);
 }
 
+/*
+ * Ask for every block.  With one node down or one block lost, a lesser test
+ * would end the outage, and the next row to need that block would begin another.
+ */
 static void
-ping(Generation *generation, void *argument)
+probe(Generation *generation, void *argument)
 {
-	RedisBatch *batch = redis_batch_create(filter_redis(generation->filter), REDIS_READS);
+	Filter *filter = generation->filter;
+	Layer *layers;
+	int layer_count;
 
-	redis_command(batch, "EXISTS", generation->filter->key);
-	redis_batch_run(batch);
-	generation->filter->store->refresh(generation);
+	filter->store->refresh(generation);
+	layer_count = readable_layers(generation, &layers);
+	for (const Layer *layer = layers; layer < layers + layer_count; layer++)
+	{
+		int64 *lengths = flat_block_lengths(filter, layer);
+
+		for (uint32 block = 0; block < layer->blocks; block++)
+		{
+			if (lengths[block] < layer->block_bytes)
+				filter->store->block_missing(generation, layer->id, block);
+		}
+	}
 }
 
-static void
-begin_pause(const Handle *handle, Outage *outage, ErrorData *error, int64 started_us)
+/* Put off the next try after one that took "spent_us".  Returns whether the outage is new. */
+static bool
+back_off(Outage *outage, int64 spent_us)
 {
-	int64 now = clock_us();
 	bool is_new = outage->retry_at_us == 0;
-	int64 pause = is_new ? 0 : (now - started_us) * PAUSE_FACTOR;
+	int64 pause_us = is_new ? 0 : spent_us * PAUSE_FACTOR;
 
 	if (is_new)
 		outage->probe_ms = FIRST_PROBE_MS;
-	else if (now - started_us >= outage->probe_ms * US_PER_MS / 2)
-		outage->probe_ms = (int) Min((int64) outage->probe_ms * 2, redis_timeout_ms);
-	outage->retry_at_us = now + Min(Max(pause, MIN_PAUSE_US), MAX_PAUSE_US);
+	else if (spent_us >= outage->probe_ms * US_PER_MS / 2)
+		outage->probe_ms = Min(outage->probe_ms * 2, MAX_PROBE_MS);
+	outage->retry_at_us = clock_us() + Min(Max(pause_us, MIN_PAUSE_US), MAX_PAUSE_US);
+	return is_new;
+}
+
+/* A Redis that is full, read-only or short of replicas still answers look-ups. */
+static bool
+spares_reads(int sqlstate)
+{
+	return sqlstate == ERRCODE_INSUFFICIENT_RESOURCES || sqlstate == ERRCODE_CANNOT_CONNECT_NOW ||
+	       sqlstate == ERRCODE_READ_ONLY_SQL_TRANSACTION;
+}
+
+/*
+ * Only a write ends an outage of writes.  Otherwise a Redis that answers reads
+ * and holds up writes would cost every transaction a timeout and a warning.
+ */
+static void
+note_failure(const Handle *handle, bool writing, ErrorData *error, int64 spent_us)
+{
+	Filter *filter = handle->filter;
+	bool is_new = !writing || back_off(&filter->write_outage, spent_us);
+	bool stops_reads = !writing || (is_new && !spares_reads(error->sqlerrcode));
+
+	if (stops_reads)
+		is_new = back_off(&filter->read_outage, spent_us);
 	if (is_new)
 	{
 		filter_stats.outages++;
 		ereport(WARNING,
 		        (errcode(error->sqlerrcode),
-		         outage == &handle->filter->read_outage
-		             ? errmsg("filter \"%s\" is letting every row through", handle->name)
-		             : errmsg("filter \"%s\" is not recording new values", handle->name),
-		         errdetail_internal("%s. %s", error->message, error->detail ? error->detail : ""),
+		         stops_reads ? errmsg("filter \"%s\" is letting every row through", handle->name)
+		                     : errmsg("filter \"%s\" is not recording new values", handle->name),
+		         errdetail_internal("%s", redis_error_text(error)),
 		         error->hint ? errhint("%s", error->hint) : 0));
 	}
 	FreeErrorData(error);
@@ -128,12 +160,10 @@ begin_pause(const Handle *handle, Outage *outage, ErrorData *error, int64 starte
 bool
 work_unless_outage(const Handle *handle, bool writes, Work work, void *argument)
 {
-	Filter *filter = handle->filter;
-	Outage *reading = &filter->read_outage;
-	Outage *writing = &filter->write_outage;
+	Outage *reading = &handle->filter->read_outage;
+	Outage *writing = &handle->filter->write_outage;
 	ErrorData *error = NULL;
 	int64 started_us;
-	bool refuses_writes;
 
 	if (!handle->options.pass)
 	{
@@ -147,28 +177,22 @@ work_unless_outage(const Handle *handle, bool writes, Work work, void *argument)
 	if (reading->retry_at_us != 0)
 	{
 		redis_timeout_cap_ms = reading->probe_ms;
-		error = catch_work(handle, ping, NULL, is_outage);
+		error = catch_work(handle, probe, NULL, is_outage);
 		redis_timeout_cap_ms = 0;
 	}
-	if (error == NULL)
+	if (error != NULL)
+		writes = false;
+	else
 		error = catch_work(handle, work, argument, is_outage);
-
-	/* A Redis that is full or read-only still answers look-ups. */
-	if (error != NULL && (error->sqlerrcode == ERRCODE_INSUFFICIENT_RESOURCES ||
-	                      error->sqlerrcode == ERRCODE_READ_ONLY_SQL_TRANSACTION))
-		*reading = (Outage){0};
-	if (error == NULL)
+	if (error != NULL)
 	{
-		*reading = (Outage){0};
-		if (writes)
-			*writing = (Outage){0};
-		return true;
+		note_failure(handle, writes, error, clock_us() - started_us);
+		return false;
 	}
-
-	refuses_writes = writes && reading->retry_at_us == 0 &&
-	                 ERRCODE_TO_CATEGORY(error->sqlerrcode) != ERRCODE_CONNECTION_EXCEPTION;
-	begin_pause(handle, refuses_writes ? writing : reading, error, started_us);
-	return false;
+	*reading = (Outage){0};
+	if (writes)
+		*writing = (Outage){0};
+	return true;
 }
 
 /*
@@ -219,7 +243,7 @@ run_late_work(void *argument)
 	ErrorData *error = work_try(late->handle, late->work, late->argument);
 
 	if (error != NULL)
-		late->cause = psprintf("%s. %s", error->message, error->detail ? error->detail : "");
+		late->cause = redis_error_text(error);
 }
 
 const char *

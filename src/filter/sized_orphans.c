@@ -10,7 +10,6 @@
 
 #include "filter/sized.h"
 
-#define MAX_PRIMARIES 1024
 #define KEYS_PER_SCAN 1000
 
 /* A block with a lease is a draft, perhaps ours, or a time slice.  Either goes by itself. */

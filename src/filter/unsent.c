@@ -30,6 +30,13 @@ discard(Unsent *unsent)
 	memory_released(size);
 }
 
+/* A session that began during the outage has not been able to read which generation is live. */
+static bool
+suits(const Unsent *unsent, const Generation *generation)
+{
+	return unsent->generation == 0 || unsent->generation == generation->definition.generation;
+}
+
 void
 unsent_keep(Generation *generation, void *argument)
 {
@@ -39,17 +46,13 @@ unsent_keep(Generation *generation, void *argument)
 	int limit = Max(generation->inserts.count, Min(MAX_BACKLOG, filter_settings.max_waiting));
 
 	if (unsent->marks.length == 0 || unsent->table_id != handle->table_id ||
-	    unsent->table_version != handle->table_version ||
-	    unsent->generation != generation->definition.generation)
+	    unsent->table_version != handle->table_version || !suits(unsent, generation))
 	{
 		discard(unsent);
-		*unsent = (Unsent){unsent->marks,
-		                   handle->table_id,
-		                   handle->role_id,
-		                   handle->table_version,
-		                   generation->definition.generation,
-		                   clock_us()};
+		*unsent = (Unsent){unsent->marks, handle->table_id, handle->role_id, handle->table_version,
+		                   .since_us = clock_us()};
 	}
+	unsent->generation = generation->definition.generation;
 	for (int i = 0; i < generation->inserts.count && unsent->marks.length < limit; i++)
 		markset_add(&unsent->marks, mark_of(filter, generation->inserts, i), 1);
 }
@@ -65,8 +68,7 @@ send_again(Generation *generation, void *argument)
 	filter->store->refresh(generation);
 
 	/* With a ttl, a late mark would be remembered for too long. */
-	if ((unsent->generation == 0 || unsent->generation == definition->generation) &&
-	    !definition->shape.counting &&
+	if (suits(unsent, generation) && !definition->shape.counting &&
 	    (definition->shape.ttl_ms == 0 ||
 	     clock_us() - unsent->since_us < slice_ms(&definition->shape) * US_PER_MS))
 	{

@@ -34,8 +34,8 @@ static const struct
 	[FAILURE_PROTOCOL] = {ERRCODE_PROTOCOL_VIOLATION, "unexpected reply from Redis at",
                           "Check that this is Redis 6.2 or later, and any proxy in front of it."},
 	[FAILURE_PASSWORD] = {ERRCODE_INVALID_PASSWORD, "authentication failed for Redis at",
-                          "Give the right user name and password in a user mapping or in "
-                          "bloomredis.url."},
+                          "Give this role a user mapping with the right login: CREATE USER MAPPING "
+                          "FOR ... SERVER ... OPTIONS (username '...', password '...')."},
 	[FAILURE_DENIED] = {ERRCODE_INVALID_AUTHORIZATION_SPECIFICATION,
                         "permission denied by Redis at",
                         "Allow the Redis user this command and the filter's keys with ACL "
@@ -117,6 +117,8 @@ failure_from_reply(Failure *failure, const char *address, const char *text)
 		if (strstr(text, reply_kinds[i].text) != NULL)
 			kind = reply_kinds[i].kind;
 	}
+	if (strstr(text, "NOAUTH ") != NULL)
+		return failure_set(failure, kind, address, "Redis requires a password, and has had none.");
 	return failure_set(failure, kind, address, "Redis said: %s", text);
 }
 
@@ -127,4 +129,18 @@ failure_raise(const Failure *failure)
 	        (errcode(errors[failure->kind].sqlstate),
 	         errmsg("%s %s", errors[failure->kind].message, failure->address),
 	         errdetail_internal("%s", failure->detail), errhint("%s", errors[failure->kind].hint)));
+}
+
+/* A cancellation, or a conflict with recovery. */
+bool
+redis_may_catch(int sqlstate)
+{
+	return sqlstate != ERRCODE_QUERY_CANCELED &&
+	       ERRCODE_TO_CATEGORY(sqlstate) != ERRCODE_TRANSACTION_ROLLBACK;
+}
+
+char *
+redis_error_text(const ErrorData *error)
+{
+	return psprintf("%s. %s", error->message, error->detail ? error->detail : "");
 }

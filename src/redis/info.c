@@ -6,9 +6,6 @@
 
 #include "redis/server.h"
 
-#define MAX_PRIMARIES 1024
-#define MEGABYTE (1024.0 * 1024.0)
-
 /* Writing takes temporary keys and client buffers, which count against maxmemory too. */
 #define WORKING_BYTES (4 * MEGABYTE)
 
@@ -24,8 +21,8 @@ redis_info_field(const char *info, const char *name)
 	return pnstrdup(found, strcspn(found, "\r\n"));
 }
 
-static double
-info_number(const char *info, const char *name)
+double
+redis_info_number(const char *info, const char *name)
 {
 	char *text = redis_info_field(info, name);
 
@@ -35,10 +32,11 @@ info_number(const char *info, const char *name)
 void
 redis_info_memory(const char *info, double *used, double *limit)
 {
-	*used = info_number(info, "used_memory") - info_number(info, "mem_not_counted_for_evict");
-	*limit = info_number(info, "maxmemory");
+	*used = redis_info_number(info, "used_memory") -
+	        redis_info_number(info, "mem_not_counted_for_evict");
+	*limit = redis_info_number(info, "maxmemory");
 	if (*limit == 0)
-		*limit = info_number(info, "total_system_memory");
+		*limit = redis_info_number(info, "total_system_memory");
 }
 
 void

@@ -132,8 +132,8 @@ exchange_finish(Exchange *exchange, Failure *failure)
 	return finished;
 }
 
-static bool
-hello_says(const RedisReply *hello, const char *field, const char *value)
+const char *
+hello_field(const RedisReply *hello, const char *field)
 {
 	for (uint32 i = 0; hello->type == REPLY_ARRAY && i + 1 < hello->length; i += 2)
 	{
@@ -141,9 +141,15 @@ hello_says(const RedisReply *hello, const char *field, const char *value)
 
 		if (pair[0].type == REPLY_STRING && pair[1].type == REPLY_STRING &&
 		    strcmp(pair[0].string, field) == 0)
-			return strcmp(pair[1].string, value) == 0;
+			return pair[1].string;
 	}
-	return false;
+	return "";
+}
+
+static bool
+hello_says(const RedisReply *hello, const char *field, const char *value)
+{
+	return strcmp(hello_field(hello, field), value) == 0;
 }
 
 static RedisReply *

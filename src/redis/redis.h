@@ -66,8 +66,16 @@ extern void redis_pause(int milliseconds);
 /* Replace all but printable ASCII, which every client encoding can carry. */
 extern void make_printable(char *text);
 
+/* False for an error that is PostgreSQL's doing, whatever we were waiting for. */
+extern bool redis_may_catch(int sqlstate);
+
+/* A caught error's message and detail. */
+extern char *redis_error_text(const ErrorData *error);
+
 /* The config is not copied: it must last as long as the context, which owns the server. */
 extern RedisServer *redis_server_create(const RedisConfig *config, MemoryContext context);
+
+#define MAX_PRIMARIES 1024
 
 /* Put in "slots" one slot of each primary, up to "max", and return how many. */
 extern int redis_primary_slots(RedisServer *server, int *slots, int max);
@@ -87,6 +95,9 @@ extern void redis_info_memory(const char *info, double *used, double *limit);
 
 /* The value of a field in a reply to INFO, or NULL. */
 extern char *redis_info_field(const char *info, const char *name);
+
+/* The same as a number, or 0. */
+extern double redis_info_number(const char *info, const char *name);
 
 /* Replies last until the batch is reset or freed. */
 extern RedisBatch *redis_batch_create(RedisServer *server, RedisEffect effect);

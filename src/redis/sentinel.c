@@ -33,9 +33,9 @@ sentinel_find_primary(RedisServer *server, RedisNode *sentinel, Failure *failure
 
 	/* Connect anew, since the role is learned on connecting and a Sentinel can lag. */
 	server->stale = true;
-	if (server->primary != NULL)
-		node_close(server->primary);
 	node_close(primary);
+	if (server->primary != NULL && server->primary != primary)
+		node_close(server->primary);
 	server->primary = primary;
 	if (!node_connect(primary, failure))
 		return false;

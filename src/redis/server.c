@@ -135,19 +135,13 @@ server_route(const RedisServer *server, int slot)
 	return server->by_slot != NULL ? server->by_slot[slot] : server->primary;
 }
 
-/* Routing is only learned by using it. */
 static void
 ensure_topology(RedisServer *server)
 {
-	RedisBatch *batch;
+	Failure failure;
 
-	if (!server->stale)
-		return;
-	batch = redis_batch_create(server, REDIS_READS);
-	redis_keyless_command(batch, "HELLO", 0);
-	redis_arg_int(batch, 2);
-	redis_batch_run(batch);
-	redis_batch_free(batch);
+	if (server->stale && !server_discover(server, &failure))
+		failure_raise(&failure);
 }
 
 int

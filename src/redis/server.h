@@ -9,6 +9,8 @@
 
 #include "redis/node.h"
 
+#define MEGABYTE (1024.0 * 1024.0)
+
 struct RedisServer
 {
 	const RedisConfig *config;

@@ -1,0 +1,92 @@
+/*
+ * check.c
+ *	  bf_check: a server's health, a row a check.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "catalog/pg_foreign_table.h"
+#include "foreign/foreign.h"
+#include "funcapi.h"
+#include "mb/pg_wchar.h"
+#include "miscadmin.h"
+#include "utils/acl.h"
+#include "utils/builtins.h"
+
+#include "filter/handle.h"
+#include "redis/health.h"
+
+static const char *const verdict_names[] = {
+	[VERDICT_OK] = "ok",
+	[VERDICT_WARNING] = "warning",
+	[VERDICT_FAILED] = "failed",
+	[VERDICT_UNKNOWN] = "unknown",
+};
+
+/* The keys, in UTF-8, of the server's filters that the caller may use. */
+static List *
+filter_keys(Oid server_id)
+{
+	Relation catalog = table_open(ForeignTableRelationId, AccessShareLock);
+	SysScanDesc scan = systable_beginscan(catalog, InvalidOid, false, NULL, 0, NULL);
+	List *keys = NIL;
+	HeapTuple row;
+
+	while (HeapTupleIsValid(row = systable_getnext(scan)))
+	{
+		Form_pg_foreign_table table = (Form_pg_foreign_table) GETSTRUCT(row);
+		FilterOptions options;
+
+		if (table->ftserver != server_id ||
+		    pg_class_aclmask(table->ftrelid, GetUserId(), ACL_SELECT | ACL_INSERT, ACLMASK_ANY) ==
+		        0)
+			continue;
+		filter_options_parse(GetForeignTable(table->ftrelid)->options, &options);
+		keys = lappend(keys, pg_server_to_any(options.key, (int) strlen(options.key), PG_UTF8));
+	}
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return keys;
+}
+
+static List *
+examine(const char *server_name)
+{
+	Oid server_id = server_open(server_name);
+
+	return redis_examine(deployment_get(server_id, GetUserId())->redis, filter_keys(server_id));
+}
+
+PG_FUNCTION_INFO_V1(bf_check);
+
+Datum
+bf_check(PG_FUNCTION_ARGS)
+{
+	FuncCallContext *call;
+	const Finding *found;
+
+	if (SRF_IS_FIRSTCALL())
+	{
+		MemoryContext caller;
+		TupleDesc columns;
+
+		call = SRF_FIRSTCALL_INIT();
+		caller = MemoryContextSwitchTo(call->multi_call_memory_ctx);
+		get_call_result_type(fcinfo, NULL, &columns);
+		call->attinmeta = TupleDescGetAttInMetadata(columns);
+		call->user_fctx = examine(text_to_cstring(PG_GETARG_TEXT_PP(0)));
+		MemoryContextSwitchTo(caller);
+	}
+	call = SRF_PERCALL_SETUP();
+	if (call->call_cntr == (uint64) list_length(call->user_fctx))
+		SRF_RETURN_DONE(call);
+
+	found = list_nth(call->user_fctx, (int) call->call_cntr);
+	SRF_RETURN_NEXT(
+		call, HeapTupleGetDatum(BuildTupleFromCStrings(
+				  call->attinmeta, (char **) (const char *[]){found->node, found->item,
+	                                                          verdict_names[found->verdict],
+	                                                          found->detail, found->remedy})));
+}

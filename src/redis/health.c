@@ -1,0 +1,230 @@
+/*
+ * health.c
+ *	  Examining a deployment for what would fail, be slow or lose data.
+ */
+#include "postgres.h"
+
+#include "clock.h"
+#include "redis/health.h"
+#include "redis/server.h"
+
+#define ROUND_TRIP_SAMPLES 5
+#define SLOW_ROUND_TRIP_US 2000
+#define LOW_HEADROOM 0.2
+
+static Finding
+check_topology(Patient *patient)
+{
+	patient->server->stale = true;
+	redis_slot_address(patient->server, 0);
+	return finding(VERDICT_OK, NULL, NULL);
+}
+
+static const RedisReply *
+say_hello(const Patient *patient)
+{
+	RedisBatch *batch = redis_batch_create(patient->server, REDIS_READS);
+
+	redis_keyless_command(batch, "HELLO", patient->slot);
+	redis_arg_int(batch, 2);
+	redis_batch_run(batch);
+	return redis_reply(batch, 0);
+}
+
+static Finding
+check_reachability(Patient *patient)
+{
+	RedisBatch *batch = redis_batch_create(patient->server, REDIS_READS);
+
+	patient->hello = say_hello(patient);
+	redis_keyless_command(batch, "INFO", patient->slot);
+	redis_allow_error(batch);
+	redis_batch_run(batch);
+	if (redis_reply(batch, 0)->type != REPLY_ERROR)
+		patient->info = redis_reply_string(batch, 0, SIZE_MAX)->string;
+	return finding(VERDICT_OK,
+	               patient->server->config->tls ? "Connected with TLS." : "Connected without TLS.",
+	               NULL);
+}
+
+static Finding
+check_version(Patient *patient)
+{
+	const char *version = hello_field(patient->hello, "version");
+	char *detail = psprintf("%s %s.", hello_field(patient->hello, "server"), version);
+	char *rest;
+	long major = strtol(version, &rest, 10);
+
+	make_printable(detail);
+	if (major > 6 || (major == 6 && *rest == '.' && strtol(rest + 1, NULL, 10) >= 2))
+		return finding(VERDICT_OK, detail, NULL);
+	return finding(VERDICT_FAILED, detail, "Upgrade to Redis 6.2 or later, or to Valkey.");
+}
+
+/* The quickest of a few, which leaves out the moments when either machine was busy. */
+static Finding
+check_round_trip(Patient *patient)
+{
+	int64 quickest_us = PG_INT64_MAX;
+	char *detail;
+
+	for (int i = 0; i < ROUND_TRIP_SAMPLES; i++)
+	{
+		int64 started_us = clock_us();
+		int64 elapsed_us;
+
+		say_hello(patient);
+		elapsed_us = clock_us() - started_us;
+		quickest_us = Min(quickest_us, elapsed_us);
+	}
+	detail = psprintf("%.2f ms.", (double) quickest_us / US_PER_MS);
+	if (quickest_us < SLOW_ROUND_TRIP_US)
+		return finding(VERDICT_OK, detail, NULL);
+	return finding(VERDICT_WARNING, detail,
+	               "Move Redis nearer to PostgreSQL, or handle many rows in each statement.");
+}
+
+static Finding
+check_memory(Patient *patient)
+{
+	double used;
+	double limit;
+	char *detail;
+
+	redis_info_memory(patient->info, &used, &limit);
+	if (limit == 0)
+		return finding(VERDICT_UNKNOWN, "Redis does not report a limit.", "Set maxmemory.");
+	detail =
+		psprintf("%.1f MB of %.1f MB are free.", Max(0, limit - used) / MEGABYTE, limit / MEGABYTE);
+	if (limit - used >= limit * LOW_HEADROOM)
+		return finding(VERDICT_OK, detail, NULL);
+	return finding(used < limit ? VERDICT_WARNING : VERDICT_FAILED, detail,
+	               "Raise maxmemory, add memory or nodes, or drop filters that are not needed.");
+}
+
+static bool
+info_says(const Patient *patient, const char *name, const char *value)
+{
+	const char *text = redis_info_field(patient->info, name);
+
+	return text != NULL && strcmp(text, value) == 0;
+}
+
+static Finding
+check_eviction(Patient *patient)
+{
+	if (info_says(patient, "maxmemory_policy", "noeviction"))
+		return finding(VERDICT_OK, "The policy is noeviction.", NULL);
+	if (info_says(patient, "maxmemory", "0"))
+		return finding(VERDICT_OK, "Nothing is evicted, since maxmemory is not set.", NULL);
+	return finding(VERDICT_WARNING,
+	               "The policy lets Redis evict parts of a filter when it is full.",
+	               "Set maxmemory-policy to noeviction.");
+}
+
+static Finding
+check_persistence(Patient *patient)
+{
+	if (info_says(patient, "rdb_last_bgsave_status", "err") ||
+	    info_says(patient, "aof_last_write_status", "err"))
+		return finding(VERDICT_FAILED, "Its last write to disk failed.",
+		               "See the Redis log, and check the disk's space and permissions.");
+	if (info_says(patient, "aof_enabled", "1"))
+		return finding(VERDICT_OK, "The append-only file is on.", NULL);
+	return finding(
+		VERDICT_WARNING,
+		"The append-only file is off: a crash loses all since the last snapshot, if any.",
+		"Set appendonly to yes, or be ready to rebuild the filters from their tables.");
+}
+
+static Finding
+check_replication(Patient *patient)
+{
+	int wanted = patient->server->config->wait_replicas;
+	double replicas = redis_info_number(patient->info, "connected_slaves");
+	char *detail = psprintf("Replicas: %.0f connected, %d waited for.", replicas, wanted);
+
+	if (replicas < wanted)
+		return finding(VERDICT_FAILED, detail,
+		               "Restore the replicas, or lower the server's wait_replicas option.");
+	if (replicas > 0 && wanted == 0)
+		return finding(VERDICT_WARNING, detail,
+		               "Set the server's wait_replicas option if a failover must not forget the "
+		               "latest marks.");
+	return finding(VERDICT_OK, detail, NULL);
+}
+
+typedef struct Check
+{
+	const char *item;
+	Finding (*run)(Patient *patient);
+	bool needs_info;
+} Check;
+
+static const Check topology = {"reachability", check_topology, false};
+static const Check reachability = {"reachability", check_reachability, false};
+static const Check checks[] = {
+	{"version", check_version, false},        {"rights", check_rights, false},
+	{"round trip", check_round_trip, false},  {"memory", check_memory, true},
+	{"eviction", check_eviction, true},       {"persistence", check_persistence, true},
+	{"replication", check_replication, true},
+};
+
+static Finding *
+run_check(const Check *check, Patient *patient)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	Finding *result = palloc(sizeof(Finding));
+
+	PG_TRY();
+	{
+		*result = check->needs_info && patient->info == NULL
+		              ? finding(VERDICT_UNKNOWN, "Redis refuses INFO.",
+		                        "Allow the Redis user +info with ACL SETUSER.")
+		              : check->run(patient);
+	}
+	PG_CATCH();
+	{
+		ErrorData *error;
+
+		MemoryContextSwitchTo(caller);
+		if (!redis_may_catch(geterrcode()))
+			PG_RE_THROW();
+		error = CopyErrorData();
+		FlushErrorState();
+		*result = finding(VERDICT_FAILED, redis_error_text(error), error->hint);
+	}
+	PG_END_TRY();
+	result->item = check->item;
+	result->node = patient->address;
+	return result;
+}
+
+List *
+redis_examine(RedisServer *server, List *prefixes)
+{
+	Finding *first = run_check(&topology, &(Patient){.server = server});
+	Patient *patients;
+	int slots[MAX_PRIMARIES];
+	int count;
+	List *findings = NIL;
+
+	if (first->verdict != VERDICT_OK)
+		return list_make1(first);
+
+	/* Take the addresses now: after a failure, asking for them would go to Redis again. */
+	count = redis_primary_slots(server, slots, MAX_PRIMARIES);
+	patients = palloc(count * sizeof(Patient));
+	for (int p = 0; p < count; p++)
+		patients[p] =
+			(Patient){server, slots[p], server_route(server, slots[p])->name, .prefixes = prefixes};
+
+	for (int p = 0; p < count; p++)
+	{
+		first = run_check(&reachability, &patients[p]);
+		findings = lappend(findings, first);
+		for (size_t c = 0; c < lengthof(checks) && first->verdict == VERDICT_OK; c++)
+			findings = lappend(findings, run_check(&checks[c], &patients[p]));
+	}
+	return findings;
+}

@@ -1,0 +1,120 @@
+/*
+ * rights.c
+ *	  Finding out what a Redis user is not allowed to do.
+ *
+ * Only administrators may read an ACL, so each command is rehearsed instead,
+ * on a key that does not exist and in a form that would not create it.
+ */
+#include "postgres.h"
+
+#include "redis/health.h"
+#include "redis/server.h"
+
+#define SCRATCH_PREFIX "bf"
+#define KEY "<key>"
+
+/* Four tries for each slot of a cluster. */
+#define KEY_TRIES (4 * REDIS_SLOTS)
+
+typedef const char *const Rehearsal[5];
+
+/* All that we send, from scripts too. */
+static Rehearsal rehearsals[] = {
+	{"bitcount", KEY},
+	{"bitfield", KEY},
+	{"bitfield_ro", KEY},
+	{"bitop", "OR", KEY, KEY},
+	{"eval", "return 0", "0"},
+	{"exists", KEY},
+	{"get", KEY},
+	{"getrange", KEY, "0", "0"},
+	{"incrby", KEY, "not a number"},
+	{"persist", KEY},
+	{"pexpire", KEY, "1"},
+	{"rename", KEY, KEY},
+	{"set", KEY, "", "XX"},
+	{"setrange", KEY, "0", ""},
+	{"strlen", KEY},
+	{"time"},
+	{"unlink", KEY},
+};
+
+/* A key under the prefix that the patient serves, or NULL if braces send them all elsewhere. */
+static char *
+scratch_key(const Patient *patient, const char *prefix)
+{
+	for (int n = 0; n < KEY_TRIES; n++)
+	{
+		char *key = psprintf("%s:bloomredis-check-%d", prefix, n);
+		const RedisNode *node = server_route(patient->server, redis_key_slot(key));
+
+		if (node != NULL && strcmp(node->name, patient->address) == 0)
+			return key;
+		pfree(key);
+	}
+	return NULL;
+}
+
+/* Returns the error that Redis gave, or an empty string. */
+static const char *
+rehearse(const Patient *patient, Rehearsal words, const char *key)
+{
+	RedisBatch *batch = redis_batch_create(patient->server, REDIS_READS);
+
+	redis_keyless_command(batch, words[0], patient->slot);
+	for (int i = 1; words[i] != NULL; i++)
+		redis_arg_text(batch, strcmp(words[i], KEY) == 0 ? key : words[i]);
+	redis_allow_error(batch);
+	redis_batch_run(batch);
+	return redis_reply(batch, 0)->type == REPLY_ERROR ? redis_reply(batch, 0)->string : "";
+}
+
+/* Redis checks the command before its keys, and its wording says which it refused. */
+static void
+note_if_refused(StringInfo rules, const Patient *patient, Rehearsal words, const char *key)
+{
+	const char *error = rehearse(patient, words, key);
+
+	if (strstr(error, "permissions to run") != NULL || strstr(error, "unknown command") != NULL)
+		appendStringInfo(rules, " +%s", words[0]);
+}
+
+Finding
+check_rights(Patient *patient)
+{
+	const RedisConfig *config = patient->server->config;
+	char *key = scratch_key(patient, SCRATCH_PREFIX);
+	StringInfoData rules;
+	ListCell *cell;
+	bool lacks_commands;
+	char *remedy;
+
+	if (key == NULL)
+		return finding(VERDICT_UNKNOWN, "The node serves too few slots to try a command.",
+		               "Run the check again after resharding.");
+	initStringInfo(&rules);
+	for (size_t i = 0; i < lengthof(rehearsals); i++)
+		note_if_refused(&rules, patient, rehearsals[i], key);
+	if (config->wait_replicas > 0)
+		note_if_refused(&rules, patient, (Rehearsal){"wait", "0", "1"}, key);
+	if (patient->server->by_slot != NULL)
+		note_if_refused(&rules, patient, (Rehearsal){"asking"}, key);
+	lacks_commands = rules.len > 0;
+
+	foreach(cell, patient->prefixes)
+	{
+		key = scratch_key(patient, lfirst(cell));
+		if (key != NULL && strstr(rehearse(patient, (Rehearsal){"bitop", "OR", KEY, KEY}, key),
+		                          "permissions to access") != NULL)
+			appendStringInfo(&rules, " ~%s*", (char *) lfirst(cell));
+	}
+	if (rules.len == 0)
+		return finding(VERDICT_OK, "Every command and every filter's keys are allowed.", NULL);
+
+	remedy = psprintf("ACL SETUSER %s%s",
+	                  config->login.username ? config->login.username : "default", rules.data);
+	make_printable(remedy);
+	return lacks_commands
+	           ? finding(VERDICT_FAILED, "Some commands are refused, or have been renamed.", remedy)
+	           : finding(VERDICT_WARNING, "The keys of some filters are refused.", remedy);
+}
