@@ -82,6 +82,10 @@ bench:
 	@$(RUN_PYTHON) bench/run.py $(if $(ONLY),--only="$$ONLY") $(if $(SCALE),--scale="$$SCALE") \
 		$(if $(filter 1,$(RECORD)),--record)
 
+soak:
+	@tools/install-packages.sh
+	@$(RUN_PYTHON) -m soak $(if $(SEED),--seed="$$SEED") $(if $(FAULTS),--faults="$$FAULTS")
+
 lint:
 	@tools/install-packages.sh lint
 	$(MAKE) --silent --always-make WERROR=-Werror all unit-programs
@@ -101,5 +105,5 @@ deb:
 	cd build/$(RELEASE) && pg_buildext updatecontrol && \
 		env -u MAKEFLAGS dpkg-buildpackage --build=binary --no-sign
 
-.PHONY: unit-programs demo test installcheck bench lint dist deb
+.PHONY: unit-programs demo test installcheck bench soak lint dist deb
 .PHONY: test-matrix test-sanitize fuzz test-packages

@@ -2,16 +2,14 @@
 
 import itertools
 import os
-import re
 
 import pytest
 
 from crawler import Crawler
 from harness import FaultProxy, Postgres, Redis, Session, wait_until
+from harness.postgres import CRASH
 
 pytest_plugins = ["tap", "variants"]
-
-CRASH = re.compile(r"PANIC:|TRAP:|was terminated by signal|Sanitizer|runtime error:")
 
 database_numbers = itertools.count()
 

@@ -1,6 +1,7 @@
 """A throwaway PostgreSQL that has the extension installed."""
 
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -10,6 +11,8 @@ from pathlib import Path
 from .install import SUPERUSER, copy_empty_cluster, program, run_quietly
 from .process import Server, server_account
 from .session import Session
+
+CRASH = re.compile(r"PANIC:|TRAP:|was terminated by signal|Sanitizer|runtime error:")
 
 
 class Postgres(Server):

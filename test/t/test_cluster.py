@@ -1,0 +1,154 @@
+"""Redis Cluster: every function, the spread of blocks, and slots that move."""
+
+import re
+
+import pytest
+
+from checks import refused
+from deployments import (LAYOUTS, count, create_filter, create_mapping, create_server, least_acl,
+                         use_every_function, values)
+from harness import Cluster, free_port, wait_until
+from harness.cluster import command
+
+
+@pytest.fixture(scope="module")
+def running_cluster():
+    with Cluster() as started:
+        yield started
+
+
+@pytest.fixture
+def cluster(db, running_cluster):
+    """An empty cluster, which is server `s`, reached under the least ACL of the manual."""
+    running_cluster.flush()
+    for node in running_cluster.nodes:
+        node.client.config_resetstat()
+        command(node, *least_acl(), "+cluster|slots", "+asking")
+    create_server(db, url=running_cluster.url)
+    create_mapping(db, username="dedup", password="secret")
+    return running_cluster
+
+
+def errors(cluster, kind):
+    reports = b"".join(command(node, b"INFO", "errorstats") for node in cluster.nodes)
+    return sum(map(int, re.findall(rf"errorstat_{kind}:count=(\d+)", reports.decode())))
+
+
+def create_spread_filter(db):
+    db.run("SELECT bf_create('f', 3e5, 1e-9, key => 'bf:f', server => 's')")
+
+
+def other_node(cluster, key):
+    return next(node for node in cluster.nodes if node is not cluster.owner(key))
+
+
+@pytest.mark.parametrize("layout, key", [
+    *((layout, "bf:f") for layout in LAYOUTS),
+    *((layout, key) for layout in ("classic", "sized") for key in ("bf:{tag}", "bf:{}{", "bf:}{")),
+])
+def test_every_function(db, cluster, layout, key):
+    use_every_function(db, layout, key=key)
+    assert cluster.keys() == []
+    assert errors(cluster, "MOVED") == errors(cluster, "NOPERM") == 0
+
+
+def test_found_from_any_node_that_is_up(db, cluster):
+    create_filter(db)
+    db.run(f"INSERT INTO f {values(1, 10)}")
+    for node in cluster.nodes:
+        db.run("ALTER SERVER s OPTIONS (SET url %s)",
+               f"redis://127.0.0.1:{free_port()},{node.address}")
+        assert count(db, "bf_exists", 1, 20) == 10
+
+
+def test_only_database_0(db, cluster):
+    db.run("SET bloomredis.url = %s", f"{cluster.url}/1")
+    assert "only database 0" in refused(db, "22023", "SELECT bf_exists('x')")
+
+
+def test_blocks_spread_over_all_primaries(db, cluster):
+    db.run("SELECT bf_create('f', 5e7, 0.01, key => 'bf:f', server => 's')")
+    keys = [node.client.dbsize() for node in cluster.nodes]
+    assert min(keys) > sum(keys) / 6
+
+
+def test_requests_reach_all_nodes_before_any_must_answer(db, cluster):
+    create_filter(db, "classic")
+    db.run("SET bloomredis.cache_size = 0; SET bloomredis.timeout = '60s'")
+    look_up = f"SELECT bf_exists_many('f', array({values(1, 60)}))"
+    db.run(look_up)
+    for stalled in cluster.nodes:
+        others = [node for node in cluster.nodes if node is not stalled]
+        for node in others:
+            node.client.config_resetstat()
+        stalled.pause()
+        try:
+            call = db.start(look_up)
+            wait_until(lambda: all("bitfield_ro" in node.calls() for node in others), "requests")
+            assert not call.done()
+        finally:
+            stalled.resume()
+        assert call.result(30) == [([False] * 60,)]
+
+
+@pytest.mark.parametrize("layout", ["classic", "sized"])
+def test_ask_then_moved(db, cluster, layout):
+    create_filter(db, layout)
+    assert count(db, "bf_insert", 1, 100) == 100
+    key = cluster.keys()[-1]
+    target = other_node(cluster, key)
+    cluster.begin_move(key, target)
+    try:
+        assert count(db, "bf_claim", 51, 200) == 100
+        assert errors(cluster, "ASK") > 0
+    finally:
+        cluster.finish_move(key, target)
+    assert count(db, "bf_exists", 1, 300) == 200
+    assert errors(cluster, "MOVED") > 0
+
+
+def test_tryagain_waits_for_the_move_to_end(db, cluster):
+    create_filter(db, "classic")
+    count(db, "bf_insert", 1, 100)
+    target = other_node(cluster, "bf:f0")
+    cluster.begin_move("bf:f0", target)
+    try:
+        load = db.start(f"SET bloomredis.timeout = '60s'; INSERT INTO f {values(101, 20_000)}")
+        wait_until(lambda: errors(cluster, "TRYAGAIN"), "a merge to be put off")
+    finally:
+        cluster.finish_move("bf:f0", target)
+    load.result(30)
+    assert count(db, "bf_exists", 1, 20_000) == 20_000
+
+
+def test_scripts_survive_a_flush_of_the_script_cache(db, cluster):
+    create_spread_filter(db)
+    assert count(db, "bf_claim", 1, 50) == 50
+    for node in cluster.nodes:
+        node.client.script_flush()
+    assert count(db, "bf_claim", 1, 100) == 50
+
+
+@pytest.mark.parametrize("layout", ["classic", "sized"])
+def test_resharding_in_mid_load_loses_no_mark(db, cluster, layout):
+    create_filter(db, layout)
+    db.run(f"SET bloomredis.timeout = '60s'; INSERT INTO f {values(1, 100)}")
+    loaded = 100
+    while errors(cluster, "MOVED") + errors(cluster, "ASK") < 30:
+        load = db.start("; ".join(f"BEGIN; INSERT INTO f {values(loaded + first, loaded + last)};"
+                                  " COMMIT" for first, last in [(1, 20), (21, 40), (41, 4000)]))
+        while not load.done():
+            for key in cluster.keys():
+                cluster.move(key)
+        load.result()
+        loaded += 4000
+    assert db.notices() == []
+    assert count(db, "bf_exists", 1, loaded) == loaded
+
+
+def test_check_covers_every_primary(db, cluster):
+    create_filter(db)
+    command(cluster.nodes[1], "ACL", "SETUSER", "dedup", "-asking")
+    assert dict(db.rows("SELECT node, remedy FROM bf_check('s') WHERE item = 'rights'")) == {
+        node.address: "ACL SETUSER dedup +asking" if node is cluster.nodes[1] else None
+        for node in cluster.nodes}

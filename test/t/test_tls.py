@@ -1,0 +1,147 @@
+"""rediss://: what is verified, and what a mismatch says."""
+
+import socket
+import ssl
+import time
+from contextlib import ExitStack
+
+import pytest
+
+from checks import refused
+from deployments import count, create_filter, create_server, use_every_function
+from harness import Authority, Redis, free_port
+
+LOOK_UP = "SELECT bf_exists('f', 'x')"
+
+
+@pytest.fixture(scope="module")
+def authority():
+    return Authority()
+
+
+@pytest.fixture
+def secure(authority):
+    """Starts a Redis that speaks only TLS, with a certificate valid for the given names."""
+    with ExitStack() as running:
+        def start(valid_for="DNS:localhost,IP:127.0.0.1", *options):
+            server = Redis()
+            server.options += authority.redis_options(server.port,
+                                                      authority.issue("redis", valid_for))
+            server.options += options
+            return running.enter_context(server)
+        yield start
+
+
+def point_at(db, url, **options):
+    db.run("DROP SERVER IF EXISTS s CASCADE")
+    create_server(db, url=url, **options)
+    create_filter(db, "classic")
+    db.notices()
+
+
+def fails_promptly(db, sqlstate):
+    db.run("SET bloomredis.timeout = '60s'")
+    start = time.monotonic()
+    message = refused(db, sqlstate, LOOK_UP)
+    assert time.monotonic() - start < 10
+    return message
+
+
+@pytest.mark.parametrize("layout, host", [("classic", "localhost"), ("sized", "127.0.0.1")])
+def test_everything_works_over_tls(db, authority, secure, layout, host):
+    create_server(db, url=f"rediss://{host}:{secure().port}", sslrootcert=authority.root)
+    use_every_function(db, layout)
+
+
+def test_unknown_authority_is_refused_by_default(db, secure):
+    url = f"rediss://{secure().address}"
+    for options in ({}, {"sslrootcert": Authority().root}, {"sslmode": "verify-ca"}):
+        point_at(db, url, **options)
+        assert "certificate failed verification" in fails_promptly(db, "08001")
+    point_at(db, url, sslmode="require")
+    assert not db.value(LOOK_UP)
+
+
+@pytest.mark.parametrize("host", ["localhost", "127.0.0.1"])
+def test_wrong_host_name(db, authority, secure, host):
+    url = f"rediss://{host}:{secure('DNS:redis.example.org').port}"
+    point_at(db, url, sslrootcert=authority.root)
+    assert "mismatch" in fails_promptly(db, "08001")
+    point_at(db, url, sslrootcert=authority.root, sslmode="verify-ca")
+    assert not db.value(LOOK_UP)
+
+
+@pytest.mark.parametrize("protocol", ["TLSv1.2", "TLSv1.3"])
+def test_client_certificate(db, authority, secure, protocol):
+    server = secure("IP:127.0.0.1", "--tls-auth-clients", "yes", "--tls-protocols", protocol)
+    url = f"rediss://{server.address}"
+    foreign, foreign_key = Authority().issue("client")
+    for options in ({}, {"sslcert": foreign, "sslkey": foreign_key}):
+        point_at(db, url, sslrootcert=authority.root, **options)
+        assert "sslcert" in fails_promptly(db, "08001")
+    certificate, key = authority.issue("client")
+    point_at(db, url, sslrootcert=authority.root, sslcert=certificate, sslkey=key)
+    assert count(db, "bf_claim", 1, 3) == 3
+
+
+def test_unusable_files_are_named(db, authority, secure):
+    url = f"rediss://{secure().address}"
+    certificate, _ = authority.issue("client")
+    _, other_key = authority.issue("other")
+    missing = certificate.with_name("missing")
+    for culprit, options in [("sslrootcert", {"sslrootcert": missing}),
+                             ("sslcert", {"sslcert": missing}),
+                             ("sslkey", {"sslcert": certificate, "sslkey": other_key})]:
+        point_at(db, url, **options)
+        assert f"Option {culprit}:" in fails_promptly(db, "F0000")
+
+
+def test_tls_to_a_plain_port(db, redis):
+    point_at(db, f"rediss://{redis.address}")
+    assert "TLS is not spoken" in fails_promptly(db, "08001")
+
+
+def test_plain_text_to_a_tls_port(db, secure):
+    point_at(db, secure().url)
+    assert "rediss://" in fails_promptly(db, "08001")
+
+
+@pytest.mark.parametrize("host, sent", [("localhost", "localhost"), ("127.0.0.1", None)])
+def test_server_name_indication(db, authority, host, sent):
+    names = []
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(*authority.issue("listener"))
+    context.sni_callback = lambda connection, name, context: names.append(name)
+    port = free_port()
+    with socket.create_server(("127.0.0.1", port)) as listener:
+        listener.settimeout(30)
+        point_at(db, f"rediss://{host}:{port}", sslrootcert=authority.root)
+        db.run("SET bloomredis.timeout = '60s'")
+        call = db.start(LOOK_UP)
+        connection, _ = listener.accept()
+    context.wrap_socket(connection, server_side=True).close()
+    assert call.exception(30).pgcode == "08001"
+    assert names == [sent]
+
+
+@pytest.mark.parametrize("limit, sqlstate", [("statement_timeout", "57014"),
+                                             ("bloomredis.timeout", "08006")])
+def test_stalled_handshake_ends_and_leaks_nothing(db, authority, secure, limit, sqlstate):
+    server = secure()
+    point_at(db, f"rediss://{server.address}", sslrootcert=authority.root)
+    descriptors = db.descriptors()
+    server.pause()
+    for _ in range(2):
+        assert db.error(f"SET {limit} = '400ms'; {LOOK_UP}").pgcode == sqlstate
+    server.resume()
+    assert not db.value(LOOK_UP)
+    assert db.descriptors() <= descriptors + 2
+
+
+def test_reconnects_after_a_restart(db, authority, secure):
+    server = secure()
+    point_at(db, f"rediss://{server.address}", sslrootcert=authority.root)
+    assert count(db, "bf_claim", 1, 3) == 3
+    server.client.save()
+    server.restart()
+    assert count(db, "bf_exists", 1, 6) == 3

@@ -1,0 +1,1 @@
+"""Concurrent loaders under random rollbacks and faults, checked against an exact table."""
