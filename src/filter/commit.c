@@ -64,17 +64,16 @@ check_filter(Filter *filter, Marks *removals)
 	Generation *generation = filter->current;
 	MemoryContext caller;
 
-	if (generation->staged != NIL)
-		work_run(filter->writer, merge_check, NULL);
 	if (generation_is_draft(generation))
 	{
 		draft_keep_alive(filter->writer);
-		work_run(filter->writer, merge_fold, NULL);
 		work_run(filter->writer, draft_flush, NULL);
 	}
 	if (generation != &filter->live)
 		return;
 
+	if (generation->staged != NIL)
+		work_run(filter->writer, merge_check, NULL);
 	caller = MemoryContextSwitchTo(TopTransactionContext);
 	markset_settle(&generation->waiting, &generation->inserts, removals);
 	MemoryContextSwitchTo(caller);

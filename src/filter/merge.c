@@ -286,35 +286,20 @@ merge_check(Generation *generation, void *argument)
 			require_flat_stage(filter, stage);
 		}
 	}
+
+	/* Other transactions may have filled the target since. */
+	if (generation->definition.shape.growth && !generation_is_draft(generation))
+		judge_union(generation, NULL);
 }
 
 /* Try to enter a stage in the definition as last read. */
 static void
 adopt(Generation *generation, Stage *stage)
 {
-	const Layer *new = &stage->layer;
-	Definition *proposal = palloc(sizeof(Definition));
-	int place;
-
-	*proposal = generation->definition;
-	if (proposal->layer_count == MAX_LAYERS)
-		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-		                errmsg("filter \"%s\" has no room for another layer",
-		                       generation->filter->handle->name),
-		                errhint("Rebuild it with a larger capacity.")));
-	for (place = proposal->layer_count++; place > 0; place--)
-	{
-		const Layer *before = &proposal->layers[place - 1];
-
-		if (before->slice < new->slice ||
-		    (before->slice == new->slice && before->level < new->level))
-			break;
-		proposal->layers[place] = *before;
-	}
-	proposal->layers[place] = *new;
+	Definition *proposal = sized_with_layer(generation, &stage->layer);
 
 	if (!generation_is_draft(generation))
-		layer_set_lease(generation, new, 0);
+		layer_set_lease(generation, &stage->layer, 0);
 
 	/* If we never learn the outcome, it is better to leak the keys than to lose them. */
 	stage->adopted = true;

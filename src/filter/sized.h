@@ -47,6 +47,9 @@ extern void sized_require_room(Filter *filter, const Layer *layer, double bytes)
 /* Create a layer's blocks, empty and leased. */
 extern void sized_allocate(Generation *generation, const Layer *layer);
 
+/* The definition as last read, with this layer in its place and without the expired ones. */
+extern Definition *sized_with_layer(const Generation *generation, const Layer *layer);
+
 /* The first layer after the given slice and level, which is added if there is none. */
 extern Layer sized_next_layer(Generation *generation, int64 slice, int level);
 

@@ -153,12 +153,11 @@ unlock(Filter *filter, const char *lock)
 	redis_batch_run(batch);
 }
 
-/* Try to append a layer to the definition as last read, dropping the slices that have expired. */
-static void
-append_layer(Generation *generation, const Layer *layer)
+Definition *
+sized_with_layer(const Generation *generation, const Layer *layer)
 {
-	Filter *filter = generation->filter;
 	Definition *proposal = palloc(sizeof(Definition));
+	int place;
 
 	*proposal = generation->definition;
 	proposal->layer_count = 0;
@@ -170,9 +169,27 @@ append_layer(Generation *generation, const Layer *layer)
 	if (proposal->layer_count == MAX_LAYERS)
 		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
 		                errmsg("filter \"%s\" cannot have more than %d layers",
-		                       filter->handle->name, MAX_LAYERS),
+		                       generation->filter->handle->name, MAX_LAYERS),
 		                errhint("Rebuild it with a larger capacity.")));
-	proposal->layers[proposal->layer_count++] = *layer;
+	for (place = proposal->layer_count++; place > 0; place--)
+	{
+		const Layer *before = &proposal->layers[place - 1];
+
+		if (before->slice < layer->slice ||
+		    (before->slice == layer->slice && before->level < layer->level))
+			break;
+		proposal->layers[place] = *before;
+	}
+	proposal->layers[place] = *layer;
+	return proposal;
+}
+
+/* Try to append a layer to the definition as last read. */
+static void
+append_layer(Generation *generation, const Layer *layer)
+{
+	Filter *filter = generation->filter;
+	Definition *proposal = sized_with_layer(generation, layer);
 
 	sized_require_room(filter, layer, (double) layer_bytes(layer));
 	sized_allocate(generation, layer);

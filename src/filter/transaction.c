@@ -13,6 +13,7 @@
 #include "clock.h"
 #include "filter/copy.h"
 #include "filter/memory.h"
+#include "filter/merge.h"
 #include "filter/outage.h"
 #include "filter/settings.h"
 #include "filter/sized.h"
@@ -110,6 +111,12 @@ draft_flush(Generation *draft, void *argument)
 	Marks inserts;
 	Marks removals;
 
+	/* Merges go first: inserts can make a filter grow around them, but not the reverse. */
+	if (draft->staged != NIL)
+	{
+		merge_check(draft, NULL);
+		merge_fold(draft, NULL);
+	}
 	markset_settle(&draft->waiting, &inserts, &removals);
 	if (removals.count > 0)
 		sized_remove(draft, removals);

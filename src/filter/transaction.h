@@ -26,7 +26,7 @@ extern void draft_renew_if_due(const Handle *handle);
 /* The same, but raises an error if the filter has been dropped or is only partly imported. */
 extern void draft_keep_alive(const Handle *handle);
 
-/* Work that writes out a draft's waiting marks and renews its lease. */
+/* Work that writes out a draft's merges and waiting marks, and renews its lease. */
 extern void draft_flush(Generation *draft, void *argument);
 
 /* Forget the transaction's state.  This cannot fail. */

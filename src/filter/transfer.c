@@ -25,8 +25,7 @@ source_open(const Handle *handle)
 	Source *source = palloc(sizeof(Source));
 
 	draft_keep_alive(handle);
-	if (generation_is_draft(generation) && generation->born_in == GetCurrentSubTransactionId() &&
-	    generation->waiting.length > 0)
+	if (generation_is_draft(generation) && generation->born_in == GetCurrentSubTransactionId())
 	{
 		reading_forget(handle->filter);
 		work_run(handle, draft_flush, NULL);
