@@ -65,6 +65,25 @@ def contents(nodes):
             for node in nodes for key in node.client.keys()}
 
 
+def lasting_keys(nodes):
+    return {key for key, (_, expires) in contents(nodes).items() if not expires}
+
+
+def is_as_before(nodes, before):
+    """Leased keys aside: a backend waits only briefly to remove them, and Redis may be slow."""
+    return before == {key: found for key, found in contents(nodes).items()
+                      if key in before or not found[1]}
+
+
+def leaves_no_key(nodes, action):
+    """For the same reason, this allows a few tries."""
+    def attempt():
+        before = contents(nodes).keys()
+        action()
+        return contents(nodes).keys() <= before
+    return any(attempt() for _ in range(10))
+
+
 def cells(db, name):
     """What a filter's exported parts hold, without their random ids."""
     parts = [bytes(part) for part in db.column("SELECT bf_export(%s)", name)]

@@ -150,7 +150,7 @@ def test_any_header_is_refused_or_usable(db):
                      chance.randrange(256)) for _ in range(500)} == {True, False}
 
 
-@pytest.mark.parametrize("sqlstate, named, sql", [
+BAD_PARAMETERS = [
     ("22023", "capacity", aggregate(1, 1, 0)),
     ("22023", "capacity", aggregate(1, 1, "'NaN'")),
     ("22023", "capacity", aggregate(1, 2, "n")),
@@ -159,6 +159,9 @@ def test_any_header_is_refused_or_usable(db):
     ("54000", "exceed", aggregate(1, 1, 1e10)),
     ("22023", "differ in capacity", f"{aggregate(1, 1, 10)} || {aggregate(1, 1, 11)}"),
     ("22023", "differ in error_rate", f"{aggregate(1, 1)} || {aggregate(1, 1, 1000, 0.01)}"),
-])
-def test_bad_parameters(db, sqlstate, named, sql):
-    assert named in refused(db, sqlstate, f"SELECT {sql}")
+]
+
+
+def test_bad_parameters(db):
+    for sqlstate, named, sql in BAD_PARAMETERS:
+        assert named in refused(db, sqlstate, f"SELECT {sql}")

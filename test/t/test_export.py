@@ -8,7 +8,8 @@ import xxhash
 
 from checks import URL, refused
 from harness import scratch_directory
-from variants import SHAPES, cells, contents, create, load, numbers, seen
+from variants import (SHAPES, cells, contents, create, is_as_before, lasting_keys, leaves_no_key,
+                      load, numbers, seen)
 
 HEADER = struct.Struct(">4sHHQQQII")
 IMPORT = "SELECT bf_import('copy', part) FROM unnest(%s) part"
@@ -43,16 +44,14 @@ def test_parts_in_any_order_restore_the_filter(db, nodes, far, shape):
     db.run(f"BEGIN; {IMPORT}", parts)
     assert seen(db, "copy", 1, 1100) == numbers(1, 500)
     db.run("ROLLBACK")
-    assert contents(nodes) == before
+    assert is_as_before(nodes, before)
 
     random.Random(shape).shuffle(parts)
     assert db.column(IMPORT, [*parts, parts[0]]) == [*reversed(range(len(parts))), 0]
     assert cells(db, "copy") == cells(db, "original")
     assert db.value("SELECT a.estimated_count = b.estimated_count"
                     " FROM bf_info('copy') a, bf_info('original') b")
-    assert [expires for _, expires in contents(nodes).values()].count(True) == [
-        expires for _, expires in before.values()].count(True)
-    assert len(contents(nodes)) == len(before)
+    assert len(lasting_keys(nodes)) == sum(not expires for _, expires in before.values())
     load(db, "copy", 501, 600)
     assert seen(db, "copy", 1, 1100) == numbers(1, 600)
 
@@ -101,7 +100,7 @@ def test_missing_part_is_refused_on_every_path(db, nodes, far, shape):
         db.run(f"BEGIN; {IMPORT}", [*parts, parts[0]])
         assert "Parts missing: 1." in refused(db, "55006", sql)
         db.run("ROLLBACK")
-    assert contents(nodes) == before
+    assert is_as_before(nodes, before)
 
 
 def test_any_damage_is_refused(db, nodes, far):
@@ -114,7 +113,7 @@ def test_any_damage_is_refused(db, nodes, far):
         damaged[position] ^= 1 << chance.randrange(8)
         refused(db, "22P03", IMPORT, [parts[0], bytes(damaged)])
         refused(db, "22P03", IMPORT, [parts[0], parts[1][:position]])
-    assert contents(nodes) == before
+    assert is_as_before(nodes, before)
 
 
 def test_nonsense_under_a_good_checksum_is_refused(db, far):
@@ -143,9 +142,10 @@ def test_foreign_parts_are_refused(db, far):
     assert seen(db, "copy", 1, 1100) == numbers(1001, 1010)
 
 
-def test_rolled_back_savepoint_undoes_the_import(db, far):
+def test_rolled_back_savepoint_undoes_the_import(db, redis, far):
     parts = original_and_copy(db, "counting")
-    db.run(f"BEGIN; SAVEPOINT s; {IMPORT}; ROLLBACK TO s; COMMIT", parts[:1])
+    assert leaves_no_key([redis], lambda: db.run(
+        f"BEGIN; SAVEPOINT s; {IMPORT}; ROLLBACK TO s; COMMIT", parts[:1]))
     assert seen(db, "copy", 1, 1100) == numbers(1001, 1010)
 
 

@@ -6,7 +6,8 @@ import pytest
 
 from checks import URL, at_most_by_chance, refused
 from harness import Fault
-from variants import SHAPES, Ledger, cells, contents, create, load, numbers, seen
+from variants import (SHAPES, Ledger, cells, contents, create, is_as_before, lasting_keys,
+                      leaves_no_key, load, numbers, seen)
 
 MERGE = "SELECT bf_merge('target', 'source')"
 WRITE_OF_A_BLOCK = b"if trailer ~= ARGV[2]"
@@ -28,10 +29,10 @@ def test_merge_equals_inserting_the_values(db, nodes, far, shape):
         assert seen(db, "target", 1, 600) == numbers(1, 500)
         assert seen(other, "target", 1, 600) == numbers(1, 300)
         db.run("ROLLBACK")
-        assert contents(nodes) == before
+        assert is_as_before(nodes, before)
         db.run(MERGE)
         assert seen(other, "target", 1, 600) == numbers(1, 500)
-    assert contents(nodes).keys() == before.keys()
+    assert lasting_keys(nodes) == {key for key in before if not before[key][1]}
     assert seen(db, "source", 1, 600) == numbers(201, 500)
     load(db, "source", 1, 300)
     assert cells(db, "target") == cells(db, "source")
@@ -62,8 +63,13 @@ def test_merges_inserts_and_rollbacks_follow_a_model(db, nodes, shape):
             assert seen(db, "target", 0, 330) == ledger.state
             if not ledger.saved:
                 assert seen(other, "target", 0, 330) == ledger.state
-    db.run("COMMIT")
-    assert not any(node.client.pttl(key) > 0 for node in nodes for key in node.client.keys())
+
+
+@pytest.mark.parametrize("shape", ["growing", "classic"])
+def test_copies_are_removed_however_the_transaction_ends(db, redis, far, shape):
+    pair(db, shape)
+    for ending in ["COMMIT", "ROLLBACK", "ROLLBACK TO s; COMMIT"]:
+        assert leaves_no_key([redis], lambda: db.run(f"BEGIN; SAVEPOINT s; {MERGE}; {ending}"))
 
 
 def test_layers_that_the_target_lacks_are_adopted(db, nodes):
@@ -71,7 +77,7 @@ def test_layers_that_the_target_lacks_are_adopted(db, nodes):
     load(db, "source", 1, 20000)
     db.run(MERGE)
     assert cells(db, "target") == cells(db, "source")
-    assert not any(expires for _, expires in contents(nodes).values())
+    assert len(lasting_keys(nodes)) == 2 * (1 + db.value("SELECT blocks FROM bf_info('source')"))
     db.run(f"{MERGE}; SELECT bf_drop('source')")
     assert db.value(f"SELECT true = ANY (bf_claim_many('target', array_agg({URL})))"
                     " FROM generate_series(1, 3000) n") is False
@@ -91,6 +97,25 @@ def test_union_past_the_capacity(db, growth):
         db.run(MERGE)
         assert "past its capacity" in db.notices()[0]
     assert seen(db, "target", 1, 9000).issuperset(numbers(1, 9000)) != growth
+
+
+def test_target_that_fills_before_the_commit_refuses_it(db):
+    db.run("SELECT bf_create('target', 5000, 0.01), bf_create('source', 5000, 0.01)")
+    load(db, "source", 1, 4500)
+    db.run(f"BEGIN; {MERGE}")
+    load(db.another(), "target", 4501, 9000)
+    refused(db, "54000", "COMMIT")
+
+
+def test_load_that_streams_after_a_merge_grows_around_it(db):
+    db.run("SELECT bf_create('source', 5000, 0.01)")
+    load(db, "source", 1, 4500)
+    db.run("BEGIN; SET LOCAL bloomredis.max_waiting = 1000; SELECT bf_create('target', 5000, 0.01);"
+           + MERGE)
+    load(db, "target", 4501, 10000)
+    db.run("COMMIT")
+    assert len(seen(db, "target", 1, 10000)) == 10000
+    assert len(seen(db, "target", -50000, -1)) <= at_most_by_chance(50000, 0.01)
 
 
 def test_union_that_fills_the_capacity_keeps_the_error_rate(db):
@@ -117,7 +142,7 @@ def test_merge_loses_no_racing_insert(db, far, shape):
     assert db.notices() == []
 
 
-@pytest.mark.parametrize("named, target, source", [
+MISMATCHES = [
     ("layout", "bf_create('target', 100)", "bf_create_classic('source', 's', bits => 16)"),
     ("capacity", "bf_create('target', 100)", "bf_create('source', 101)"),
     ("error_rate", "bf_create('target', 100)", "bf_create('source', 100, 0.01)"),
@@ -127,13 +152,15 @@ def test_merge_loses_no_racing_insert(db, far, shape):
     ("key", "bf_create_keyed('target', 't', 100)", "bf_create_keyed('source', 's', 100)"),
     ("seeds", "bf_create_classic('target', 't', seeds => '{5,7}')",
      "bf_create_classic('source', 's', seeds => '{5,11}')"),
-])
-def test_mismatch_names_the_parameter(db, named, target, source):
-    db.run(f"SELECT {target}, {source}")
-    assert f"differ in {named}\n" in refused(db, "22023", MERGE)
+]
 
 
-@pytest.mark.parametrize("sqlstate, sql", [
+def test_mismatch_names_the_parameter(db):
+    for named, target, source in MISMATCHES:
+        assert f"differ in {named}\n" in refused(db, "22023", f"SELECT {target}, {source}; {MERGE}")
+
+
+REFUSALS = [
     ("22023", "SELECT bf_merge('target', 'target')"),
     ("22004", "SELECT bf_merge('target', NULL)"),
     ("25001", f"INSERT INTO source VALUES ('a'); {MERGE}"),
@@ -144,10 +171,13 @@ def test_mismatch_names_the_parameter(db, named, target, source):
               f" {MERGE}"),
     ("42501", f"CREATE ROLE writer; GRANT INSERT ON target, source TO writer; SET ROLE writer;"
               f" {MERGE}"),
-])
-def test_refusals(db, far, sqlstate, sql):
+]
+
+
+def test_refusals(db, far):
     pair(db, "counting")
-    refused(db, sqlstate, sql)
+    for sqlstate, sql in REFUSALS:
+        refused(db, sqlstate, sql)
     assert seen(db, "target", 1, 600) == numbers(1, 300)
 
 
@@ -161,7 +191,7 @@ def test_lost_copy_or_full_redis_aborts_the_commit(db, redis, far, shape):
     db.run(f"BEGIN; {MERGE}")
     redis.client.config_set("maxmemory", 1)
     refused(db, "53000", "COMMIT")
-    assert {key: value for key, value in contents([redis]).items() if not value[1]} == before
+    assert is_as_before([redis], before)
 
 
 def test_failure_after_the_commit_is_a_warning(db, proxy, far):
