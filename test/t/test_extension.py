@@ -21,6 +21,7 @@ TRAPS = """
             FROM pg_proc p, unnest(ARRAY[oidvectortypes(proargtypes), regexp_replace(
                 oidvectortypes(proargtypes), '"any"|any(nonarray|element)', 'text', 'g')]) arguments
             WHERE arguments !~ 'internal|"any"|cstring|pg_ddl_command|unknown|void|trigger|handler'
+              AND arguments !~ 'anycompatiblemultirange'
         LOOP
             EXECUTE format($$CREATE OR REPLACE FUNCTION trap.%I(%s) RETURNS %s LANGUAGE plpgsql
                              AS 'BEGIN RAISE ''trapped''; END'$$, f.proname, f.arguments, f.result);
