@@ -1,8 +1,10 @@
 """Fixtures: one PostgreSQL for each test file; a new Redis and a new database for each test."""
 
+import contextlib
 import itertools
 import os
 
+import psycopg2.errors
 import pytest
 
 from crawler import Crawler
@@ -61,6 +63,9 @@ def new_database(postgres, redis):
         for name in names:
             admin.run("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s",
                       name)
+            # Files that never reached the disk are far quicker to remove.
+            with contextlib.suppress(psycopg2.errors.ObjectInUse):
+                admin.run(f"DROP DATABASE IF EXISTS {name}")
 
 
 @pytest.fixture
