@@ -7,8 +7,8 @@
 
 #include "filter/handle.h"
 
-/* Copy the source to the target's server, where only this transaction sees it. */
-extern void merge_stage(const Handle *target, const Handle *source);
+/* Copy a filter to the target's server, where only this transaction sees it. */
+extern void merge_stage(const Handle *target, const Handle *from);
 
 /* Work for the end of the transaction.  The first raises the error that the second would. */
 extern void merge_check(Generation *generation, void *argument);

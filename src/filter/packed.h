@@ -23,6 +23,6 @@ extern void packed_union(bytea *into, const bytea *from);
 typedef struct PackedReader PackedReader;
 
 extern PackedReader *packed_reader_create(MemoryContext context);
-extern bool packed_contains(PackedReader *reader, Datum value, const HashInput *input);
+extern bool packed_contains(PackedReader *reader, Datum datum, const HashInput *input);
 
 #endif
