@@ -105,6 +105,11 @@ def within(ours: Contender, other: Contender, what: str, limit: float) -> Target
     return Target(f"{ours.name}: time over {what}", ours.seconds / other.seconds, "at most", limit)
 
 
+def released(contender: Contender) -> Target:
+    return Target(f"{contender.name}: backend memory afterwards", contender.retained_bytes / MB,
+                  "at most", 4, " MB")
+
+
 @dataclass
 class Outcome:
     """A section's results.

@@ -37,7 +37,7 @@ def send(url: str, values: Path, *command: str) -> tuple[float, int]:
 
 
 def membership(stage: Stage, name: str, url: str, command: str, key: str, table: Table,
-               expected_new: int | range) -> Contender:
+               expected_new: int | range, repeats: int) -> Contender:
     values = stage.file(table)
 
     def run() -> Run:
@@ -45,7 +45,7 @@ def membership(stage: Stage, name: str, url: str, command: str, key: str, table:
         check(name, table.rows - found, expected_new)
         return Run(seconds)
 
-    return Contender(name, run, repeats=3)
+    return Contender(name, run, repeats)
 
 
 def set_lookup(stage: Stage, server: Redis, table: Table) -> Contender:
@@ -53,7 +53,7 @@ def set_lookup(stage: Stage, server: Redis, table: Table) -> Contender:
     progress("loading the Redis set")
     check("SADD", send(server.url, values, "SADD", "seen")[1], stage.seen_rows)
     return membership(stage, "Redis set, `SMISMEMBER`", server.url, "SMISMEMBER", "seen", table,
-                      table.new)
+                      table.new, repeats=2)
 
 
 class RedisBloom:
@@ -86,7 +86,7 @@ class RedisBloom:
             progress("loading RedisBloom")
             self._load()
         return membership(self._stage, "RedisBloom, `BF.MEXISTS`", self._url, "BF.MEXISTS",
-                          self._key, table, table.kept_by_filter())
+                          self._key, table, table.kept_by_filter(), repeats=5)
 
 
 @functools.cache

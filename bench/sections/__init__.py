@@ -5,12 +5,12 @@ from collections.abc import Callable
 from measure import Outcome
 from stage import Stage
 
-from . import bulk, growth, remote, writes
+from . import bulk, growth, remote, variants, writes
 
 SECTIONS: dict[str, Callable[[Stage], Outcome]] = {
     "load": writes.load,
     "lookup": bulk.lookup,
-    "variants": bulk.variants,
+    "variants": variants.variants,
     "insert": writes.insert,
     "large": remote.large,
     "single": remote.single,

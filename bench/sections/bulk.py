@@ -1,17 +1,11 @@
 """Many look-ups in one statement, on filters small enough to copy."""
 
-import time
-from dataclasses import replace
-
 from harness import Redis
-from measure import MB, Contender, Outcome, Run, Target, WrongAnswer, faster, progress, race, within
+from measure import MB, Contender, Outcome, Target, WrongAnswer, faster, race, released, within
 from pipelines import redisbloom, set_lookup
-from stage import ERROR_RATE, Stage, Table
+from stage import Stage, Table
 from statements import ROUND_TRIP_SAMPLE, ROUND_TRIPS, count_kept, query
 from statements import lookup as filter_lookup
-
-SLICES_PER_TTL = 4
-SLICE_SECONDS = 3
 
 
 def anti_join(stage: Stage, name: str, table: Table, plan: str, *, without: list[str],
@@ -20,12 +14,7 @@ def anti_join(stage: Stage, name: str, table: Table, plan: str, *, without: list
     sql = count_kept(table, f"EXISTS (SELECT FROM seen WHERE seen.url = {table.name}.url)")
     if plan not in str(stage.connect(settings).column(f"EXPLAIN {sql}")):
         raise WrongAnswer(f"the plan for {name} has no {plan}")
-    return query(stage, name, sql, table.new, settings=settings, repeats=3, sample=sample)
-
-
-def released(contender: Contender) -> Target:
-    return Target(f"{contender.name}: backend memory afterwards", contender.retained_bytes / MB,
-                  "at most", 4, " MB")
+    return query(stage, name, sql, table.new, settings=settings, repeats=2, sample=sample)
 
 
 def lookup(stage: Stage) -> Outcome:
@@ -61,44 +50,3 @@ def lookup(stage: Stage) -> Outcome:
                cache_bytes / MB, " MB"),
         released(classic),
     ])
-
-
-def busy_window(stage: Stage, table: Table) -> Contender:
-    """A window that has been written to for a whole ttl, and so has all of its slices."""
-    name = stage.create_filter("windowed", stage.seen_rows,
-                               f"ttl => '{SLICES_PER_TTL * SLICE_SECONDS} seconds'")
-    progress("filling the window's slices")
-    for _ in range(SLICES_PER_TTL):
-        next_slice = time.monotonic() + SLICE_SECONDS
-        stage.add_seen(name, table)
-        time.sleep(max(0, next_slice - time.monotonic()))
-    stage.add_seen(name, table)
-    test = f"bf_exists('{name}', url)"
-    stage.audit(table, test)
-    contender = query(stage, "Sliding window", count_kept(table, test), table.kept_by_filter())
-
-    def write_and_run() -> Run:
-        stage.add_seen(name, table)
-        return contender.run()
-
-    return replace(contender, run=write_and_run)
-
-
-def variants(stage: Stage) -> Outcome:
-    table = stage.batch
-    plain = filter_lookup(stage, "Plain sized filter", stage.sized, table)
-    counters = stage.fill(stage.create_filter("counters", stage.seen_rows, "counting => true"))
-    counting = filter_lookup(stage, "Counting filter", counters, table)
-
-    progress("aggregating a bloomfilter")
-    stage.db.run(f"CREATE UNLOGGED TABLE stored AS SELECT"
-                 f" bf_agg(url, {stage.seen_rows}, {ERROR_RATE}) AS filter FROM {stage.seen.name}")
-    test = "bf_contains((SELECT filter FROM stored), url)"
-    value = query(stage, "`bf_contains`", count_kept(table, test), stage.audit(table, test))
-
-    window = busy_window(stage, table)
-    contenders = race("variants", plain, counting, window, value)
-    stage.drop_filters(counters, "windowed")
-    return Outcome(f"{table.rows:,} look-ups, capacity {stage.seen_rows:,}", contenders,
-                   [within(contender, plain, "the plain filter", limit)
-                    for contender, limit in [(counting, 2), (window, 3), (value, 1)]])

@@ -1,11 +1,9 @@
 """Loading a filter, inserting with answers, and removing repeats with a trigger."""
 
-from measure import Contender, Outcome, Run, Target, check, faster, race
+from measure import Contender, Outcome, Run, Target, check, faster, race, released
 from pipelines import redisbloom
 from stage import Stage, Table
 from statements import ROUND_TRIP_SAMPLE, count_kept, write
-
-from .bulk import released
 
 BYTES_PER_WAITING_INSERT = 32
 
@@ -94,7 +92,7 @@ def trigger(stage: Stage) -> Outcome:
         check_inserted(stage, name, table, stage.db.column("SELECT count(*) FROM pages"))
 
     ours = write(stage, "`COPY` through `bf_dedup`", f"COPY pages FROM '{stage.file(table)}'",
-                 reset=reset, verify=verify)
+                 reset=reset, verify=verify, repeats=2)
     # Once only: a second run would find the rows, or their dead index entries.
     on_conflict = write(
         stage, "`ON CONFLICT DO NOTHING`",
