@@ -17,6 +17,6 @@ SECTIONS: dict[str, Callable[[Stage], Outcome]] = {
     "cluster": remote.cluster,
     "choice": growth.choice,
     "scaling": growth.scaling,
-    # Last, because it adds rows to the table of seen URLs.
+    # Last, because it leaves dead rows in the table of seen URLs.
     "trigger": writes.trigger,
 }

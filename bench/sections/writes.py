@@ -93,12 +93,15 @@ def trigger(stage: Stage) -> Outcome:
 
     ours = write(stage, "`COPY` through `bf_dedup`", f"COPY pages FROM '{stage.file(table)}'",
                  reset=reset, verify=verify, repeats=2)
-    # Once only: a second run would find the rows, or their dead index entries.
+
+    def count_and_remove(_: list[int]) -> None:
+        check("ON CONFLICT", stage.db.run(f"DELETE FROM seen WHERE NOT {stage.is_seen}"), table.new)
+
+    # Once only: a second run would be slowed by the first one's dead index entries.
     on_conflict = write(
         stage, "`ON CONFLICT DO NOTHING`",
         f"INSERT INTO seen SELECT url FROM {table.name} ON CONFLICT DO NOTHING", repeats=1,
-        verify=lambda _: check("ON CONFLICT", stage.db.value("SELECT count(*) FROM seen"),
-                               stage.seen_rows + table.new))
+        verify=count_and_remove)
     contenders = race("trigger", ours, on_conflict)
     return Outcome(f"Storing the new ones of {table.rows:,} URLs, after {stage.seen_rows:,}",
                    contenders, [faster(ours, on_conflict, "`ON CONFLICT`", 5)])
