@@ -34,7 +34,7 @@ sentinel_find_primary(RedisServer *server, RedisNode *sentinel, Failure *failure
 	/* Connect anew, since the role is learned on connecting and a Sentinel can lag. */
 	server->stale = true;
 	node_close(primary);
-	if (server->primary != NULL && server->primary != primary)
+	if (server->primary != primary && server->primary != NULL)
 		node_close(server->primary);
 	server->primary = primary;
 	if (!node_connect(primary, failure))

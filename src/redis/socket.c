@@ -154,8 +154,11 @@ resolve(const Socket *sock, const RedisAddress *address, SockAddr *found, Failur
 	status = address->port == 0 ? pg_getaddrinfo_all(NULL, address->host, &hints, &list)
 	                            : pg_getaddrinfo_all(address->host, port, &hints, &list);
 	if (status != 0)
-		return failure_set(failure, FAILURE_CONNECT, sock->name, "%s.",
-		                   address->port == 0 ? "The path is too long" : gai_strerror(status));
+	{
+		failure_set(failure, FAILURE_CONNECT, sock->name, "%s.",
+		            address->port == 0 ? "The path is too long" : gai_strerror(status));
+		return 0;
+	}
 	for (struct addrinfo *next = list; next != NULL && count < MAX_ADDRESSES; next = next->ai_next)
 	{
 		memcpy(&found[count].addr, next->ai_addr, next->ai_addrlen);

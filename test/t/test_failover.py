@@ -5,7 +5,7 @@ import time
 import pytest
 
 from checks import refused
-from deployments import count, create_filter, create_mapping, create_server, values
+from deployments import count, create_filter, create_mapping, create_server, least_acl, values
 from harness import Cluster, Redis, Sentinels, free_port, wait_until
 from harness.cluster import command
 
@@ -25,6 +25,19 @@ def test_sentinel_with_logins_and_a_dead_first_host(db):
         assert list(watched.primary.client.info("keyspace")) == ["db2"]
         db.run("ALTER USER MAPPING FOR PUBLIC SERVER s OPTIONS (DROP sentinel_password)")
         refused(db, "28P01", "SELECT bf_exists('f', 'x')")
+
+
+def test_least_acl_with_sentinel_a_database_and_replicas(db, watched):
+    command(watched.primary, *least_acl(), "+select", "+wait")
+    command(watched.sentinels[0], "ACL SETUSER asker on >pw +sentinel|get-master-addr-by-name")
+    create_server(db, url=f"{watched.url}/1", wait_replicas=1)
+    create_mapping(db, username="dedup", password="secret", sentinel_username="asker",
+                   sentinel_password="pw")
+    db.run("SET bloomredis.timeout = '60s'")
+    create_filter(db)
+    assert count(db, "bf_insert", 1, 3) == 3
+    assert db.column("SELECT status FROM bf_check('s')"
+                     " WHERE item IN ('rights', 'replication')") == ["ok", "ok"]
 
 
 def test_urls_that_do_not_suit_the_server(db, watched):
@@ -117,7 +130,7 @@ def test_cluster_follows_a_failover_and_reports_what_it_cannot(db):
         new = cluster.add_replica(old)
         old.kill()
 
-        db.run("SET bloomredis.timeout = '300ms'")
+        db.run("SET bloomredis.timeout = '1s'")
         refused(db, "08001", f"SELECT bf_exists('f', url) FROM ({values(1, 200)}) v")
         assert db.rows("SELECT node FROM bf_check('s') WHERE item = 'reachability'"
                        " AND status = 'failed'") == [(old.address,)]

@@ -29,10 +29,12 @@ class Trial:
     """Runs operations on values that are new each time, and checks what they leave behind."""
 
     def __init__(self, db, redis, proxy):
+        self.redis = redis
         self.proxy = proxy
         self.session = db
         self.witness = db.another()
         self.witness.run("SET bloomredis.url = %s", f"{redis.url}/1")
+        self.witness.run("SELECT bf_exists('f', 'connect')")
         self.numbers = itertools.count(1000, 1000)
 
     def connect(self):
@@ -74,8 +76,15 @@ class Trial:
     def bulk_commit(self):
         return self.commit(600)
 
+    def start_afresh(self):
+        """Connect, and see off earlier connections, whose late requests could spring a fault."""
+        self.session.run("SELECT bf_exists('f', 'connect')")
+        clients = ("the session", "the witness", "this test")
+        wait_until(lambda: len(self.redis.client.client_list()) <= len(clients), "old connections")
+
     def requests_of(self, operation):
         for _ in ("the first time takes more", "as it will be"):
+            self.start_afresh()
             statement, _ = getattr(self, operation)()
             self.proxy.requests.clear()
             self.session.run(statement)
@@ -83,7 +92,7 @@ class Trial:
 
     def run(self, operation, fault, timeout="60s", meanwhile=None):
         """Returns whether the client was told of trouble."""
-        self.session.run("SELECT bf_exists('f', 'connect')")
+        self.start_afresh()
         self.session.run(f"SET bloomredis.timeout = '{timeout}'")
         statement, check = getattr(self, operation)()
         self.proxy.inject(fault)

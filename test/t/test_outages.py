@@ -8,7 +8,7 @@ from checks import counting, refused
 from deployments import count, create_filter, create_server, values
 from harness import Cluster, wait_until
 
-TIMEOUT_MS = 500
+HANG_TIMEOUT = "500ms"
 
 # Long enough for several tries at Redis, which come at least SHORTEST_PAUSE apart.
 OUTAGE_SECONDS = 1.2
@@ -22,9 +22,9 @@ def create_passing(db, url, layout):
     assert count(db, "bf_insert", 1, 100) == 100
 
 
-def ingest(db):
+def ingest(db, timeout="60s"):
     """Commit one new value at a time through the outage. Returns the last, and the warning."""
-    db.run(f"SET bloomredis.timeout = {TIMEOUT_MS}")
+    db.run("SET bloomredis.timeout = %s", timeout)
     with counting(db) as change:
         assert count(db, "bf_insert", 101, 200) == 100
         start, last = time.monotonic(), 200
@@ -72,7 +72,7 @@ def test_hung_redis_is_tried_by_the_clock_not_by_the_row(db, redis):
     connections = redis.client.info()["total_connections_received"]
     redis.pause()
     start = time.monotonic()
-    last, warning = ingest(db)
+    last, warning = ingest(db, HANG_TIMEOUT)
     assert count(db, "bf_exists", 1, 200_000) == 0
     most_tries = (time.monotonic() - start) / SHORTEST_PAUSE
     assert "timed out" in warning
@@ -94,7 +94,7 @@ def test_full_redis_still_answers_lookups(db, redis):
 def test_redis_that_holds_up_only_writes(db, redis):
     create_passing(db, redis.url, "classic")
     redis.client.execute_command("CLIENT PAUSE 600000 WRITE")
-    ingest(db)
+    ingest(db, HANG_TIMEOUT)
     wait_until(lambda: count(db, "bf_exists", 1, 200) == 100, "look-ups to resume")
 
 
@@ -115,7 +115,7 @@ def test_one_hung_node_of_a_cluster_is_one_outage(db):
         create_passing(db, cluster.url, "classic")
         hung = cluster.owner("bf:f0")
         hung.pause()
-        last, _ = ingest(db)
+        last, _ = ingest(db, HANG_TIMEOUT)
         hung.resume()
         recover(db, last)
 

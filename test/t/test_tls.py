@@ -9,7 +9,7 @@ import pytest
 
 from checks import refused
 from deployments import count, create_filter, create_server, use_every_function
-from harness import Authority, Redis, free_port
+from harness import Authority, Cluster, Redis, free_port
 
 LOOK_UP = "SELECT bf_exists('f', 'x')"
 
@@ -51,6 +51,18 @@ def fails_promptly(db, sqlstate):
 def test_everything_works_over_tls(db, authority, secure, layout, host):
     create_server(db, url=f"rediss://{host}:{secure().port}", sslrootcert=authority.root)
     use_every_function(db, layout)
+
+
+def test_cluster_over_tls(db, authority):
+    cluster = Cluster()
+    certificate = authority.issue("node")
+    for node in cluster.nodes:
+        node.options += authority.redis_options(node.port, certificate)
+    with cluster:
+        point_at(db, f"rediss://{cluster.nodes[0].address}", sslrootcert=authority.root)
+        assert count(db, "bf_claim", 1, 100) == 100
+        assert count(db, "bf_exists", 1, 200) == 100
+        assert all(node.client.dbsize() for node in cluster.nodes)
 
 
 def test_unknown_authority_is_refused_by_default(db, secure):
