@@ -144,6 +144,22 @@ consider_calls(Builder *builder, Node *expression, bool guarded, bool aggregated
 	}
 }
 
+static void
+consider_screen(Builder *builder, Node *condition)
+{
+	bool negated = is_notclause(condition);
+	FuncExpr *call = linitial(builder->calls);
+	Const *filter = (Const *) filter_argument(call);
+	ProbeSpec *probe = &builder->spec.probes[0];
+
+	if ((negated ? (Node *) get_notclausearg(condition) : condition) != (Node *) call ||
+	    ((FilterCall *) linitial(find_calls(condition, false)))->operation != OPERATION_EXISTS ||
+	    (filter != NULL && (!IsA(filter, Const) || filter->constvalue == InvalidOid)))
+		return;
+	probe->screen = negated ? SCREEN_KEEPS_NEW : SCREEN_KEEPS_SEEN;
+	probe->table_id = filter != NULL ? DatumGetObjectId(filter->constvalue) : InvalidOid;
+}
+
 /* A scan often offers all its columns, since it need not touch them.  We would copy them. */
 static List *
 without_unread_columns(List *targets, const Plan *plan, Plan *parent)
@@ -278,6 +294,8 @@ read_ahead_above(const RiskScope *scope, Plan *plan, const Demand *demand)
 	consider_calls(&builder, (Node *) plan->targetlist, late != NIL, false);
 	if (builder.calls == NIL || !can_give_up(plan, late))
 		return plan;
+	if (late != NIL)
+		consider_screen(&builder, linitial(late));
 
 	targets = without_unread_columns(plan->targetlist, plan, demand->parent);
 	targets = (List *) lift_expression((Node *) targets, &builder);

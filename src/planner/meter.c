@@ -22,7 +22,8 @@ add_counters(Meter *meter, int sign)
 void
 meter_start(Meter *meter)
 {
-	add_counters(meter, -1);
+	if (!meter->running)
+		add_counters(meter, -1);
 	meter->running = true;
 }
 

@@ -16,9 +16,8 @@ typedef struct Meter
 	int64 wait_us;
 } Meter;
 
+/* Each does nothing if repeated. */
 extern void meter_start(Meter *meter);
-
-/* Does nothing unless the meter is running. */
 extern void meter_stop(Meter *meter);
 
 extern void meter_explain(Meter *meter, struct ExplainState *output);

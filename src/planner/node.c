@@ -81,9 +81,12 @@ begin(CustomScanState *scan, EState *estate, int flags)
 	node->hints.hints = palloc(node->hints.count * sizeof(Hint));
 	node->probes = palloc(node->hints.count * sizeof(Probe));
 	for (int p = 0; p < node->hints.count; p++)
+	{
 		node->probes[p] = (Probe){.spec = node->spec.probes[p],
 		                          .hint = &node->hints.hints[p],
 		                          .context = estate->es_query_cxt};
+		node->rows.columns[node->spec.probes[p].column].looked_up = true;
+	}
 
 	/* After an error the node is never ended, only freed. */
 	node->on_release = (MemoryContextCallback){.func = withdraw_hints, .arg = node};
@@ -121,36 +124,19 @@ choose_batch_rows(ReadAhead *node)
 static void
 read_batch(ReadAhead *node, int wanted)
 {
-	Rows *rows = &node->rows;
-	int capacity = rows_begin_batch(rows, wanted);
 	bool to_end = reads_all(node);
-	MemoryContext caller = MemoryContextSwitchTo(rows->context);
 
+	rows_read(&node->rows, wanted);
 	for (int p = 0; p < node->spec.probe_count; p++)
 	{
 		Probe *probe = &node->probes[p];
 
-		probe_begin_batch(probe, capacity);
+		probe_begin_batch(probe, &node->rows);
 		if (node->rows_read == 0)
 			probe->expected_rows =
 				to_end && !probe->spec.guarded ? node->scan.ss.ps.plan->plan_rows : 0;
 	}
-	MemoryContextSwitchTo(caller);
-
-	while (rows->count < capacity && rows_read(rows))
-	{
-		int start = (rows->count - 1) * rows->width;
-
-		MemoryContextSwitchTo(rows->context);
-		for (int p = 0; p < node->spec.probe_count; p++)
-		{
-			int cell = start + node->probes[p].spec.column;
-
-			probe_add_row(&node->probes[p], rows->values[cell], rows->nulls[cell]);
-		}
-		MemoryContextSwitchTo(caller);
-	}
-	node->rows_read += rows->count;
+	node->rows_read += node->rows.count;
 	node->batch_rows = Min(wanted * (to_end ? GROWTH_TO_END : GROWTH_OTHERWISE), MAX_FETCH);
 }
 
@@ -211,6 +197,22 @@ post_hints(ReadAhead *node)
 	posted_hints = &node->hints;
 }
 
+/* Skip rows that the first condition is known to reject.  True if the next meets every one. */
+static inline bool
+screen_rows(ReadAhead *node)
+{
+	PlanState *state = &node->scan.ss.ps;
+	Rows *rows = &node->rows;
+	int first = rows->next;
+	bool passes;
+
+	if (first == rows->count || ScanDirectionIsBackward(state->state->es_direction))
+		return false;
+	passes = probe_screen(&node->probes[0], &rows->next, list_length(state->plan->qual) == 1);
+	InstrCountFiltered1(state, rows->next - first);
+	return passes;
+}
+
 static TupleTableSlot *
 execute(CustomScanState *scan)
 {
@@ -219,19 +221,28 @@ execute(CustomScanState *scan)
 	bool metered = state->instrument != NULL;
 	TupleTableSlot *result;
 
+	if (metered)
+		meter_start(&node->meter);
 	for (;;)
 	{
+		bool passes;
+
 		CHECK_FOR_INTERRUPTS();
-		ResetExprContext(state->ps_ExprContext);
+		if (!state->ps_ExprContext->ecxt_per_tuple_memory->isReset)
+			ResetExprContext(state->ps_ExprContext);
+		passes = screen_rows(node);
+
+		/* What the child looks up is its own. */
 		if (metered)
 			meter_stop(&node->meter);
 		if (!take_row(node))
 			return NULL;
 		if (metered)
 			meter_start(&node->meter);
+
 		if (node->rows.count > 0)
 			post_hints(node);
-		if (ExecQual(state->qual, state->ps_ExprContext))
+		if (passes || ExecQual(state->qual, state->ps_ExprContext))
 			break;
 		InstrCountFiltered1(state, 1);
 	}

@@ -20,12 +20,22 @@ typedef enum Extent
 	EXTENT_ALL
 } Extent;
 
+/* A first condition that is just bf_exists, or its negation, can be settled without a call. */
+typedef enum Screen
+{
+	SCREEN_NONE,
+	SCREEN_KEEPS_SEEN,
+	SCREEN_KEEPS_NEW
+} Screen;
+
 /* A column whose values are looked up in some filter. */
 typedef struct ProbeSpec
 {
 	int column; /* of the scan tuple, from 0 */
 	bool is_text;
-	bool guarded; /* not every row need reach the call */
+	bool guarded;  /* not every row need reach the call */
+	Screen screen; /* for the first probe only */
+	Oid table_id;  /* that the screen names, or invalid for the default filter */
 } ProbeSpec;
 
 /* Kept in custom_private, as a bytea. */

@@ -8,6 +8,9 @@
  */
 #include "postgres.h"
 
+#include "miscadmin.h"
+
+#include "filter/settings.h"
 #include "filter/value.h"
 #include "planner/probe.h"
 
@@ -22,7 +25,6 @@
 
 /* With a copy, batches serve only to overlap cache misses, and should themselves stay in cache. */
 #define COPY_BATCH_ROWS 256
-#define CACHED_COPY_BYTES (1024 * 1024)
 
 /* Rows between the one offered and the one sought among this transaction's inserts. */
 #define PREFETCH_DISTANCE 8
@@ -81,49 +83,47 @@ int
 probe_appetite(Probe *probe)
 {
 	const Handle *handle = current_handle(probe);
-	int64 copied = handle != NULL ? copy_bytes(handle->filter) : -1;
 
 	if (probe->rest_rows > 0)
 		return 0;
-	if (copied < 0)
-		return MAX_FETCH;
-	return copied > CACHED_COPY_BYTES ? COPY_BATCH_ROWS : 0;
-}
-
-void
-probe_begin_batch(Probe *probe, int capacity)
-{
-	probe->inputs = palloc(capacity * sizeof(HashInput));
-	probe->positions = palloc(capacity * sizeof(int));
-	probe->row_count = 0;
-	probe->end_row = 0;
+	return handle != NULL && copy_bytes(handle->filter) >= 0 ? COPY_BATCH_ROWS : MAX_FETCH;
 }
 
 /* Some encodings have characters that UTF-8 lacks, and the call may never be made for this row. */
 static bool
-converts_safely(const struct varlena *value)
+converts_safely(const HashInput *text)
 {
-	int encoding = GetDatabaseEncoding();
-
-	if (encoding == PG_UTF8 || encoding == PG_SQL_ASCII || encoding == PG_LATIN1)
+	if (GetDatabaseEncoding() == PG_LATIN1)
 		return true;
-	if (VARATT_IS_COMPRESSED(value) || VARATT_IS_EXTERNAL(value))
-		return false;
-	for (size_t i = 0; i < VARSIZE_ANY_EXHDR(value); i++)
+	for (size_t i = 0; i < text->length; i++)
 	{
-		if (IS_HIGHBIT_SET(VARDATA_ANY(value)[i]))
+		if (IS_HIGHBIT_SET(text->bytes[i]))
 			return false;
 	}
 	return true;
 }
 
 void
-probe_add_row(Probe *probe, Datum value, bool is_null)
+probe_begin_batch(Probe *probe, const Rows *rows)
 {
-	bool usable = !is_null && (!probe->spec.is_text ||
-	                           converts_safely((struct varlena *) DatumGetPointer(value)));
+	MemoryContext caller = MemoryContextSwitchTo(rows->context);
+	bool converts = probe->spec.is_text && text_needs_conversion();
 
-	probe->inputs[probe->row_count++] = usable ? value_input(value, probe->spec.is_text) : no_input;
+	probe->inputs = palloc(rows->count * sizeof(HashInput));
+	probe->positions = palloc(rows->count * sizeof(int));
+	probe->row_count = rows->count;
+	probe->end_row = 0;
+	for (int row = 0; row < rows->count; row++)
+	{
+		const NullableDatum *cell = &rows->cells[row * rows->width + probe->spec.column];
+		HashInput *input = &probe->inputs[row];
+
+		*input = cell->isnull ? no_input : value_input(cell->value, false);
+		input->is_text = probe->spec.is_text;
+		if (converts && !cell->isnull)
+			*input = converts_safely(input) ? text_as_utf8(input->bytes, input->length) : no_input;
+	}
+	MemoryContextSwitchTo(caller);
 }
 
 /* The space outlasts the batch, in which there can be many fetches. */
@@ -143,6 +143,19 @@ reserve_marks(Probe *probe, int count, int mark_bytes)
 	}
 	probe->marks = (uint8 *) (probe->counts + count);
 	probe->mark_bytes = mark_bytes;
+}
+
+/* Any call with the same value may have left the handle.  A named default follows search_path. */
+static bool
+is_screening_filter(const Probe *probe, const Handle *handle)
+{
+	Oid table_id = probe->spec.table_id;
+
+	if (probe->spec.screen == SCREEN_NONE || (handle->rights & ACL_SELECT) == 0)
+		return false;
+	if (!OidIsValid(table_id) && filter_settings.filter[0] == '\0')
+		table_id = default_filter_id();
+	return handle->table_id == table_id;
 }
 
 static void
@@ -173,6 +186,7 @@ fetch_answers(Probe *probe, const Handle *handle, int first_row)
 		begin_rest(probe);
 		return;
 	}
+	probe->settles = is_screening_filter(probe, handle);
 	probe->mark_count = count;
 	probe->first_row = first_row;
 	probe->end_row = end_row;
@@ -214,7 +228,8 @@ probe_offer(Probe *probe, int row)
 		hint->mark = probe->marks + position * probe->mark_bytes;
 		hint->count = probe->counts[position];
 		hint->validity = &probe->validity;
-		if (position + PREFETCH_DISTANCE < probe->mark_count && hint->handle_epoch == handle_epoch)
+		if (position + PREFETCH_DISTANCE < probe->mark_count &&
+		    hint->handle_epoch == handle_epoch && hint->filter->current->waiting.length > 0)
 			markset_prefetch(&hint->filter->current->waiting,
 			                 hint->mark + PREFETCH_DISTANCE * probe->mark_bytes);
 	}
@@ -225,4 +240,41 @@ probe_offer(Probe *probe, int row)
 		hint->input = hint->handle == NULL ? probe->inputs[row] : no_input;
 		hint->validity = NULL;
 	}
+}
+
+/* Whether bf_exists would now return just what was fetched, with nothing to add or to refuse. */
+static inline bool
+answers_are_final(const Probe *probe)
+{
+	const Handle *handle = probe->hint->handle;
+
+	return probe->settles && probe->hint->handle_epoch == handle_epoch &&
+	       handle->role_id == GetUserId() && handle->filter->current == &handle->filter->live &&
+	       handle->filter->live.waiting.length == 0 &&
+	       count_is_valid(handle->filter, &probe->validity, 0);
+}
+
+bool
+probe_screen(Probe *probe, int *row, bool take_passing)
+{
+	bool keeps_seen = probe->spec.screen == SCREEN_KEEPS_SEEN;
+	int next = *row;
+	int settled;
+	bool passes = false;
+
+	if (next >= probe->end_row || !answers_are_final(probe))
+		return false;
+	for (; next < probe->end_row && probe->positions[next] >= 0; next++)
+	{
+		if ((probe->counts[probe->positions[next]] > 0) == keeps_seen)
+		{
+			passes = take_passing;
+			break;
+		}
+	}
+	settled = next - *row + passes;
+	probe->hint->uses += settled;
+	filter_stats.lookups += settled;
+	*row = next;
+	return passes;
 }

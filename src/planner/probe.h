@@ -7,6 +7,7 @@
 
 #include "filter/lookup.h"
 #include "planner/node.h"
+#include "planner/rows.h"
 
 typedef struct Probe
 {
@@ -30,6 +31,7 @@ typedef struct Probe
 	int mark_bytes;
 	size_t mark_capacity;
 	Validity validity;
+	bool settles; /* it came from the filter that the screen names */
 
 	/* A probe that does not earn its keep rests, for longer each time. */
 	int fetched;
@@ -43,11 +45,16 @@ extern void probe_restart(Probe *probe);
 /* The most rows that the probe would have in the next batch: 0 if it has no use for one. */
 extern int probe_appetite(Probe *probe);
 
-/* These two allocate in the batch's memory context, which must be the current one. */
-extern void probe_begin_batch(Probe *probe, int capacity);
-extern void probe_add_row(Probe *probe, Datum value, bool is_null);
+/* Take note of a batch that has just been read. */
+extern void probe_begin_batch(Probe *probe, const Rows *rows);
 
 /* Set the hint for a row of the batch, first fetching answers if there are none for it. */
 extern void probe_offer(Probe *probe, int row);
+
+/*
+ * Move *row past the rows that are known to fail the probe's screen.  With
+ * take_passing, returns true if the row reached is known to pass it.
+ */
+extern bool probe_screen(Probe *probe, int *row, bool take_passing);
 
 #endif

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/detoast.h"
 #include "access/relscan.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
@@ -11,11 +12,12 @@
 #include "utils/memutils.h"
 #include "utils/rel.h"
 
-#include "compat.h"
+#include "filter/value.h"
 #include "planner/rows.h"
 #include "planner/tree.h"
 
 #define BATCH_BLOCK_BYTES (64 * 1024)
+#define SPACE_BYTES 8192
 
 void
 rows_init(Rows *rows, CustomScanState *node)
@@ -33,7 +35,7 @@ rows_init(Rows *rows, CustomScanState *node)
 		int source = castNode(Var, lfirst_node(TargetEntry, cell)->expr)->varattno - 1;
 		Form_pg_attribute attribute = TupleDescAttr(rows->slot->tts_tupleDescriptor, i);
 
-		rows->columns[i] = (RowColumn){source, attribute->attlen, attribute->attbyval};
+		rows->columns[i] = (RowColumn){source, attribute->attlen, attribute->attbyval, false};
 		rows->last_source = Max(rows->last_source, source);
 	}
 
@@ -46,12 +48,12 @@ rows_init(Rows *rows, CustomScanState *node)
 	}
 }
 
-static inline ItemPointerData
+static inline const ItemPointerData *
 child_position(const Rows *rows)
 {
 	if (IsA(rows->table_scan, IndexOnlyScanState))
-		return ((const IndexOnlyScanState *) rows->table_scan)->ioss_ScanDesc->xs_heaptid;
-	return rows->table_scan->ss_ScanTupleSlot->tts_tid;
+		return &((const IndexOnlyScanState *) rows->table_scan)->ioss_ScanDesc->xs_heaptid;
+	return &rows->table_scan->ss_ScanTupleSlot->tts_tid;
 }
 
 static inline TupleTableSlot *
@@ -79,7 +81,7 @@ rows_pass(Rows *rows)
 		slot->tts_isnull[i] = from->tts_isnull[rows->columns[i].source];
 	}
 	if (rows->table_scan != NULL)
-		slot->tts_tid = child_position(rows);
+		slot->tts_tid = *child_position(rows);
 	ExecStoreVirtualTuple(slot);
 	return true;
 }
@@ -91,70 +93,88 @@ rows_discard(Rows *rows)
 	rows->ended = false;
 }
 
-int
-rows_begin_batch(Rows *rows, int wanted)
+static void
+begin_batch(Rows *rows, int capacity)
 {
-	int64 affordable = work_mem * INT64CONST(1024) / 4 / (int64) (rows->width * sizeof(Datum));
-	int capacity = (int) Max(Min(wanted, affordable), 1);
-
 	ExecClearTuple(rows->slot);
 	rows_discard(rows);
 	if (rows->context == NULL)
 		rows->context = AllocSetContextCreate(rows->child->state->es_query_cxt, "bloomredis rows",
 		                                      0, BATCH_BLOCK_BYTES, BATCH_BLOCK_BYTES);
 	MemoryContextReset(rows->context);
-	rows->values = MemoryContextAlloc(rows->context, capacity * rows->width * sizeof(Datum));
-	rows->nulls = MemoryContextAlloc(rows->context, capacity * rows->width * sizeof(bool));
+	rows->cells = MemoryContextAlloc(rows->context, capacity * rows->width * sizeof(NullableDatum));
 	rows->positions = MemoryContextAlloc(rows->context, capacity * sizeof(ItemPointerData));
-	return capacity;
+	rows->space_bytes = 0;
+	rows->expanded_bytes = 0;
 }
 
-bool
-rows_read(Rows *rows)
+/* For a value that the space at hand cannot take. */
+static pg_noinline Datum
+keep_value_apart(Rows *rows, const RowColumn *column, Datum value)
 {
-	Datum *values = rows->values + rows->count * rows->width;
-	bool *nulls = rows->nulls + rows->count * rows->width;
-	TupleTableSlot *from;
-	MemoryContext caller;
+	MemoryContext caller = MemoryContextSwitchTo(rows->context);
 
-	if (rows->count > 0 && rows->context->mem_allocated > work_mem * (Size) 1024)
-		return false;
-	from = next_from_child(rows);
-	rows->ended = from == NULL;
-	if (rows->ended)
-		return false;
-
-	caller = MemoryContextSwitchTo(rows->context);
-	for (int i = 0; i < rows->width; i++)
+	if (column->length == -1 && rows->space_bytes < SPACE_BYTES / 8)
 	{
-		const RowColumn *column = &rows->columns[i];
-
-		values[i] = from->tts_values[column->source];
-		nulls[i] = from->tts_isnull[column->source];
-		if (!nulls[i] && !column->by_value)
-			values[i] = datumCopy(values[i], false, column->length);
+		rows->space = palloc(SPACE_BYTES);
+		rows->space_bytes = SPACE_BYTES;
 	}
+	if (column->looked_up && value_is_toasted(value))
+		rows->expanded_bytes += toast_raw_datum_size(value);
+	value = datumCopy(value, false, column->length);
 	MemoryContextSwitchTo(caller);
-	if (rows->table_scan != NULL)
-		rows->positions[rows->count] = child_position(rows);
-	rows->count++;
-	return true;
+	return value;
+}
+
+/* Copy a value that is passed by reference into the batch. */
+static inline Datum
+keep_value(Rows *rows, const RowColumn *column, Datum value)
+{
+	const char *bytes = DatumGetPointer(value);
+	char *copy = rows->space;
+	size_t size;
+
+	if (column->length != -1 || value_is_toasted(value))
+		return keep_value_apart(rows, column, value);
+	size = VARSIZE_ANY(bytes);
+	if (MAXALIGN(size) > rows->space_bytes)
+		return keep_value_apart(rows, column, value);
+	rows->space += MAXALIGN(size);
+	rows->space_bytes -= MAXALIGN(size);
+	return PointerGetDatum(memcpy(copy, bytes, size));
 }
 
 void
-rows_advance(Rows *rows)
+rows_read(Rows *rows, int wanted)
 {
-	TupleTableSlot *slot = ExecClearTuple(rows->slot);
-	int row = rows->next++;
+	Size allowed_bytes = work_mem * (Size) 1024;
+	Size affordable = allowed_bytes / 2 / (rows->width * sizeof(NullableDatum));
+	int capacity = (int) Max(Min((Size) wanted, affordable), 1);
 
-	for (int i = 0; i < rows->width; i++)
+	begin_batch(rows, capacity);
+	do
 	{
-		slot->tts_values[i] = rows->values[row * rows->width + i];
-		slot->tts_isnull[i] = rows->nulls[row * rows->width + i];
-	}
-	if (rows->table_scan != NULL)
-		slot->tts_tid = rows->positions[row];
-	ExecStoreVirtualTuple(slot);
+		TupleTableSlot *from = next_from_child(rows);
+		NullableDatum *cells = rows->cells + rows->count * rows->width;
+
+		if (from == NULL)
+		{
+			rows->ended = true;
+			return;
+		}
+		for (int i = 0; i < rows->width; i++)
+		{
+			const RowColumn *column = &rows->columns[i];
+
+			cells[i].value = from->tts_values[column->source];
+			cells[i].isnull = from->tts_isnull[column->source];
+			if (!cells[i].isnull && !column->by_value)
+				cells[i].value = keep_value(rows, column, cells[i].value);
+		}
+		if (rows->table_scan != NULL)
+			rows->positions[rows->count] = *child_position(rows);
+	} while (++rows->count < capacity &&
+	         rows->context->mem_allocated + rows->expanded_bytes <= allowed_bytes);
 }
 
 void

@@ -12,6 +12,7 @@ typedef struct RowColumn
 	int source; /* the child's column, from 0 */
 	int16 length;
 	bool by_value;
+	bool looked_up;
 } RowColumn;
 
 typedef struct Rows
@@ -25,9 +26,11 @@ typedef struct Rows
 
 	/* The batch. */
 	MemoryContext context;
-	Datum *values;
-	bool *nulls;
+	NullableDatum *cells;
 	ItemPointerData *positions;
+	char *space; /* for values, without a chunk header each */
+	size_t space_bytes;
+	size_t expanded_bytes; /* what the values looked up will take once detoasted */
 	int count;
 	int next;
 	bool ended; /* the child has said that there are no more */
@@ -38,14 +41,28 @@ extern void rows_init(Rows *rows, CustomScanState *node);
 /* Make the child's next row the current one, without copying it.  False at the end. */
 extern bool rows_pass(Rows *rows);
 
-/* Discard the batch, and return how many rows the next can hold: at most "wanted". */
-extern int rows_begin_batch(Rows *rows, int wanted);
-
-/* Add the child's next row to the batch.  False at the end, or once the batch fills work_mem. */
-extern bool rows_read(Rows *rows);
+/* Replace the batch by up to "wanted" further rows, or as many as fill work_mem. */
+extern void rows_read(Rows *rows, int wanted);
 
 /* Make the batch's next row the current one. */
-extern void rows_advance(Rows *rows);
+static inline void
+rows_advance(Rows *rows)
+{
+	TupleTableSlot *slot = rows->slot;
+	const NullableDatum *cells = rows->cells + rows->next * rows->width;
+
+	/* Clearing matters only if the node above has made the slot keep a copy. */
+	if (unlikely(TTS_SHOULDFREE(slot) || TTS_EMPTY(slot)))
+		ExecStoreVirtualTuple(ExecClearTuple(slot));
+	for (int i = 0; i < rows->width; i++)
+	{
+		slot->tts_values[i] = cells[i].value;
+		slot->tts_isnull[i] = cells[i].isnull;
+	}
+	if (rows->table_scan != NULL)
+		slot->tts_tid = rows->positions[rows->next];
+	rows->next++;
+}
 
 /* When the scan has turned backward: step the child back to the current row. */
 extern void rows_unread(Rows *rows);
