@@ -296,3 +296,48 @@ def test_claims_between_look_ups_cost_no_more_than_without(db):
     with counting(db) as change:
         assert db.column(f"{NEW_IDS} AND bf_claim('seen', url)") == NEW
     assert change["round_trips"] <= ROWS + len(NEW) + FEW_TRIPS
+
+
+def test_an_insert_by_the_statement_overrides_what_was_read_ahead(db):
+    assert db.column("SELECT id FROM pages WHERE NOT bf_exists('seen', url) AND CASE WHEN id = 600"
+                     " THEN bf_insert('seen', %s) ELSE true END", *urls(700, 700)) == [
+        n for n in NEW if n != 700]
+
+
+def test_a_change_of_role_or_default_filter_in_mid_batch(db):
+    db.run("SELECT bf_create('empty', 1000); CREATE ROLE outsider; SET bloomredis.filter = seen")
+    query = ("SELECT id, CASE WHEN id = 600 THEN set_config(%s, %s, true) END FROM pages"
+             " WHERE NOT bf_exists({}url)")
+    rows = db.rows(query.format(""), "bloomredis.filter", "empty")
+    assert [n for n, _ in rows] == NEW[:300] + list(range(601, ROWS + 1))
+    refused(db, "42501", query.format("'seen', "), "role", "outsider")
+
+
+def test_answers_are_not_used_past_their_age(db):
+    writer = db.another()
+    writer.run("SELECT pg_advisory_lock(1)")
+    db.run("SET bloomredis.max_age = '100ms'")
+    reading = db.start("SELECT id, CASE WHEN id = 600 THEN pg_advisory_lock(1)::text"
+                       " || pg_sleep(0.1) END FROM pages WHERE NOT bf_exists('seen', url)")
+    wait_until(lambda: writer.rows("SELECT FROM pg_locks WHERE NOT granted"), "row 600")
+    writer.run("INSERT INTO seen SELECT url FROM pages WHERE id = 602")
+    writer.run("SELECT pg_advisory_unlock(1)")
+    assert [n for n, _ in reading.result(30)] == [n for n in NEW if n != 602]
+
+
+def test_toasted_values(db):
+    db.run("CREATE TABLE long AS SELECT id, repeat(url, id * 40) url FROM pages WHERE id <= 100;"
+           " INSERT INTO seen SELECT url FROM long WHERE id % 2 = 1")
+    query = "SELECT id, pg_column_size(url) FROM long WHERE {}"
+    with counting(db) as change:
+        assert db.rows(query.format("NOT bf_exists('seen', url)")) == db.rows(
+            query.format("id % 2 = 0"))
+    assert change["round_trips"] < 10
+
+
+def test_an_outage_in_mid_query_passes_the_remaining_rows(db, redis):
+    db.run("ALTER FOREIGN TABLE seen OPTIONS (SET on_error 'pass');"
+           f" BEGIN; DECLARE c CURSOR FOR {NEW_IDS}; FETCH 50 c")
+    redis.stop()
+    assert db.column("FETCH ALL c") == list(range(101, ROWS + 1))
+    assert db.stats()["rows_passed"] == ROWS - 100
