@@ -8,7 +8,9 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "catalog/namespace.h"
 #include "miscadmin.h"
+#include "utils/guc.h"
 #include "utils/rel.h"
 
 #include "api/trigger.h"
@@ -58,11 +60,25 @@ is_counting(TriggerState *state)
 	return filter_counts(open_filter(state, ACL_NO_RIGHTS));
 }
 
+/*
+ * The filter has seen every row of a dump.  A data-only restore finds the
+ * trigger in place, and a parallel one can create it before it has loaded all
+ * partitions.  Each announces itself with these two settings.
+ */
+static inline bool
+is_restoring_dump(void)
+{
+	return unlikely(!check_function_bodies) && namespace_search_path[0] == '\0';
+}
+
 /* Returns whether to keep the row. */
 static bool
 on_insert(TriggerState *state, HeapTuple row)
 {
 	HashInput key;
+
+	if (is_restoring_dump())
+		return true;
 
 	/* The UPDATE has been recorded, and has already deleted the row from its old partition. */
 	if (state->movement != NULL && movement_explains_insert(state->movement))
