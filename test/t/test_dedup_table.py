@@ -3,6 +3,7 @@
 import pytest
 
 from checks import URL, refused
+from filters import lasting_keys
 from harness import wait_until
 
 
@@ -80,7 +81,7 @@ def test_rows_of_an_open_transaction_are_waited_for(db):
 def test_rollback_undoes_all_of_it(db, redis):
     db.run("BEGIN; SELECT bf_dedup_table('pages', '{url}', 1e4); ROLLBACK")
     assert load(db, 10) == 10
-    assert all(redis.client.ttl(key) > 0 for key in redis.client.keys())
+    assert not lasting_keys(redis)
 
 
 def test_bad_arguments(db, redis):

@@ -3,12 +3,7 @@
 import pytest
 
 from checks import URL, refused, urls
-
-FILTERS = {
-    "sized": "bf_create('seen', 10000, 1e-9)",
-    "classic": "bf_create_classic('seen', 'seen', bits => 24)",
-    "keyed": "bf_create_keyed('seen', 'seen', 10000, 1e-9)",
-}
+from filters import CREATE_SEEN
 
 
 def add_trigger(db, call, events="BEFORE INSERT OR UPDATE OR DELETE"):
@@ -22,13 +17,13 @@ def pages(db):
 
 @pytest.fixture
 def dedup(db, pages):
-    db.run(f"SELECT {FILTERS['sized']}")
+    db.run(CREATE_SEEN["sized"])
     add_trigger(db, "bf_dedup('public.seen', 'url')")
 
 
-@pytest.mark.parametrize("layout", FILTERS)
+@pytest.mark.parametrize("layout", CREATE_SEEN)
 def test_insert_and_copy_keep_the_first_of_each_value(db, pages, layout):
-    db.run(f"SELECT {FILTERS[layout]}")
+    db.run(CREATE_SEEN[layout])
     add_trigger(db, "bf_dedup('public.seen', 'url')")
     assert db.column("INSERT INTO pages VALUES ('a', 1), ('a', 2), (NULL, 3), (NULL, 4)"
                      " RETURNING size") == [1, 3, 4]
@@ -47,7 +42,7 @@ def test_failed_copy_can_be_repeated(db, dedup):
 
 
 def test_several_columns_hash_what_bf_key_gives(db):
-    db.run(f"""SELECT {FILTERS['sized']};
+    db.run(f"""{CREATE_SEEN['sized']};
                CREATE TABLE pages (gone int, "Site" varchar, at timestamptz, price numeric);
                ALTER TABLE pages DROP gone""")
     add_trigger(db, "bf_dedup('seen', 'Site', 'at', 'price')")
@@ -67,8 +62,7 @@ def test_toasted_value(db, dedup):
 
 def test_latin1_database_hashes_utf8(db, dedup, new_database):
     latin1 = new_database("ENCODING 'LATIN1'")
-    latin1.run("CREATE TABLE pages (url text); SELECT bf_attach('seen', %s)",
-               db.value("SELECT key FROM bf_info('seen')"))
+    latin1.run("CREATE TABLE pages (url text); SELECT bf_attach('seen', 'seen')")
     add_trigger(latin1, "bf_dedup('seen', 'url')")
     assert latin1.run("INSERT INTO pages VALUES ('é')") == 1
     assert db.run("INSERT INTO pages VALUES ('é')") == 0
@@ -84,7 +78,7 @@ def test_update_is_never_skipped_and_records_its_key(db, dedup):
 
 @pytest.mark.parametrize("timing", ["BEFORE", "AFTER"])
 def test_track_records_without_skipping(db, pages, timing):
-    db.run(f"SELECT {FILTERS['sized']}")
+    db.run(CREATE_SEEN["sized"])
     add_trigger(db, "bf_track('public.seen', 'url')", f"{timing} INSERT OR UPDATE")
     db.copy("COPY pages (url) FROM STDIN", "a\na\n\\N\n")
     assert db.run("UPDATE pages SET url = 'b'") == 3
@@ -112,7 +106,7 @@ def test_verified_loses_no_row_to_a_saturated_filter(db, pages, counting):
 
 
 def test_verified_follows_changes_to_the_table(db, pages):
-    db.run(f"SELECT {FILTERS['sized']}")
+    db.run(CREATE_SEEN["sized"])
     add_trigger(db, "bf_dedup_verified('public.seen', 'size')")
     for change in ["SELECT", "ALTER TABLE pages ALTER size TYPE bigint",
                    "ALTER TABLE pages ALTER size TYPE varchar"]:
@@ -154,7 +148,7 @@ def test_rights_are_those_of_the_writing_role(db, dedup):
 
 
 def test_search_path_cannot_swap_the_filter(db, pages):
-    db.run(f"SELECT {FILTERS['sized']}; CREATE SCHEMA other; SELECT bf_create('other.seen', 100);"
+    db.run(f"{CREATE_SEEN['sized']}; CREATE SCHEMA other; SELECT bf_create('other.seen', 100);"
            " INSERT INTO other.seen VALUES ('a')")
     add_trigger(db, "bf_dedup('seen', 'url')")
     db.run("SET search_path = other, public")
@@ -170,7 +164,7 @@ def test_filter_swapped_by_renaming_is_picked_up(db, dedup):
 
 
 def test_misuse_is_explained(db, pages):
-    db.run(f"SELECT {FILTERS['sized']};"
+    db.run(f"{CREATE_SEEN['sized']};"
            " ALTER TABLE pages ADD host text GENERATED ALWAYS AS (left(url, 3)) STORED")
     for declaration, sqlstate, words in [
         ("AFTER INSERT ON pages FOR EACH ROW {}('seen', 'url')", "39P01", "too late"),

@@ -1,0 +1,116 @@
+"""A sized filter past its capacity: growing within its error rate, or warning that it cannot."""
+
+import re
+from collections import Counter
+
+import pytest
+
+from checks import refused
+from filters import found, info, lasting_keys, load, most_by_chance, series
+from harness import wait_until
+
+CAPACITY = 2000
+TOTAL = 100 * CAPACITY
+ERROR_RATE = 0.01
+PROBES = 200_000
+
+
+@pytest.fixture
+def seen(db):
+    db.run("SELECT bf_create('seen', %s, %s)", CAPACITY, ERROR_RATE)
+
+
+def assert_promise_kept(db, redis):
+    assert found(db, 1, TOTAL) == TOTAL
+    assert found(db, -PROBES, -1) <= most_by_chance(ERROR_RATE * PROBES)
+    summary = info(db)
+    assert summary["layers"] > 1 and summary["current_error_rate"] <= ERROR_RATE
+    assert summary["estimated_count"] == pytest.approx(TOTAL, rel=0.02)
+    assert len(lasting_keys(redis)) == summary["blocks"] + 1
+    assert db.notices() == []
+
+
+@pytest.mark.parametrize("transactions", [1, 200])
+def test_a_hundred_times_the_capacity(db, redis, seen, transactions):
+    step = TOTAL // transactions
+    for first in range(1, TOTAL, step):
+        load(db, first, first + step - 1)
+    assert_promise_kept(db, redis)
+
+
+def test_growth_of_a_draft(db, redis, seen):
+    db.run("BEGIN; SET LOCAL bloomredis.max_waiting = 30000; TRUNCATE seen")
+    load(db, 1, TOTAL)
+    db.run("COMMIT")
+    assert_promise_kept(db, redis)
+
+
+@pytest.mark.parametrize("step", [250, 25000])
+def test_concurrent_writers(db, redis, seen, step):
+    writers = [db.another() for _ in range(4)]
+    loads = [writer.start(f"""DO $$ BEGIN
+        FOR low IN {1 + number * step}..{TOTAL} BY {len(writers) * step} LOOP
+            INSERT INTO seen {series("low", f"low + {step - 1}")};
+            COMMIT;
+        END LOOP; END $$""") for number, writer in enumerate(writers)]
+    for writer, each in zip(writers, loads):
+        each.result()
+        assert writer.notices() == []
+    assert_promise_kept(db, redis)
+
+
+def test_no_growth_within_capacity_or_from_repeats(db, seen):
+    for _ in range(5):
+        load(db, 1, CAPACITY)
+    assert info(db)["layers"] == 1
+
+
+def test_eight_racing_claimers_never_share_a_win(db):
+    values = 1200
+    db.run("SELECT bf_create('seen', 10, 1e-9)")
+    singly = "SELECT n FROM generate_series(1, {0}) n WHERE bf_claim('seen', n::text)"
+    in_batches = """
+        SELECT n FROM (SELECT array_agg(n) AS batch FROM generate_series(1, {0}) n
+                       GROUP BY n / {1} ORDER BY n / {1}) b,
+        unnest(batch, bf_claim_many('seen', batch::text[])) AS u (n, won) WHERE won"""
+    queries = [singly.format(values)] * 4 + [in_batches.format(values, n) for n in (2, 3, 5, 8)]
+
+    # They queue behind a lock, to start together.
+    claimers = [db.another() for _ in queries]
+    db.run("BEGIN; SELECT pg_advisory_xact_lock(1)")
+    races = [claimer.start(f"SELECT pg_advisory_lock_shared(1); {query}")
+             for claimer, query in zip(claimers, queries)]
+    wait_until(lambda: db.value("SELECT count(*) FROM pg_locks WHERE NOT granted") == len(races),
+               "the claimers to line up")
+    db.run("COMMIT")
+    wins = [[n for (n,) in race.result()] for race in races]
+    assert Counter(n for won in wins for n in won) == Counter(range(1, values + 1))
+    assert sum(map(bool, wins)) > 1
+    assert info(db)["layers"] >= 5
+
+
+def test_commit_is_refused_if_there_is_no_room_to_grow(db, redis):
+    db.run("SELECT bf_create('seen', 1e4, 1e-9)")
+    redis.client.config_set("maxmemory", redis.client.info("memory")["used_memory"] + 2**21)
+    refused(db, "53000", f"INSERT INTO seen {series(1, 500_000)}")
+    assert found(db, 1, 1000) == 0
+
+
+def test_without_growth_passing_capacity_warns_with_the_error_rate(db):
+    db.run("SELECT bf_create('seen', 20000, 0.01, growth => false)")
+    load(db, 1, 20000)
+    assert db.notices() == []
+
+    load(db, 20001, 40000)
+    (warning,) = db.notices()
+    stated = re.match(r'WARNING: +filter "seen" is past its capacity.* now (\S+)', warning)
+    assert float(stated[1]) == pytest.approx(found(db, -PROBES, -1) / PROBES, rel=0.1)
+    assert found(db, 1, 40000) == 40000 and info(db)["layers"] == 1
+
+
+@pytest.mark.parametrize("function", ["bf_claim", "bf_insert"])
+def test_the_warning_comes_once_a_transaction(db, function):
+    db.run("SELECT bf_create('seen', 100, 0.01, growth => false)")
+    db.run(f"SELECT {function}('seen', v) FROM ({series(1, 500)}) s")
+    (warning,) = db.notices()
+    assert "past its capacity" in warning

@@ -1,0 +1,131 @@
+"""INSERT, COPY, TRUNCATE and the array functions, on every layout."""
+
+import random
+
+import pytest
+
+from checks import refused, urls
+from filters import CREATE_SEEN, found, info, lasting_keys, load, series
+
+MEGABYTE = 2**20
+
+
+@pytest.fixture(params=CREATE_SEEN)
+def seen(request, db):
+    db.run(CREATE_SEEN[request.param])
+
+
+def test_insert_and_copy_follow_the_transaction(db, seen):
+    other = db.another()
+    for end, kept in [("ROLLBACK", 0), ("COMMIT", 5000)]:
+        db.run("BEGIN; INSERT INTO seen VALUES (NULL)")
+        load(db, 1, 2000)
+        db.copy("COPY seen FROM STDIN", "\n".join([r"\N", *urls(2001, 5000)]))
+        assert (found(db, 1, 6000), found(other, 1, 6000)) == (5000, 0)
+        db.run(end)
+        assert found(other, 1, 6000) == kept
+
+
+def test_psql_copy_with_csv_quoting(db, postgres, seen):
+    postgres.run("psql", "-Xq", "-c", r"\copy seen FROM pstdin CSV HEADER", database=db.database,
+                 stdin='url\n"a,\n""b"""\n')
+    assert db.value("SELECT bf_exists_many('seen', %s)", ['a,\n"b"', "url"]) == [True, False]
+
+
+def test_truncate_follows_the_transaction(db, redis, seen):
+    load(db, 1, 100)
+    keys = len(lasting_keys(redis))
+    for end, old, new in [("ROLLBACK", 100, 0), ("COMMIT", 0, 100)]:
+        db.run("BEGIN")
+        load(db, 201, 300)
+        db.run("TRUNCATE seen")
+        load(db, 101, 200)
+        assert (found(db, 1, 100), found(db, 101, 300)) == (0, 100)
+        db.run(end)
+        assert (found(db.another(), 1, 100), found(db, 101, 300)) == (old, new)
+        assert len(lasting_keys(redis)) == keys
+
+
+def test_random_loads_truncates_and_savepoints_match_a_model(db, seen):
+    choose = random.Random(7)
+    values = urls(1, 200)
+    model = set()
+    for _ in range(12):
+        db.run("BEGIN")
+        saved = [set(model)]
+        for _ in range(10):
+            step = choose.choice(["load", "load", "truncate", "save", "undo", "release"])
+            if step == "load":
+                first = choose.randrange(1, 180)
+                load(db, first, first + 20)
+                model |= set(urls(first, first + 20))
+            elif step == "truncate":
+                db.run("TRUNCATE seen")
+                model = set()
+            elif step == "save":
+                db.run("SAVEPOINT s")
+                saved.append(set(model))
+            elif len(saved) > 1:
+                db.run("ROLLBACK TO s; RELEASE s" if step == "undo" else "RELEASE s")
+                earlier = saved.pop()
+                model = earlier if step == "undo" else model
+            assert db.value("SELECT bf_exists_many('seen', %s)", values) == [
+                value in model for value in values]
+        end = choose.choice(["COMMIT", "COMMIT", "ROLLBACK"])
+        db.run(end)
+        model = model if end == "COMMIT" else saved[0]
+        assert db.value("SELECT bf_exists_many('seen', %s)", values) == [
+            value in model for value in values]
+
+
+@pytest.mark.parametrize("function", ["bf_insert_many", "bf_claim_many"])
+def test_arrays_are_taken_in_order(db, seen, function):
+    choose = random.Random(5)
+    items = [choose.choice([None, str(choose.randrange(3000))]) for _ in range(12000)]
+    first_place = {item: place for place, item in reversed(list(enumerate(items)))}
+    assert db.value(f"SELECT {function}('seen', %s)", items) == [
+        item is None or first_place[item] == place for place, item in enumerate(items)]
+    assert db.another().value("SELECT bf_exists_many('seen', %s)", [*items, "other"]) == [
+        *(item is not None for item in items), False]
+
+
+def test_array_edge_cases(db):
+    db.run(f"{CREATE_SEEN['sized']}; SET bloomredis.filter = seen")
+    assert db.value("SELECT bf_insert_many('{a,b,a}')") == [True, True, False]
+    assert db.value("SELECT bf_exists_many(ARRAY['a'::bytea, 'c'])") == [True, False]
+    assert db.value("SELECT bf_claim_many(ARRAY['b', 'c']::varchar[])") == [False, True]
+    assert db.value("SELECT bf_exists_many('{{a,x},{y,b}}')") == [[True, False], [False, True]]
+    assert db.row("SELECT bf_exists_many('{}'), bf_insert_many(NULL::text[])") == ([], None)
+    db.run("BEGIN; SELECT bf_insert_many('{d}'), bf_claim_many('{e}'); ROLLBACK")
+    assert db.value("SELECT bf_exists_many('{d,e}')") == [False, True]
+
+
+def test_what_a_filter_cannot_do(db):
+    db.run(f"{CREATE_SEEN['sized']}; CREATE TABLE digests AS SELECT sha256('a') AS digest")
+    refused(db, "0A000", "TABLE seen")
+    for rows in ["TABLE digests", "VALUES ('a'::bytea)", "VALUES ('a'::bytea), ('b')"]:
+        refused(db, "42804", f"INSERT INTO seen {rows}")
+    for statement in ["DELETE FROM seen", "UPDATE seen SET value = 'a'"]:
+        refused(db, "0A000", statement)
+
+
+@pytest.mark.parametrize("begin", ["SELECT bf_create('seen', 5e6)",
+                                   "SELECT bf_create('seen', 5e6); COMMIT; BEGIN; TRUNCATE seen"])
+def test_load_into_a_draft_streams_in_constant_memory(db, begin):
+    db.run(f"SET bloomredis.max_waiting = 2000000; BEGIN; {begin}")
+    load(db, 1, 1_200_000, "n::text")
+    peak = db.memory("VmHWM")
+    load(db, 1_200_001, 4_500_000, "n::text")
+    db.run("COMMIT")
+    assert db.memory("VmHWM") - peak < 16 * MEGABYTE
+    assert found(db, 1, 45_000, "(100 * n)::text") == 45_000
+    assert info(db)["estimated_count"] == pytest.approx(4_500_000, rel=0.02)
+
+
+def test_load_under_a_later_savepoint_does_not_stream(db):
+    db.run(f"SET bloomredis.max_waiting = 1000; BEGIN; {CREATE_SEEN['sized']}")
+    load(db, 1, 5000)
+    db.run("SAVEPOINT s")
+    refused(db, "54000", f"INSERT INTO seen {series(5001, 10000)}")
+    db.run("ROLLBACK TO s; COMMIT")
+    assert found(db, 1, 10000) == 5000
