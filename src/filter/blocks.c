@@ -127,6 +127,20 @@ layer_read(Generation *generation, const Layer *layer, int64 first, int64 count,
 	return true;
 }
 
+int64 *
+block_lengths(Filter *filter, const Layer *layer)
+{
+	RedisBatch *batch = redis_batch_create(filter_redis(filter), REDIS_READS);
+	int64 *lengths = palloc(layer->blocks * sizeof(int64));
+
+	for (uint32 block = 0; block < layer->blocks; block++)
+		redis_command(batch, "STRLEN", block_key(filter, layer, block));
+	redis_batch_run(batch);
+	for (uint32 block = 0; block < layer->blocks; block++)
+		lengths[block] = redis_reply_integer(batch, (int) block, 0, PG_INT64_MAX);
+	return lengths;
+}
+
 /* Send a command for each block of a layer.  Returns a block whose reply was 0, or -1. */
 static int64
 for_each_block(Filter *filter, const Layer *layer, const char *command, int64 argument)

@@ -256,20 +256,6 @@ flat_cancel_switch(Generation *generation)
 	move_blocks(generation->filter, generation->definition.generation, 0, 0);
 }
 
-int64 *
-flat_block_lengths(Filter *filter, const Layer *layer)
-{
-	RedisBatch *batch = redis_batch_create(filter_redis(filter), REDIS_READS);
-	int64 *lengths = palloc(layer->blocks * sizeof(int64));
-
-	for (uint32 block = 0; block < layer->blocks; block++)
-		redis_command(batch, "STRLEN", block_key(filter, layer, block));
-	redis_batch_run(batch);
-	for (uint32 block = 0; block < layer->blocks; block++)
-		lengths[block] = redis_reply_integer(batch, (int) block, 0, PG_INT64_MAX);
-	return lengths;
-}
-
 static double
 flat_stored_bytes(Generation *generation)
 {
@@ -279,7 +265,7 @@ flat_stored_bytes(Generation *generation)
 
 	for (int l = 0; l < layer_count; l++)
 	{
-		int64 *lengths = flat_block_lengths(generation->filter, &layers[l]);
+		int64 *lengths = block_lengths(generation->filter, &layers[l]);
 
 		for (uint32 block = 0; block < layers[l].blocks; block++)
 			total += (double) Min(lengths[block], layers[l].block_bytes);
@@ -313,7 +299,7 @@ flat_describe(Generation *generation, FilterInfo *info)
 	Filter *filter = generation->filter;
 	const FilterOptions *options = &filter->options;
 	const Layer *layer = &generation->definition.layers[0];
-	int64 *lengths = flat_block_lengths(filter, layer);
+	int64 *lengths = block_lengths(filter, layer);
 	Spread spread;
 
 	if (options->kind == LAYOUT_CLASSIC)

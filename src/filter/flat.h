@@ -31,9 +31,6 @@ bit_list_add(BitList *list, uint32 block, uint32 cell)
 extern bool *flat_exchange_bits(Filter *filter, const Layer *layer, BitList list,
                                 RedisEffect effect, int64 *lengths);
 
-/* The length of each block. */
-extern int64 *flat_block_lengths(Filter *filter, const Layer *layer);
-
 /* Make sure that the wanted blocks are at full length, and can be written. */
 extern void flat_allocate(Generation *generation, const Layer *layer, const bool *wanted);
 

@@ -245,7 +245,7 @@ find_counterpart(const Generation *generation, const Stage *stage, Layer *layer)
 static void
 require_flat_stage(Filter *filter, const Stage *stage)
 {
-	int64 *lengths = flat_block_lengths(filter, &stage->layer);
+	int64 *lengths = block_lengths(filter, &stage->layer);
 
 	for (uint32 block = 0; block < stage->layer.blocks; block++)
 	{

@@ -8,7 +8,6 @@
 #include "utils/memutils.h"
 
 #include "clock.h"
-#include "filter/flat.h"
 #include "filter/outage.h"
 #include "filter/settings.h"
 #include "filter/store.h"
@@ -98,7 +97,7 @@ probe(Generation *generation, void *argument)
 	layer_count = readable_layers(generation, &layers);
 	for (const Layer *layer = layers; layer < layers + layer_count; layer++)
 	{
-		int64 *lengths = flat_block_lengths(filter, layer);
+		int64 *lengths = block_lengths(filter, layer);
 
 		for (uint32 block = 0; block < layer->blocks; block++)
 		{

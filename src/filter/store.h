@@ -137,6 +137,9 @@ extern int request_range(RedisBatch *batch, const char *key, uint32 offset, uint
 extern bool layer_read(Generation *generation, const Layer *layer, int64 first, int64 count,
                        uint8 *bytes);
 
+/* The length of each block in Redis. */
+extern int64 *block_lengths(Filter *filter, const Layer *layer);
+
 /* Give a layer's keys a time to live, or none if it is 0. */
 extern void layer_set_lease(Generation *generation, const Layer *layer, int64 milliseconds);
 extern void layer_unlink(Filter *filter, const Layer *layer);
