@@ -141,12 +141,12 @@ block_lengths(Filter *filter, const Layer *layer)
 	return lengths;
 }
 
-/* Send a command for each block of a layer.  Returns a block whose reply was 0, or -1. */
-static int64
+/* Send a command for each block of a layer.  Returns whether it found each one. */
+static bool *
 for_each_block(Filter *filter, const Layer *layer, const char *command, int64 argument)
 {
 	RedisBatch *batch = redis_batch_create(filter_redis(filter), REDIS_WRITES);
-	int64 unaffected = -1;
+	bool *found = palloc(layer->blocks * sizeof(bool));
 
 	for (uint32 block = 0; block < layer->blocks; redis_batch_reset(batch))
 	{
@@ -158,27 +158,27 @@ for_each_block(Filter *filter, const Layer *layer, const char *command, int64 ar
 		}
 		redis_batch_run(batch);
 		for (int i = 0; i < redis_batch_length(batch); i++, block++)
-		{
-			if (redis_reply_integer(batch, i, 0, 1) == 0)
-				unaffected = block;
-		}
+			found[block] = redis_reply_integer(batch, i, 0, 1) == 1;
 	}
 	redis_batch_free(batch);
-	return unaffected;
+	return found;
 }
 
 void
 layer_set_lease(Generation *generation, const Layer *layer, int64 milliseconds)
 {
 	Filter *filter = generation->filter;
-	int64 missing;
+	const bool *found;
 
 	/* A time slice has an expiry of its own, which serves as its lease. */
 	if (generation->definition.shape.ttl_ms > 0)
 		return;
-	missing = for_each_block(filter, layer, milliseconds > 0 ? "PEXPIRE" : "PERSIST", milliseconds);
-	if (missing >= 0 && milliseconds > 0)
-		filter->store->block_missing(generation, layer->id, (uint32) missing);
+	found = for_each_block(filter, layer, milliseconds > 0 ? "PEXPIRE" : "PERSIST", milliseconds);
+	for (uint32 block = 0; milliseconds > 0 && block < layer->blocks; block++)
+	{
+		if (!found[block])
+			filter->store->block_missing(generation, layer->id, block);
+	}
 }
 
 void

@@ -37,6 +37,8 @@ typedef struct Generation
 	int64 read_at_us;      /* ...and ours */
 	int64 renew_at_us;     /* when a draft's lease is next to be renewed */
 
+	bool draft_has_block[CLASSIC_MAX_BLOCKS]; /* in the flat store, which allocates on demand */
+
 	MarkSet waiting;
 	List *staged;     /* layers that bf_merge copied, to be folded in by the commit */
 	int64 skipped;    /* rows, by triggers */

@@ -80,9 +80,18 @@ flat_refresh(Generation *generation)
 	/* The table's options are the whole definition. */
 }
 
+/* A live block may be missing, as it may for the crawlers.  One that we put in a draft may not. */
 static bool
 flat_block_missing(Generation *generation, uint64 layer_id, uint32 block)
 {
+	if (layer_id == generation->definition.layers[0].id && generation->draft_has_block[block])
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_FILTER_LOST),
+		     errmsg("filter \"%s\" has lost its data in Redis", generation->filter->handle->name),
+		     errdetail("A block that this transaction had loaded is missing."),
+		     errhint(
+				 "Retry the transaction.  If it was long idle, raise bloomredis.draft_lease.")));
 	return true;
 }
 

@@ -105,7 +105,8 @@ flat_allocate(Generation *generation, const Layer *layer, const bool *wanted)
 
 	for (uint32 block = 0; block < layer->blocks; block++)
 	{
-		any_short |= lengths[block] < layer->block_bytes;
+		if (lengths[block] < layer->block_bytes)
+			any_short = filter->store->block_missing(generation, layer->id, block);
 		if (lengths[block] <= layer->block_bytes / 2)
 			new_keys[new_count++] = pstrdup(block_key(filter, layer, block));
 	}
@@ -115,8 +116,11 @@ flat_allocate(Generation *generation, const Layer *layer, const bool *wanted)
 	                   layer->block_bytes * ALLOCATION_EXCESS);
 	for (uint32 block = 0; block < layer->blocks; block++)
 	{
-		if (lengths[block] < layer->block_bytes)
-			extend_block(filter, layer, block);
+		if (lengths[block] >= layer->block_bytes)
+			continue;
+		extend_block(filter, layer, block);
+		if (generation_is_draft(generation) && layer->id == generation->definition.layers[0].id)
+			generation->draft_has_block[block] = true;
 	}
 
 	lengths = probe_blocks(filter, layer, wanted);

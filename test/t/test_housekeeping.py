@@ -97,3 +97,14 @@ def test_a_claim_notices_that_its_block_no_longer_fits(db, redis, policy):
     redis.client.config_set("maxmemory", "64mb")
 
     refused(db, "53000", "SELECT bf_claim('asd')")
+
+
+@pytest.mark.parametrize("more", ["", "INSERT INTO seen VALUES ('y');"])
+def test_a_classic_draft_that_loses_a_block_aborts(db, redis, crawler, more):
+    db.run("SELECT bf_insert('seen', 'old')")
+    live = stored_keys(redis)
+    db.run("BEGIN; TRUNCATE seen; SELECT bf_claim('seen', 'x')")
+    redis.client.delete(*stored_keys(redis) - live)
+
+    refused(db, "55000", more + "COMMIT")
+    assert db.value("SELECT bf_exists('seen', 'old')")
