@@ -1,0 +1,70 @@
+"""The manual is complete, and its links and its Python are right."""
+
+import hashlib
+import re
+
+import pytest
+
+from checks import URL, urls
+from examples import PAGES
+from harness import ROOT
+
+REFERENCE = (ROOT / "docs/reference.md").read_text()
+LOCATORS = re.findall(r"```python\n(.*?)```", (ROOT / "docs/layouts.md").read_text(), re.DOTALL)
+
+
+def undocumented(names):
+    assert names
+    return {name for name in names if not re.search(rf"\b{re.escape(name)}\b", REFERENCE)}
+
+
+def anchors(page):
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-")
+            for heading in re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)}
+
+
+def test_the_reference_names_every_function_and_argument(db):
+    functions = db.rows("""
+        SELECT proname, proargnames FROM pg_proc
+        WHERE starts_with(proname, 'bf_') AND 'internal'::regtype <> ALL (proargtypes)
+          AND proname NOT IN ('bf_handler', 'bf_validator', 'bf_agg_step')
+        """)
+    assert not undocumented({word for name, words in functions for word in [name, *(words or [])]})
+
+
+def test_the_reference_gives_every_setting_and_its_default(db):
+    db.run("LOAD 'bloomredis'")
+    settings = db.rows("SELECT name, CASE name WHEN 'bloomredis.url' THEN boot_val"
+                       " ELSE current_setting(name) END FROM pg_settings"
+                       " WHERE name LIKE 'bloomredis.%'")
+    assert dict(settings) == dict(
+        re.findall(r"^\| `(bloomredis\.\w+)` \| (?:empty|`(.*?)`) \|", REFERENCE, re.MULTILINE))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), (path, anchor)
+
+
+@pytest.mark.parametrize("code, create, parameters", [
+    (LOCATORS[0], "bf_create_classic('seen', 'k', blocks => 3, bits => 16)",
+     {"blocks": 3, "bits": 16}),
+    (LOCATORS[1], "bf_create_keyed('seen', 'k', 1000)", {"size": 9585, "hashes": 6}),
+], ids=["classic", "keyed"])
+def test_the_python_of_the_layouts_gives_the_same_bits(db, redis, code, create, parameters):
+    scope = {"hashlib": hashlib}
+    exec(code, scope)
+    db.run(f"SELECT {create}; INSERT INTO seen SELECT {URL} FROM generate_series(1, 50) n")
+    places = [scope["locate"](url, "k", **parameters) for url in urls(1, 50)]
+    bits = {(key, offset) for key, offsets in places for offset in offsets}
+    assert all(redis.client.getbit(*bit) for bit in bits)
+    assert sum(map(redis.client.bitcount, redis.client.keys())) == len(bits)
+
+
+def test_seed_zero_is_as_weak_as_the_layouts_say(db):
+    db.run("SELECT bf_create_classic('seen', 'k', hashes => 1)")
+    db.run(f"INSERT INTO seen SELECT {URL} FROM generate_series(1, 1000) n")
+    assert db.value(f"SELECT avg(bf_exists('seen', {URL})::int)"
+                    " FROM generate_series(1001, 6000) n") > 0.8
