@@ -17,6 +17,9 @@
 /* Answers fetched between two checks that enough of them are being used. */
 #define REVIEW_LOOKUPS 512
 
+/* If one in this many is, timings are not consulted: a busy moment can distort them. */
+#define SURE_GAIN_RATIO 8
+
 #define FIRST_SPAN 64
 #define SPAN_GROWTH 8
 
@@ -70,7 +73,7 @@ review(Probe *probe, const Reading *reading)
 {
 	int uses = probe->hint->uses;
 
-	if (uses * 2 < probe->fetched &&
+	if (uses * SURE_GAIN_RATIO < probe->fetched &&
 	    uses * reading->latency_us <= probe->fetched * reading->per_lookup_us)
 		begin_rest(probe);
 	else
