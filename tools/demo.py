@@ -5,6 +5,7 @@ trigger. Each is then given the same rows again, and should keep none.
 """
 
 import argparse
+import codecs
 import csv
 import re
 import subprocess
@@ -37,6 +38,10 @@ def sample_lines() -> Iterator[bytes]:
 def file_lines(path: Path) -> Iterator[bytes]:
     """The lines that are not empty, without their LF or CR LF."""
     with path.open("rb") as file:
+        if file.peek().startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            sys.exit(f"demo: {path} is UTF-16; save it as UTF-8")
+        if file.peek().startswith(codecs.BOM_UTF8):
+            file.read(len(codecs.BOM_UTF8))
         yield from filter(None, (line.removesuffix(b"\n").removesuffix(b"\r") for line in file))
 
 

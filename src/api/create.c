@@ -146,6 +146,12 @@ bf_create(PG_FUNCTION_ARGS)
 	FilterOptions options;
 	Oid table_id;
 
+	if (isTempNamespace(RangeVarGetCreationNamespace(table.name)))
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+		                errmsg("a sized filter cannot be temporary"),
+		                errdetail("Its keys would outlast the session."),
+		                errhint("Create it in another schema, or use bf_agg.")));
+
 	/* Databases that share a Redis do not share filters by accident. */
 	if (option_text(table.options, "key", NULL) == NULL)
 		table.options =

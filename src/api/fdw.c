@@ -71,6 +71,15 @@ allowed_commands(Relation table)
 	return 1 << CMD_INSERT;
 }
 
+static bool
+looks_like_bytea(const char *text)
+{
+	size_t length = strlen(text);
+
+	return strncmp(text, "\\x", 2) == 0 && length % 2 == 0 &&
+	       strspn(text + 2, "0123456789abcdef") == length - 2;
+}
+
 /* Whether an inserted expression is a bytea that the parser has quietly cast to its hex text. */
 static bool
 is_bytea_as_text(Node *node, void *context)
@@ -89,7 +98,7 @@ is_bytea_as_text(Node *node, void *context)
 		Const *constant = (Const *) node;
 
 		return constant->consttype == TEXTOID && !constant->constisnull && constant->location < 0 &&
-		       strncmp(TextDatumGetCString(constant->constvalue), "\\x", 2) == 0;
+		       looks_like_bytea(TextDatumGetCString(constant->constvalue));
 	}
 	return false;
 }

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "miscadmin.h"
 
 #include "clock.h"
@@ -22,6 +23,13 @@ random_id(void)
 			        (errcode(ERRCODE_INTERNAL_ERROR), errmsg("could not generate random values")));
 	}
 	return id;
+}
+
+bool
+definition_is_current(const Generation *generation)
+{
+	return generation->filter->options.kind != LAYOUT_SIZED || generation_is_draft(generation) ||
+	       generation->read_in == GetCurrentStatementStartTimestamp();
 }
 
 void

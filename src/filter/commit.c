@@ -179,7 +179,7 @@ send_inserts(Filter *filter)
 	const char *cause = NULL;
 
 	/* Adding to a counter twice would keep a removed value from being forgotten. */
-	bool repeatable = !live->waiting.counts && !live->definition.shape.counting;
+	bool repeatable = !filter->writer->options.sized.counting && !live->definition.shape.counting;
 
 	if (live->checked)
 		cause = work_after_end(filter->writer, write_marks, &live->inserts);
@@ -222,6 +222,8 @@ after_commit(Filter *filter)
 		               generation->kind == GENERATION_DROPPED
 		                   ? "Some of its keys may be left, to be deleted by hand."
 		                   : "TRUNCATE it and load it again.");
+	else if (generation->switching)
+		filter->read_outage = filter->write_outage = (Outage){0};
 	if (generation->staged != NIL)
 		send_merges(filter);
 	if (generation->inserts.count > 0)

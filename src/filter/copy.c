@@ -314,12 +314,6 @@ reading_expect(Filter *filter, double lookups)
 	reading->expected = Max(reading->expected, (int64) Min(lookups, 1e15));
 }
 
-bool
-reading_has_claimed(Filter *filter)
-{
-	return current_reading(filter)->claimed;
-}
-
 void
 reading_note_claim(Filter *filter, const uint8 *mark, const Claim *claim)
 {
@@ -329,7 +323,6 @@ reading_note_claim(Filter *filter, const uint8 *mark, const Claim *claim)
 	int count = 0;
 
 	filter->claim_epoch++;
-	reading->claimed = true;
 	if (copy == NULL)
 		return;
 	for (int l = 0; claim->wrote && l < copy->layer_count; l++)

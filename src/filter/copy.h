@@ -33,8 +33,6 @@ extern void reading_expect(Filter *filter, double lookups);
 /* Keep what has been read in step with a claim. */
 extern void reading_note_claim(Filter *filter, const uint8 *mark, const Claim *claim);
 
-extern bool reading_has_claimed(Filter *filter);
-
 /* Void all that has been read.  This cannot fail. */
 extern void reading_forget(Filter *filter);
 

@@ -53,7 +53,7 @@ create_filter(const char *identity, Oid server_id, const FilterOptions *options)
 	filter->current = &filter->live;
 	choose_layout(filter);
 	filter->store->init(filter);
-	markset_init(&filter->unsent.marks, context, filter->layout->mark_bytes, false);
+	markset_init(&filter->unsent.marks, context, filter->layout->mark_bytes);
 
 	MemoryContextSwitchTo(TopMemoryContext);
 	all_filters = lappend(all_filters, filter);

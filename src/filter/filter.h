@@ -33,6 +33,7 @@ typedef struct Generation
 
 	Definition definition; /* no layers until it has been read */
 	char *stored_text;     /* as last read from Redis */
+	TimestampTz read_in;   /* the statement of this transaction that last read it, or 0 */
 	int64 redis_time_ms;   /* with a ttl: Redis's clock at that moment... */
 	int64 read_at_us;      /* ...and ours */
 	int64 renew_at_us;     /* when a draft's lease is next to be renewed */
@@ -62,7 +63,6 @@ typedef struct Reading
 {
 	TimestampTz statement;
 	int64 fetches;
-	bool claimed;
 	int64 lookups;
 	int64 expected; /* look-ups still to come, if anyone knows */
 	double spent_us;

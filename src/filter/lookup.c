@@ -23,11 +23,12 @@ const HintList *posted_hints;
 bool
 filter_counts(const Handle *handle)
 {
-	const Definition *definition = &handle->filter->current->definition;
+	const Generation *generation = handle->filter->current;
 
-	if (definition->layer_count == 0 && !work_unless_outage(handle, false, work_refresh, NULL))
+	if (!definition_is_current(generation) &&
+	    !work_unless_outage(handle, false, work_refresh, NULL))
 		return handle->options.sized.counting;
-	return definition->shape.counting;
+	return generation->definition.shape.counting;
 }
 
 static inline void
@@ -79,6 +80,15 @@ result_for_null(Operation operation)
 	       operation != OPERATION_REMOVE;
 }
 
+/* Marks can be logged before the definition has been read, so only here do we know to count. */
+static inline int
+own_count(Generation *generation, const uint8 *mark)
+{
+	if (generation->definition.shape.counting && generation->waiting.length > 0)
+		markset_start_counting(&generation->waiting);
+	return markset_find(&generation->waiting, mark);
+}
+
 /* Finish an operation other than a claim, given the count that Redis holds. */
 static inline int
 conclude(const Handle *handle, Operation operation, const uint8 *mark, bool can_be_seen, int stored)
@@ -90,7 +100,7 @@ conclude(const Handle *handle, Operation operation, const uint8 *mark, bool can_
 
 	filter_stats.lookups++;
 	if (generation->waiting.length > 0 && (stored == 0 || shape->counting || shape->ttl_ms > 0))
-		own = markset_find(&generation->waiting, mark);
+		own = own_count(generation, mark);
 
 	/* A saturated counter is never lowered. */
 	count = !can_be_seen ? 0 : Max(stored + own, stored >= COUNTER_MAX ? stored : 0);
@@ -170,8 +180,7 @@ claim_marks(const Handle *handle, Marks marks, bool *results)
 		}
 		filter_stats.lookups++;
 		reading_note_claim(filter, mark, &work.claims[i]);
-		results[i] = !results[i] ||
-		             (work.claims[i].won && markset_find(&filter->current->waiting, mark) <= 0);
+		results[i] = !results[i] || (work.claims[i].won && own_count(filter->current, mark) <= 0);
 	}
 	pfree(work.claims);
 }

@@ -43,7 +43,7 @@ extern int filter_apply(const Handle *handle, Operation operation, const HashInp
 extern void filter_apply_many(const Handle *handle, Operation operation, const HashInput *inputs,
                               int count, bool *results);
 
-/* Whether the filter has counters, reading its definition if need be. */
+/* Whether the filter has counters, going by this statement's reading of its definition. */
 extern bool filter_counts(const Handle *handle);
 
 /* A value of the row now being processed, and the answer that was read ahead for it. */

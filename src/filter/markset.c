@@ -29,9 +29,9 @@ typedef struct Tally
 } Tally;
 
 void
-markset_init(MarkSet *set, MemoryContext context, int mark_bytes, bool counts)
+markset_init(MarkSet *set, MemoryContext context, int mark_bytes)
 {
-	*set = (MarkSet){.context = context, .mark_bytes = mark_bytes, .counts = counts};
+	*set = (MarkSet){.context = context, .mark_bytes = mark_bytes};
 }
 
 static inline const uint8 *
@@ -115,6 +115,18 @@ drop_index(MarkSet *set)
 	set->indexed = 0;
 }
 
+void
+markset_start_counting(MarkSet *set)
+{
+	if (set->counts)
+		return;
+	drop_index(set);
+	set->tallies = resize(set, NULL, set->capacity * sizeof(Tally));
+	for (int i = 0; i < set->length; i++)
+		set->tallies[i].net = 1;
+	set->counts = true;
+}
+
 static void
 update_index(MarkSet *set)
 {
@@ -183,7 +195,7 @@ markset_clear(MarkSet *set)
 		pfree(set->log);
 	if (set->tallies != NULL)
 		pfree(set->tallies);
-	markset_init(set, set->context, set->mark_bytes, set->counts);
+	markset_init(set, set->context, set->mark_bytes);
 }
 
 void
@@ -195,8 +207,8 @@ markset_settle(MarkSet *set, Marks *inserts, Marks *removals)
 	*removals = (Marks){0};
 	if (set->has_removals)
 	{
-		markset_init(&net[0], CurrentMemoryContext, set->mark_bytes, false);
-		markset_init(&net[1], CurrentMemoryContext, set->mark_bytes, false);
+		markset_init(&net[0], CurrentMemoryContext, set->mark_bytes);
+		markset_init(&net[1], CurrentMemoryContext, set->mark_bytes);
 		update_index(set);
 		for (uint32 i = 0; i < set->slot_count; i++)
 		{

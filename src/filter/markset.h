@@ -31,7 +31,10 @@ typedef struct MarkSet
 	int indexed;
 } MarkSet;
 
-extern void markset_init(MarkSet *set, MemoryContext context, int mark_bytes, bool counts);
+extern void markset_init(MarkSet *set, MemoryContext context, int mark_bytes);
+
+/* Make the set count, the marks that it has included. */
+extern void markset_start_counting(MarkSet *set);
 
 /* Record an insert (+1) or, if the set counts, a removal (-1). */
 extern void markset_add(MarkSet *set, const uint8 *mark, int change);

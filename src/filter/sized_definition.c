@@ -6,6 +6,7 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "utils/builtins.h"
 #include "utils/memutils.h"
 
@@ -201,6 +202,7 @@ absorb(Generation *generation, const RedisBatch *batch, int request)
 		changed = generation->stored_text == NULL || strcmp(generation->stored_text, text) != 0;
 		if (changed && !absorb_text(generation, text))
 			return ABSORBED_SWITCHING;
+		generation->read_in = GetCurrentStatementStartTimestamp();
 	}
 	if (asked_time)
 		absorb_time(generation, batch, request);
@@ -293,12 +295,11 @@ sized_propose(Generation *generation, const Definition *proposal)
 
 static void __attribute__((noreturn)) report_key_in_use(const Filter *filter)
 {
-	ereport(
-		ERROR,
-		(errcode(ERRCODE_DUPLICATE_OBJECT),
-	     errmsg("Redis key \"%s\" is already in use", filter->options.key),
-	     errhint(
-			 "Choose another key, or bf_attach the filter that is there; bf_drop then deletes it.")));
+	ereport(ERROR,
+	        (errcode(ERRCODE_DUPLICATE_OBJECT),
+	         errmsg("Redis key \"%s\" is already in use", filter->options.key),
+	         errhint("Choose another key, or share that filter with bf_attach.  If no database "
+	                 "lists the key in bf_filters, bf_attach and then bf_drop free it.")));
 }
 
 void

@@ -14,7 +14,6 @@
 
 #include "utils/memutils.h"
 
-#include "filter/copy.h"
 #include "filter/sized.h"
 
 static void
@@ -115,7 +114,7 @@ sized_claim(Generation *generation, Marks marks, Claim *claims)
 		claims[i] = (Claim){.won = true};
 
 	/* Blocks can outlive their definition, so each statement looks at that once. */
-	if (!reading_has_claimed(generation->filter))
+	if (!definition_is_current(generation))
 		sized_refresh(generation);
 	else
 		ensure_definition(generation);

@@ -119,6 +119,9 @@ block_key(Filter *filter, const Layer *layer, uint32 block)
 
 extern uint64 random_id(void);
 
+/* Whether the definition cannot have changed unseen before this statement began. */
+extern bool definition_is_current(const Generation *generation);
+
 /* Work that reads the definition anew. */
 extern void work_refresh(Generation *generation, void *argument);
 

@@ -46,9 +46,7 @@ push_savepoint(const Handle *handle, Generation *generation)
 
 	if (generation->waiting.log == NULL)
 		markset_init(&generation->waiting, TopTransactionContext,
-		             handle->filter->layout->mark_bytes,
-		             generation->definition.layer_count > 0 ? generation->definition.shape.counting
-		                                                    : handle->options.sized.counting);
+		             handle->filter->layout->mark_bytes);
 	*savepoint = (Savepoint){GetCurrentSubTransactionId(), generation->waiting.length,
 	                         list_length(generation->staged), generation->skipped};
 	generation->savepoints = lappend(generation->savepoints, savepoint);
@@ -160,6 +158,8 @@ transaction_add(const Handle *handle, const uint8 *mark, int change)
 
 	if (unlikely(generation->waiting.length >= Min(STREAM_MARKS, filter_settings.max_waiting)))
 		make_room(handle, generation);
+	if (change < 0)
+		markset_start_counting(&generation->waiting);
 	markset_add(&generation->waiting, mark, change);
 	handle->filter->wrote_in_bulk |= generation->waiting.length >= BULK_MARKS;
 }
@@ -287,6 +287,7 @@ transaction_forget(Filter *filter)
 
 	reading_forget(filter);
 	filter->warned_full = false;
+	live->read_in = 0;
 	if (filter->writer == NULL)
 		return;
 

@@ -16,6 +16,7 @@ typedef struct Fate
 {
 	bool limited;
 	const char *discarder; /* or NULL */
+	bool conditional;      /* a condition above may reject rows, perhaps by a call's own result */
 } Fate;
 
 static bool
@@ -24,6 +25,22 @@ join_may_discard(const Join *join, const Plan *child)
 	JoinType keeps_all = child == join->plan.lefttree ? JOIN_LEFT : JOIN_RIGHT;
 
 	return join->plan.qual != NIL || (join->jointype != keeps_all && join->jointype != JOIN_FULL);
+}
+
+static bool
+has_offset(const Limit *limit)
+{
+	const Const *offset = (const Const *) limit->limitOffset;
+
+	return offset != NULL && (!IsA(offset, Const) || DatumGetInt64(offset->constvalue) != 0);
+}
+
+/* A row that another transaction changes meanwhile is tested again, or skipped. */
+static bool
+locks_rows(const Plan *plan)
+{
+	return IsA(plan, LockRows) ||
+	       (IsA(plan, ModifyTable) && ((const ModifyTable *) plan)->operation != CMD_INSERT);
 }
 
 static Fate
@@ -37,33 +54,61 @@ fate_below(Plan *plan, const Plan *child, Fate fate)
 		fate.discarder = "a sort with a limit";
 	else if (plan_is_join(plan) && join_may_discard((Join *) plan, child))
 		fate.discarder = "a join";
+	else if (locks_rows(plan))
+		fate.discarder = "a wait for a row lock";
+	else if (IsA(plan, SetOp))
+		fate.discarder = "EXCEPT or INTERSECT";
+	else if (IsA(plan, Unique) && ((Unique *) plan)->numCols < list_length(plan->targetlist))
+		fate.discarder = "DISTINCT ON";
+	if (IsA(plan, Limit) && has_offset((Limit *) plan))
+		fate.discarder = "an offset";
+	fate.conditional |= plan->qual != NIL;
 	return fate;
 }
 
 static void
 give_warning(const FilterCall *call, const char *discarder)
 {
-	ereport(WARNING, (errmsg("%s may mark rows that %s then discards", call->name, discarder),
-	                  errdetail("Their values would count as seen from then on."),
-	                  errhint("Use a bf_dedup trigger, or make the call last: "
-	                          "SELECT * FROM (... OFFSET 0) kept WHERE %s(...).",
-	                          call->name)));
+	ereport(WARNING,
+	        (errmsg("%s may mark rows that %s then discards", call->name, discarder),
+	         errdetail("Their values would count as seen from then on."),
+	         errhint("Use a bf_dedup trigger, mark what RETURNING gives, or make the call last: "
+	                 "SELECT * FROM (... OFFSET 0) kept WHERE %s(...).",
+	                 call->name)));
 }
 
-/* Returns whether it warned, since once is enough. */
+/* These return whether they warned, since once is enough. */
 static bool
-check_plan(Plan *plan, Fate fate)
+check_calls(Node *expression, const char *discarder)
 {
-	List *calls = fate.discarder != NULL ? find_calls(plan_expressions(plan), false) : NIL;
 	ListCell *cell;
 
-	foreach(cell, calls)
+	foreach(cell, find_calls(expression, false))
 	{
 		if (((FilterCall *) lfirst(cell))->operation != OPERATION_EXISTS)
 		{
-			give_warning(lfirst(cell), fate.discarder);
+			give_warning(lfirst(cell), discarder);
 			return true;
 		}
+	}
+	return false;
+}
+
+static bool
+check_plan(Plan *plan, Fate fate)
+{
+	List *conditions = *plan_conditions(plan);
+	ListCell *cell;
+
+	if (fate.discarder != NULL && check_calls(plan_expressions(plan), fate.discarder))
+		return true;
+
+	/* Our high cost puts a call last, unless a subquery costs even more. */
+	foreach(cell, conditions)
+	{
+		if ((fate.conditional || lnext(conditions, cell) != NULL) &&
+		    check_calls(lfirst(cell), "a later condition"))
+			return true;
 	}
 	foreach(cell, plan_children(plan))
 	{

@@ -46,3 +46,10 @@ def test_missing_file(tmp_path):
     result = demo(FILE=tmp_path / "missing")
     assert result.returncode != 0
     assert "No such file" in result.stderr and "Traceback" not in result.stderr
+
+
+def test_byte_order_marks(tmp_path):
+    (tmp_path / "utf-8").write_text("a\nb\na\n", encoding="utf-8-sig")
+    assert rows_in_and_kept(demo(FILE=tmp_path / "utf-8"))[0] == (3, 2)
+    (tmp_path / "utf-16").write_text("a\nb\na\n", encoding="utf-16")
+    assert "is UTF-16" in demo(FILE=tmp_path / "utf-16").stderr

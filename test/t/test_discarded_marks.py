@@ -30,6 +30,13 @@ def marked(db):
     (f"WITH new AS (SELECT url FROM {JOIN} WHERE {{call}}) TABLE new", "a join"),
     ("SELECT url FROM pages WHERE site IN (TABLE sites) AND {call}", "a join"),
     ("SELECT url FROM pages WHERE {call} ORDER BY url LIMIT 10", "a sort with a limit"),
+    ("SELECT url FROM pages WHERE {call} OFFSET 90", "an offset"),
+    ("SELECT DISTINCT ON (site) site, url FROM pages WHERE {call}", "DISTINCT ON"),
+    ("SELECT url FROM (SELECT * FROM pages WHERE {call} OFFSET 0) p WHERE site = 1",
+     "a later condition"),
+    ("SELECT url FROM pages p WHERE {call} AND site = "
+     "(SELECT min(id) FROM sites, generate_series(1, 1000) n WHERE n > p.site)",
+     "a later condition"),
 ])
 def test_one_warning_where_rows_are_lost(db, function, query, discarder):
     assert db.run(query.format(call=f"{function}('seen', url)")) == 10
@@ -45,6 +52,9 @@ def test_one_warning_where_rows_are_lost(db, function, query, discarder):
     f"SELECT {{call}} FROM {JOIN}",
     "SELECT {call} FROM pages ORDER BY url LIMIT 10",
     "SELECT url FROM pages WHERE {call} LIMIT 10",
+    "SELECT DISTINCT url FROM pages WHERE {call}",
+    "SELECT url FROM (SELECT url, {call} AS new FROM pages) p WHERE new",
+    "DELETE FROM pages WHERE false RETURNING {call}",
     "SELECT url FROM pages WHERE {call} ORDER BY url",
     "SELECT url FROM pages LEFT JOIN sites ON id = site WHERE {call}",
 ])
@@ -62,3 +72,11 @@ def test_the_warning_does_not_depend_on_read_ahead(db):
     db.run("SELECT bf_stats(); SET bloomredis.enable_readahead = off")
     db.run(f"EXPLAIN SELECT url FROM {JOIN} WHERE bf_insert('seen', url)")
     assert len(db.notices()) == 1
+
+
+@pytest.mark.parametrize("query", ["DELETE FROM pages WHERE {call}",
+                                   "SELECT url FROM pages WHERE {call} FOR UPDATE"])
+def test_a_warning_where_a_locked_row_would_be_tested_twice(db, query):
+    assert db.run(query.format(call="bf_insert('seen', url)")) == 100
+    (warning,) = db.notices()
+    assert "a wait for a row lock" in warning

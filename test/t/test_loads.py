@@ -105,6 +105,7 @@ def test_what_a_filter_cannot_do(db):
     refused(db, "0A000", "TABLE seen")
     for rows in ["TABLE digests", "VALUES ('a'::bytea)", "VALUES ('a'::bytea), ('b')"]:
         refused(db, "42804", f"INSERT INTO seen {rows}")
+    assert db.run(r"INSERT INTO seen VALUES ('\x' || 'yz')") == 1
     for statement in ["DELETE FROM seen", "UPDATE seen SET value = 'a'"]:
         refused(db, "0A000", statement)
 
