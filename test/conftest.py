@@ -18,8 +18,16 @@ database_numbers = itertools.count()
 
 @pytest.fixture(autouse=True)
 def skip_memory_figures_under_sanitizers(monkeypatch):
+    """Padding makes them meaningless. A test still does the work that follows its first reading."""
+    readings = itertools.count()
+
+    def memory(*_):
+        if next(readings) > 0:
+            pytest.skip("every chunk is padded")
+        return 0
+
     if "INSTRUMENT" in os.environ:
-        monkeypatch.setattr(Session, "memory", lambda *_: pytest.skip("every chunk is padded"))
+        monkeypatch.setattr(Session, "memory", memory)
 
 
 @pytest.fixture(scope="module")
