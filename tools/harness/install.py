@@ -79,9 +79,10 @@ def _rewrite_padded_paths(root: Path, binary: Path) -> None:
     PostgreSQL's own relocation, but leaves room for our names. Other builds have no such padding.
     """
     image = binary.read_bytes()
-    for option in ("pkglibdir", "sharedir"):
-        padded = os.fsencode(pg_config(option)) + bytes(CONDA_PADDING)
-        image = image.replace(padded, bytes(_relocated(root, option)).ljust(len(padded), b"\0"))
+    shared = pg_config("sharedir")
+    for path in (pg_config("pkglibdir"), shared, f"{shared}/zoneinfo"):
+        padded = os.fsencode(path) + bytes(CONDA_PADDING)
+        image = image.replace(padded, os.fsencode(f"{root}{path}").ljust(len(padded), b"\0"))
     binary.write_bytes(image)
 
 
