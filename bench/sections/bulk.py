@@ -9,17 +9,17 @@ from statements import lookup as filter_lookup
 
 
 def anti_join(stage: Stage, name: str, table: Table, plan: str, *, without: list[str],
-              sample: float = 1) -> Contender:
+              repeats: int, sample: float = 1) -> Contender:
     settings = {f"enable_{method}": "off" for method in without}
     sql = count_kept(table, f"EXISTS (SELECT FROM seen WHERE seen.url = {table.name}.url)")
     if plan not in str(stage.connect(settings).column(f"EXPLAIN {sql}")):
         raise WrongAnswer(f"the plan for {name} has no {plan}")
-    return query(stage, name, sql, table.new, settings=settings, repeats=2, sample=sample)
+    return query(stage, name, sql, table.new, settings=settings, repeats=repeats, sample=sample)
 
 
 def lookup(stage: Stage) -> Outcome:
     table = stage.batch
-    tenth = stage.candidates(table.rows // 10)
+    part = stage.candidates(table.rows // 20)
     stage.index_seen()
     module = redisbloom(stage)
 
@@ -28,9 +28,10 @@ def lookup(stage: Stage) -> Outcome:
     sized = filter_lookup(stage, "Sized filter", stage.sized, table)
     classic = filter_lookup(stage, "Default classic filter", stage.classic, table)
     by_hash = anti_join(stage, "`NOT EXISTS` by hash", table, "Hash",
-                        without=["nestloop", "mergejoin", "indexscan"])
-    by_index = anti_join(stage, "`NOT EXISTS` by index", tenth, "Index Only Scan",
-                         without=["hashjoin", "mergejoin"], sample=tenth.rows / table.rows)
+                        without=["nestloop", "mergejoin", "indexscan"], repeats=2)
+    by_index = anti_join(stage, "`NOT EXISTS` by index", part, "Index Only Scan",
+                         without=["hashjoin", "mergejoin"], repeats=3,
+                         sample=part.rows / table.rows)
     per_row = filter_lookup(stage, "One round trip per row", stage.classic, table, repeats=3,
                             settings=ROUND_TRIPS, most_rows=ROUND_TRIP_SAMPLE)
     mexists = module.lookup(table) if module else None
