@@ -166,7 +166,7 @@ allocate_layers(Generation *draft, void *argument)
 	{
 		Layer *layer = &exported->layers[l];
 
-		layer->id = random_id();
+		sized_name_layer(draft->filter, layer);
 		if (layer->slice < oldest)
 			continue;
 		sized_require_room(draft->filter, layer, (double) layer_bytes(layer));

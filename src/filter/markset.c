@@ -202,6 +202,7 @@ void
 markset_settle(MarkSet *set, Marks *inserts, Marks *removals)
 {
 	MarkSet net[2];
+	size_t index_bytes;
 
 	*inserts = (Marks){set->log, set->length};
 	*removals = (Marks){0};
@@ -222,5 +223,7 @@ markset_settle(MarkSet *set, Marks *inserts, Marks *removals)
 	}
 
 	/* Writing needs about as much memory as the index has. */
+	index_bytes = set->slot_count * sizeof(uint32);
 	drop_index(set);
+	memory_released(index_bytes);
 }

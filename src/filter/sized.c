@@ -52,12 +52,15 @@ try_fetch(Generation *generation, Marks marks, int *counts)
 
 	for (int l = 0; l < layer_count; l++)
 	{
+		size_t size = window_bytes(&layers[l]);
+		uint8 *space = palloc(marks.count * size);
+
 		for (int i = 0; i < marks.count; i++)
 		{
 			Window window = window_of(&layers[l], mark_of(filter, marks, i));
 
-			request_range(batch, block_key(filter, &layers[l], window.block), window.offset,
-			              window_bytes(&layers[l]));
+			request_range(batch, block_key(filter, &layers[l], window.block), window.offset, size);
+			redis_reply_into(batch, space + i * size, size);
 		}
 	}
 	request = sized_request_definition(batch, generation);

@@ -44,6 +44,9 @@ extern void sized_remove_orphans(Filter *filter);
 extern void sized_begin_draft(Generation *draft, const FilterOptions *options);
 extern void sized_require_room(Filter *filter, const Layer *layer, double bytes);
 
+/* Give a layer a fresh id. */
+extern void sized_name_layer(Filter *filter, Layer *layer);
+
 /* Create a layer's blocks, empty and leased. */
 extern void sized_allocate(Generation *generation, const Layer *layer);
 

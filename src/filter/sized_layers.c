@@ -14,6 +14,9 @@
 /* Blocks whose names are enough to tell how a layer spreads over a cluster. */
 #define ROOM_SAMPLES 4096
 
+/* Block names to look at in choosing a layer's. */
+#define NAMES_TRIED (2 * ROOM_SAMPLES)
+
 /* Redis zeroes a block in well under a millisecond, but runs a pipeline without a pause. */
 #define BLOCKS_PER_BATCH 16
 
@@ -29,15 +32,46 @@
 static const char allocate_script[] = "redis.call('SETRANGE', KEYS[1], ARGV[1], '\\0')\n"
 									  "return redis.call('PEXPIRE', KEYS[1], ARGV[2])";
 
-void
-sized_require_room(Filter *filter, const Layer *layer, double bytes)
+static char **
+first_keys(Filter *filter, const Layer *layer, int count)
 {
-	int count = (int) Min(layer->blocks, ROOM_SAMPLES);
 	char **keys = palloc(count * sizeof(char *));
 
 	for (int block = 0; block < count; block++)
 		keys[block] = pstrdup(block_key(filter, layer, block));
-	redis_require_room(filter_redis(filter), keys, count, bytes / count);
+	return keys;
+}
+
+void
+sized_require_room(Filter *filter, const Layer *layer, double bytes)
+{
+	int count = (int) Min(layer->blocks, ROOM_SAMPLES);
+
+	redis_require_room(filter_redis(filter), first_keys(filter, layer, count), count,
+	                   bytes / count);
+}
+
+/* A few dozen blocks can fall unevenly on a cluster's nodes, so take the best of many names. */
+void
+sized_name_layer(Filter *filter, Layer *layer)
+{
+	int count = (int) Min(layer->blocks, ROOM_SAMPLES);
+	int tries = Min(count * count, NAMES_TRIED / count);
+	Layer trial = *layer;
+	double least = 2;
+
+	for (; tries > 0 && least > 0; tries--)
+	{
+		double crowding;
+
+		trial.id = random_id();
+		crowding = redis_crowding(filter_redis(filter), first_keys(filter, &trial, count), count);
+		if (crowding < least)
+		{
+			least = crowding;
+			layer->id = trial.id;
+		}
+	}
 }
 
 static int64
@@ -85,7 +119,7 @@ plan_layer(const Generation *generation, int64 slice, int level)
 	}
 	if (layer.blocks == 0)
 		layer = sizing_plan(&definition->shape, level);
-	layer.id = random_id();
+	sized_name_layer(generation->filter, &layer);
 	layer.slice = slice;
 	return layer;
 }

@@ -11,7 +11,7 @@
 #define READ_BYTES (256 * 1024)
 
 /* hiredis moves all unparsed input after every few replies, so it is fed a little at a time. */
-#define FEED_BYTES (8 * 1024)
+#define FEED_BYTES (2 * 1024)
 
 /* Redis sends us no string near this long; the limit bounds what a faulty peer can pile up. */
 #define MAX_REPLY_BYTES (16 * 1024 * 1024)

@@ -81,6 +81,9 @@ extern RedisServer *redis_server_create(const RedisConfig *config, MemoryContext
 extern int redis_primary_slots(RedisServer *server, int *slots, int max);
 extern const char *redis_slot_address(RedisServer *server, int slot);
 
+/* The chance that two of these keys, picked at random, are on one node.  0 outside a cluster. */
+extern double redis_crowding(RedisServer *server, char **keys, int count);
+
 #define REDIS_SLOTS 16384
 extern int redis_key_slot(const char *key);
 

@@ -172,3 +172,26 @@ redis_slot_address(RedisServer *server, int slot)
 	node = server_route(server, slot);
 	return node != NULL ? node->name : "";
 }
+
+double
+redis_crowding(RedisServer *server, char **keys, int count)
+{
+	int *slots = palloc(count * sizeof(int));
+	double crowding = 0;
+	ListCell *cell;
+
+	ensure_topology(server);
+	if (server->by_slot == NULL)
+		return 0;
+	for (int i = 0; i < count; i++)
+		slots[i] = redis_key_slot(keys[i]);
+	foreach(cell, server->nodes)
+	{
+		double share = 0;
+
+		for (int i = 0; i < count; i++)
+			share += server->by_slot[slots[i]] == lfirst(cell) ? 1.0 / count : 0;
+		crowding += share * share;
+	}
+	return crowding;
+}

@@ -66,10 +66,11 @@ def test_only_database_0(db, cluster):
     assert "only database 0" in refused(db, "22023", "SELECT bf_exists('x')")
 
 
-def test_blocks_spread_over_all_primaries(db, cluster):
-    db.run("SELECT bf_create('f', 5e7, 0.01, key => 'bf:f', server => 's')")
-    keys = [node.client.dbsize() for node in cluster.nodes]
-    assert min(keys) > sum(keys) / 6
+@pytest.mark.parametrize("capacity", [1e7, 5e7])
+def test_blocks_spread_evenly_over_all_primaries(db, cluster, capacity):
+    db.run("SELECT bf_create('f', %s, 0.01, key => 'bf:f', server => 's')", capacity)
+    blocks = [len(node.client.keys("bf:f:*")) for node in cluster.nodes]
+    assert blocks == pytest.approx([sum(blocks) / 3] * 3, rel=0.1)
 
 
 def test_requests_reach_all_nodes_before_any_must_answer(db, cluster):
