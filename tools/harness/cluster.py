@@ -71,11 +71,14 @@ class Cluster:
     def _any_node(self) -> Redis:
         return next(node for node in self.nodes if node.running)
 
+    @staticmethod
+    def _owner_port(informant: Redis, slot: int) -> int:
+        return next(int(primary[1]) for first, last, primary, *_ in
+                    command(informant, "CLUSTER", "SLOTS") if first <= slot <= last)
+
     def owner(self, key: str | bytes) -> Redis:
         """The primary that serves a key."""
-        slot = self.slot(key)
-        port = next(primary[1] for first, last, primary, *_ in
-                    command(self._any_node(), "CLUSTER", "SLOTS") if first <= slot <= last)
+        port = self._owner_port(self._any_node(), self.slot(key))
         return next(node for node in self.nodes if node.port == port)
 
     def keys(self, pattern: str = "*") -> list[bytes]:
@@ -95,9 +98,15 @@ class Cluster:
 
     def finish_move(self, key: str | bytes, target: Redis) -> None:
         """Hand the slot over: the old owner now answers MOVED."""
-        for node in sorted(self.nodes, key=lambda node: node is not target):
-            command(node, "CLUSTER", "SETSLOT", self.slot(key), "NODE",
-                    command(target, "CLUSTER", "MYID"))
+        slot = self.slot(key)
+        handover = ("CLUSTER", "SETSLOT", slot, "NODE", command(target, "CLUSTER", "MYID"))
+        command(target, *handover)
+
+        # Until a node has heard the target's new epoch, older gossip can take the slot back.
+        wait_until(lambda: all(self._owner_port(node, slot) == target.port for node in self.nodes),
+                   "the nodes to agree on the slot")
+        for node in self.nodes:
+            command(node, *handover)
 
     def move(self, key: str | bytes) -> None:
         """Move a key's slot to the next primary, as resharding does."""
