@@ -7,7 +7,7 @@
 #include "utils/builtins.h"
 #include "utils/memutils.h"
 
-#include "redis/batch.h"
+#include "redis/request.h"
 
 /* Enough to hide a round trip, and little for Redis to buffer or to run in one go. */
 #define FULL_BYTES ((size_t) 2 * 1024 * 1024)
@@ -170,7 +170,7 @@ redis_reply_unexpected(const RedisBatch *batch, int request)
 	Failure failure;
 
 	/* Whatever caused this may have put the connection out of step. */
-	node_close(node);
+	connection_close(&node->connection);
 	failure_set(&failure, FAILURE_PROTOCOL, node->name, "It does not fit the command sent.");
 	failure_raise(&failure);
 }

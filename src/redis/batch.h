@@ -1,42 +1,55 @@
 /*
  * batch.h
- *	  The inside of a batch, shared by the code that builds one and the code that delivers it.
+ *	  A pipeline of requests to a deployment, and its replies.
  */
 #ifndef REDIS_BATCH_H
 #define REDIS_BATCH_H
 
+#include "redis/reply.h"
 #include "redis/server.h"
 
-typedef struct Request
+typedef struct RedisBatch RedisBatch;
+
+/* What a batch does, which decides whether it may be sent again. */
+typedef enum RedisEffect
 {
-	int start; /* of its arguments, in the batch's buffer */
-	int end;
-	int argument_count;
-	int key_start; /* likewise; key_length is -1 if it has none */
-	int key_length;
-	int slot; /* -1 until needed */
-	bool error_allowed;
+	REDIS_READS,
+	REDIS_WRITES,     /* repeating them does no harm */
+	REDIS_WRITES_ONCE /* never repeated if their fate is unknown */
+} RedisEffect;
 
-	RedisNode *node;     /* where it was last sent */
-	RedisNode *redirect; /* where the cluster told us to send it next */
-	bool asking;         /* the redirection holds for this request only */
-	bool answered;
-	ReplyTarget target;
-} Request;
+/* Replies last until the batch is reset or freed. */
+extern RedisBatch *redis_batch_create(RedisServer *server, RedisEffect effect);
+extern void redis_batch_reset(RedisBatch *batch);
+extern void redis_batch_free(RedisBatch *batch);
 
-struct RedisBatch
-{
-	RedisServer *server;
-	RedisEffect effect;
-	MemoryContext context;
-	MemoryContext reply_context;
-	StringInfoData arguments;
-	Request *requests;
-	int length;
-	int capacity;
-	size_t reply_bytes; /* announced by redis_reply_into() */
-};
+/* Each of these starts a request and returns its number, counting from 0. */
+extern int redis_command(RedisBatch *batch, const char *name, const char *key);
+extern int redis_keyless_command(RedisBatch *batch, const char *name, int slot);
+extern int redis_script(RedisBatch *batch, const char *script, int key_count, const char *key);
 
-extern char *request_key(const RedisBatch *batch, const Request *request);
+/* These apply to the latest request. */
+extern void redis_arg(RedisBatch *batch, const void *bytes, size_t length);
+extern void redis_arg_text(RedisBatch *batch, const char *text);
+extern void redis_arg_int(RedisBatch *batch, int64 number);
+extern void redis_reply_into(RedisBatch *batch, void *destination, size_t size);
+extern void redis_allow_error(RedisBatch *batch);
+
+extern int redis_batch_length(const RedisBatch *batch);
+
+/* Whether the batch has reached the size at which it should be run. */
+extern bool redis_batch_is_full(const RedisBatch *batch);
+
+/* Send the requests and receive their replies.  An error reply is raised, unless allowed. */
+extern void redis_batch_run(RedisBatch *batch);
+
+/* All but the first of these raise an error if the reply has another shape. */
+extern const RedisReply *redis_reply(const RedisBatch *batch, int request);
+extern int64 redis_reply_integer(const RedisBatch *batch, int request, int64 min, int64 max);
+extern const RedisReply *redis_reply_string(const RedisBatch *batch, int request, size_t max);
+extern const RedisReply *redis_reply_integers(const RedisBatch *batch, int request, int count,
+                                              int64 max);
+
+extern void redis_reply_unexpected(const RedisBatch *batch, int request) __attribute__((noreturn));
 
 #endif

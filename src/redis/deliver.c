@@ -10,7 +10,10 @@
 #include "postgres.h"
 
 #include "clock.h"
-#include "redis/batch.h"
+#include "redis/cluster.h"
+#include "redis/key.h"
+#include "redis/request.h"
+#include "redis/wait.h"
 
 #define MAX_PAUSE_MS 100
 
@@ -19,6 +22,7 @@
 
 typedef struct Shipment
 {
+	RedisNode *node;
 	Exchange exchange;
 	ReplyTarget confirmation; /* of WAIT */
 	bool failed;
@@ -91,15 +95,14 @@ shipment_for(List **shipments, RedisNode *node, const Delivery *delivery)
 	foreach(cell, *shipments)
 	{
 		shipment = lfirst(cell);
-		if (shipment->exchange.node == node)
+		if (shipment->node == node)
 			return shipment;
 	}
 	shipment = palloc0(sizeof(Shipment));
-	shipment->exchange.node = node;
+	shipment->node = node;
 
 	/* Room for an ASKING before each request, and a WAIT after the last. */
-	shipment->exchange.targets = palloc((2 * delivery->unanswered + 1) * sizeof(ReplyTarget *));
-	initStringInfo(&shipment->exchange.requests);
+	exchange_init(&shipment->exchange, &node->connection, 2 * delivery->unanswered + 1);
 	*shipments = lappend(*shipments, shipment);
 	return shipment;
 }
@@ -108,10 +111,7 @@ static void
 pack_request(Exchange *exchange, const RedisBatch *batch, Request *request)
 {
 	if (request->asking)
-	{
-		wire_append_request(&exchange->requests, (const char *[]){"ASKING", NULL});
-		exchange->targets[exchange->expected++] = palloc0(sizeof(ReplyTarget));
-	}
+		exchange_add(exchange, (const char *[]){"ASKING", NULL}, palloc0(sizeof(ReplyTarget)));
 	wire_append_count(&exchange->requests, request->argument_count);
 	appendBinaryStringInfo(&exchange->requests, batch->arguments.data + request->start,
 	                       request->end - request->start);
@@ -164,14 +164,14 @@ send_shipment(Delivery *delivery, Shipment *shipment)
 	if (replicas_wanted(delivery) > 0)
 	{
 		/* Half our timeout, so that Redis answers before we give up on it. */
-		int64 milliseconds = Max(1, (socket_deadline() - clock_us()) / US_PER_MS / 2);
+		int64 milliseconds = Max(1, (wait_deadline() - clock_us()) / US_PER_MS / 2);
 
-		wire_append_request(&exchange->requests,
-		                    (const char *[]){"WAIT", psprintf("%d", replicas_wanted(delivery)),
-		                                     psprintf(INT64_FORMAT, milliseconds), NULL});
-		exchange->targets[exchange->expected++] = &shipment->confirmation;
+		exchange_add(exchange,
+		             (const char *[]){"WAIT", psprintf("%d", replicas_wanted(delivery)),
+		                              psprintf(INT64_FORMAT, milliseconds), NULL},
+		             &shipment->confirmation);
 	}
-	if (!node_connect(exchange->node, &delivery->failure))
+	if (!node_connect(shipment->node, &delivery->failure))
 	{
 		shipment->failed = true;
 		note_refusal(delivery);
@@ -221,7 +221,7 @@ static void
 review_shipment(Delivery *delivery, const Shipment *shipment)
 {
 	RedisBatch *batch = delivery->batch;
-	RedisNode *node = shipment->exchange.node;
+	RedisNode *node = shipment->node;
 	const RedisReply *confirmation = &shipment->confirmation.reply;
 	int answered = 0;
 	bool log_in_again = false;
@@ -242,7 +242,7 @@ review_shipment(Delivery *delivery, const Shipment *shipment)
 	}
 	delivery->unanswered -= answered;
 	if (log_in_again)
-		node_close(node);
+		connection_close(&node->connection);
 
 	if (answered == 0 || replicas_wanted(delivery) == 0 ||
 	    (confirmation->type == REPLY_INTEGER && confirmation->integer >= replicas_wanted(delivery)))
@@ -293,7 +293,7 @@ static void
 deliver(RedisBatch *batch)
 {
 	Delivery delivery = {.batch = batch, .server = batch->server, .unanswered = batch->length};
-	int64 deadline = socket_deadline();
+	int64 deadline = wait_deadline();
 
 	for (int round = 1; delivery.unanswered > 0; round++)
 	{

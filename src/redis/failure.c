@@ -4,8 +4,8 @@
  */
 #include "postgres.h"
 
+#include "redis/error.h"
 #include "redis/failure.h"
-#include "redis/redis.h"
 
 #define ERRCODE_CANNOT_CONNECT ERRCODE_SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION
 
@@ -82,16 +82,6 @@ static const struct
 	{"ASK ", FAILURE_UNAVAILABLE},        {"max number of clients", FAILURE_UNAVAILABLE},
 };
 
-void
-make_printable(char *text)
-{
-	for (; *text != '\0'; text++)
-	{
-		if (*text < ' ' || *text > '~')
-			*text = '?';
-	}
-}
-
 bool
 failure_set(Failure *failure, FailureKind kind, const char *address, const char *format, ...)
 {
@@ -129,18 +119,4 @@ failure_raise(const Failure *failure)
 	        (errcode(errors[failure->kind].sqlstate),
 	         errmsg("%s %s", errors[failure->kind].message, failure->address),
 	         errdetail_internal("%s", failure->detail), errhint("%s", errors[failure->kind].hint)));
-}
-
-/* A cancellation, or a conflict with recovery. */
-bool
-redis_may_catch(int sqlstate)
-{
-	return sqlstate != ERRCODE_QUERY_CANCELED &&
-	       ERRCODE_TO_CATEGORY(sqlstate) != ERRCODE_TRANSACTION_ROLLBACK;
-}
-
-char *
-redis_error_text(const ErrorData *error)
-{
-	return psprintf("%s. %s", error->message, error->detail ? error->detail : "");
 }

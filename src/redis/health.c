@@ -5,8 +5,9 @@
 #include "postgres.h"
 
 #include "clock.h"
-#include "redis/health.h"
-#include "redis/server.h"
+#include "redis/error.h"
+#include "redis/info.h"
+#include "redis/patient.h"
 
 #define ROUND_TRIP_SAMPLES 5
 #define SLOW_ROUND_TRIP_US 2000
@@ -16,7 +17,7 @@ static Finding
 check_topology(Patient *patient)
 {
 	patient->server->stale = true;
-	redis_slot_address(patient->server, 0);
+	server_require_topology(patient->server);
 	return finding(VERDICT_OK, NULL, NULL);
 }
 

@@ -7,8 +7,9 @@
  */
 #include "postgres.h"
 
-#include "redis/health.h"
-#include "redis/server.h"
+#include "redis/error.h"
+#include "redis/key.h"
+#include "redis/patient.h"
 
 #define SCRATCH_PREFIX "bf"
 #define KEY "<key>"

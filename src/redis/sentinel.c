@@ -4,7 +4,7 @@
  */
 #include "postgres.h"
 
-#include "redis/server.h"
+#include "redis/sentinel.h"
 
 bool
 sentinel_find_primary(RedisServer *server, RedisNode *sentinel, Failure *failure)
@@ -33,9 +33,9 @@ sentinel_find_primary(RedisServer *server, RedisNode *sentinel, Failure *failure
 
 	/* Connect anew, since the role is learned on connecting and a Sentinel can lag. */
 	server->stale = true;
-	node_close(primary);
+	connection_close(&primary->connection);
 	if (server->primary != primary && server->primary != NULL)
-		node_close(server->primary);
+		connection_close(&server->primary->connection);
 	server->primary = primary;
 	if (!node_connect(primary, failure))
 		return false;

@@ -1,17 +1,16 @@
 /*
  * server.c
- *	  A deployment's nodes, and the discovery of its topology.
+ *	  A Redis deployment, and how keys spread over its primaries.
  */
 #include "postgres.h"
 
-#include "clock.h"
-#include "redis/server.h"
+#include "redis/batch.h"
+#include "redis/info.h"
+#include "redis/key.h"
+#include "redis/topology.h"
 
-/* A demoted primary goes on taking writes until it is told, so we keep asking the Sentinels. */
-#define SENTINEL_CHECK_US (50 * US_PER_MS)
-
-/* Asking may take no more than this part of the time, even if no Sentinel answers. */
-#define SENTINEL_TIME_DIVISOR 10
+/* Writing takes temporary keys and client buffers, which count against maxmemory too. */
+#define WORKING_BYTES (4 * MEGABYTE)
 
 static void
 close_all_nodes(void *argument)
@@ -20,45 +19,7 @@ close_all_nodes(void *argument)
 	ListCell *cell;
 
 	foreach(cell, server->nodes)
-		node_close(lfirst(cell));
-}
-
-void
-server_close_busy_nodes(RedisServer *server)
-{
-	ListCell *cell;
-
-	foreach(cell, server->nodes)
-	{
-		RedisNode *node = lfirst(cell);
-
-		if (node->busy)
-			node_close(node);
-	}
-}
-
-RedisNode *
-server_node(RedisServer *server, const char *host, int port)
-{
-	MemoryContext caller;
-	ListCell *cell;
-	RedisNode *node;
-
-	foreach(cell, server->nodes)
-	{
-		node = lfirst(cell);
-		if (node->address.port == port && strcmp(node->address.host, host) == 0)
-			return node;
-	}
-	caller = MemoryContextSwitchTo(server->context);
-	node = palloc0(sizeof(RedisNode));
-	node->address = (RedisAddress){pstrdup(host), port};
-	node->name = redis_address_name(&node->address);
-	node->config = server->config;
-	node->sock = (Socket){.fd = PGINVALID_SOCKET, .name = node->name};
-	server->nodes = lappend(server->nodes, node);
-	MemoryContextSwitchTo(caller);
-	return node;
+		connection_close(&((RedisNode *) lfirst(cell))->connection);
 }
 
 RedisServer *
@@ -77,79 +38,12 @@ redis_server_create(const RedisConfig *config, MemoryContext context)
 	return server;
 }
 
-static bool
-learn_topology_from(RedisServer *server, RedisNode *node, Failure *failure)
-{
-	if (node->is_sentinel)
-		return sentinel_find_primary(server, node, failure);
-	if (!node_connect(node, failure))
-		return false;
-	if (node->role == ROLE_CLUSTER)
-		return cluster_load_slots(server, node, failure);
-	if (list_length(server->nodes) > 1)
-		return failure_set(failure, FAILURE_WRONG_ROLE, node->name,
-		                   "It is not part of a cluster, but other hosts are given.");
-	server->by_slot = NULL;
-	server->primary = node;
-	return true;
-}
-
-static bool
-learn_topology(RedisServer *server, Failure *failure)
-{
-	int count = list_length(server->nodes);
-
-	for (int tried = 0; tried < count; tried++)
-	{
-		RedisNode *node = list_nth(server->nodes, server->preferred % count);
-
-		if (node->is_sentinel == (server->config->service != NULL) &&
-		    learn_topology_from(server, node, failure))
-			return true;
-		server->preferred = (server->preferred + 1) % count;
-	}
-	return false;
-}
-
-bool
-server_discover(RedisServer *server, Failure *failure)
-{
-	int64 start;
-	int64 end;
-
-	if (!server->stale && (server->config->service == NULL || !clock_reached(server->check_due)))
-		return true;
-
-	/* If only a routine check fails, the primary that we know is still the best guess. */
-	start = clock_us();
-	if (learn_topology(server, failure))
-		server->stale = false;
-	end = clock_us();
-	server->check_due = end + Max(SENTINEL_CHECK_US, (end - start) * SENTINEL_TIME_DIVISOR);
-	return !server->stale;
-}
-
-RedisNode *
-server_route(const RedisServer *server, int slot)
-{
-	return server->by_slot != NULL ? server->by_slot[slot] : server->primary;
-}
-
-static void
-ensure_topology(RedisServer *server)
-{
-	Failure failure;
-
-	if (server->stale && !server_discover(server, &failure))
-		failure_raise(&failure);
-}
-
 int
 redis_primary_slots(RedisServer *server, int *slots, int max)
 {
 	List *seen = NIL;
 
-	ensure_topology(server);
+	server_require_topology(server);
 	for (int slot = 0; slot < REDIS_SLOTS && list_length(seen) < max; slot++)
 	{
 		RedisNode *node = server_route(server, slot);
@@ -163,16 +57,6 @@ redis_primary_slots(RedisServer *server, int *slots, int max)
 	return list_length(seen);
 }
 
-const char *
-redis_slot_address(RedisServer *server, int slot)
-{
-	RedisNode *node;
-
-	ensure_topology(server);
-	node = server_route(server, slot);
-	return node != NULL ? node->name : "";
-}
-
 double
 redis_crowding(RedisServer *server, char **keys, int count)
 {
@@ -180,7 +64,7 @@ redis_crowding(RedisServer *server, char **keys, int count)
 	double crowding = 0;
 	ListCell *cell;
 
-	ensure_topology(server);
+	server_require_topology(server);
 	if (server->by_slot == NULL)
 		return 0;
 	for (int i = 0; i < count; i++)
@@ -194,4 +78,44 @@ redis_crowding(RedisServer *server, char **keys, int count)
 		crowding += share * share;
 	}
 	return crowding;
+}
+
+void
+redis_require_room(RedisServer *server, char **keys, int count, double bytes_each)
+{
+	int slots[MAX_PRIMARIES];
+	int primaries = redis_primary_slots(server, slots, MAX_PRIMARIES);
+	RedisBatch *batch = redis_batch_create(server, REDIS_READS);
+
+	for (int p = 0; p < primaries; p++)
+	{
+		redis_keyless_command(batch, "INFO", slots[p]);
+		redis_arg_text(batch, "memory");
+
+		/* Some users are denied INFO.  For them the allocation itself has to tell. */
+		redis_allow_error(batch);
+	}
+	redis_batch_run(batch);
+
+	for (int p = 0; p < primaries; p++)
+	{
+		RedisNode *node = server_route(server, slots[p]);
+		double needed = 0;
+		double used;
+		double limit;
+		Failure failure;
+
+		if (node == NULL || redis_reply(batch, p)->type == REPLY_ERROR)
+			continue;
+		for (int i = 0; i < count; i++)
+			needed += server_route(server, redis_key_slot(keys[i])) == node ? bytes_each : 0;
+		redis_info_memory(redis_reply_string(batch, p, SIZE_MAX)->string, &used, &limit);
+		if (needed == 0 || limit == 0 || used + needed + Min(needed, WORKING_BYTES) <= limit)
+			continue;
+		failure_set(&failure, FAILURE_FULL, node->name,
+		            "The filter needs %.1f MB more there, and %.1f MB of %.1f MB are free.",
+		            needed / MEGABYTE, Max(0, limit - used) / MEGABYTE, limit / MEGABYTE);
+		failure_raise(&failure);
+	}
+	redis_batch_free(batch);
 }

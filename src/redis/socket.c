@@ -13,122 +13,27 @@
 #include <unistd.h>
 
 #include "common/ip.h"
-#include "miscadmin.h"
 #include "storage/fd.h"
-#include "utils/guc.h"
-#include "utils/memutils.h"
-#include "utils/wait_event.h"
 
 #include "clock.h"
-#include "compat.h"
-#include "redis/redis.h"
 #include "redis/socket.h"
+#include "redis/tls.h"
+#include "redis/wait.h"
 
 #define MAX_ADDRESSES 8
 
-/* The socket is the first event of its set. */
-#define SOCKET_EVENT_POSITION 0
-
-RedisStats redis_stats;
-int redis_timeout_ms = 5000;
-int redis_timeout_cap_ms;
-
-void
-redis_init(void)
+Socket
+socket_closed(const char *name)
 {
-	DefineCustomIntVariable(
-		"bloomredis.timeout", "Longest wait for Redis to accept a connection or send a reply.",
-		NULL, &redis_timeout_ms, 5000, 1, PG_INT32_MAX, PGC_USERSET, GUC_UNIT_MS, NULL, NULL, NULL);
-}
-
-static uint32
-wait_event(void)
-{
-	static uint32 event;
-
-	if (event == 0)
-		event = WaitEventExtensionNew("BloomredisWait");
-	return event;
-}
-
-int64
-socket_deadline(void)
-{
-	int cap = redis_timeout_cap_ms > 0 ? redis_timeout_cap_ms : PG_INT32_MAX;
-
-	return clock_us() + Min(redis_timeout_ms, cap) * US_PER_MS;
-}
-
-/* The latch is no use after commit: waiting on it can throw, or exit. */
-static bool
-wait_uninterruptibly(pgsocket fd, int events, int milliseconds)
-{
-	struct pollfd request = {.fd = fd,
-	                         .events = (short) ((events & WL_SOCKET_READABLE ? POLLIN : 0) |
-	                                            (events & WL_SOCKET_WRITEABLE ? POLLOUT : 0))};
-	int ready;
-
-	pgstat_report_wait_start(PG_WAIT_EXTENSION);
-	ready = poll(&request, 1, milliseconds);
-	pgstat_report_wait_end();
-	return ready > 0;
-}
-
-static bool
-wait_interruptibly(Socket *sock, int events, int milliseconds)
-{
-	WaitEvent event = {0};
-
-	if (sock->waits == NULL)
-	{
-		sock->waits = CreateSessionWaitEventSet(3);
-		AddWaitEventToSet(sock->waits, events, sock->fd, NULL, NULL);
-		AddWaitEventToSet(sock->waits, WL_LATCH_SET, PGINVALID_SOCKET, MyLatch, NULL);
-		if (IsUnderPostmaster)
-			AddWaitEventToSet(sock->waits, WL_EXIT_ON_PM_DEATH, PGINVALID_SOCKET, NULL, NULL);
-	}
-	ModifyWaitEvent(sock->waits, SOCKET_EVENT_POSITION, events, NULL);
-	CHECK_FOR_INTERRUPTS();
-	WaitEventSetWait(sock->waits, milliseconds, &event, 1, wait_event());
-	if (event.events & WL_LATCH_SET)
-		ResetLatch(MyLatch);
-	CHECK_FOR_INTERRUPTS();
-	return (event.events & events) != 0;
+	return (Socket){.fd = PGINVALID_SOCKET, .name = name};
 }
 
 bool
 socket_wait(Socket *sock, int events, int64 deadline)
 {
-	int64 now = clock_us();
-	bool ready = false;
-
 	if (sock->tls_wants_write)
 		events |= WL_SOCKET_WRITEABLE;
-	while (!ready && now < deadline)
-	{
-		int milliseconds = (int) ((deadline - now + US_PER_MS - 1) / US_PER_MS);
-		int64 before = now;
-
-		ready = INTERRUPTS_CAN_BE_PROCESSED()
-		            ? wait_interruptibly(sock, events, milliseconds)
-		            : wait_uninterruptibly(sock->fd, events, milliseconds);
-		now = clock_us();
-		redis_stats.wait_us += now - before;
-	}
-	return ready;
-}
-
-void
-redis_pause(int milliseconds)
-{
-	if (!INTERRUPTS_CAN_BE_PROCESSED())
-	{
-		wait_uninterruptibly(PGINVALID_SOCKET, 0, milliseconds);
-		return;
-	}
-	WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, milliseconds, wait_event());
-	ResetLatch(MyLatch);
-	CHECK_FOR_INTERRUPTS();
+	return wait_for_socket(sock->fd, &sock->waits, events, deadline);
 }
 
 bool
@@ -228,7 +133,7 @@ socket_close(Socket *sock)
 		close(sock->fd);
 		ReleaseExternalFD();
 	}
-	*sock = (Socket){.fd = PGINVALID_SOCKET, .name = sock->name};
+	*sock = socket_closed(sock->name);
 }
 
 static ssize_t

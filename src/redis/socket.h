@@ -21,8 +21,8 @@ typedef struct Socket
 	WaitEventSet *waits; /* kept, as building one costs a good part of a round trip */
 } Socket;
 
-/* When a wait that starts now must end. */
-extern int64 socket_deadline(void);
+/* A socket that is not connected yet. */
+extern Socket socket_closed(const char *name);
 
 /* On failure, or if this throws, the caller must still call socket_close(). */
 extern bool socket_connect(Socket *sock, const RedisAddress *address, int64 deadline,
@@ -38,11 +38,5 @@ extern bool socket_has_input(const Socket *sock);
 /* These return the bytes moved, which may be 0, or -1 on failure. */
 extern ssize_t socket_read(Socket *sock, void *buffer, size_t size, Failure *failure);
 extern ssize_t socket_write(Socket *sock, const void *buffer, size_t size, Failure *failure);
-
-/* In tls.c. */
-extern bool tls_start(Socket *sock, const RedisAddress *address, const RedisConfig *config,
-                      int64 deadline, Failure *failure);
-extern ssize_t tls_read(Socket *sock, void *buffer, size_t size, Failure *failure);
-extern ssize_t tls_write(Socket *sock, const void *buffer, size_t size, Failure *failure);
 
 #endif

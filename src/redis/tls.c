@@ -8,7 +8,7 @@
 #include <openssl/x509v3.h>
 
 #include "clock.h"
-#include "redis/socket.h"
+#include "redis/tls.h"
 
 /* How long a handshake may go unanswered before we ask whether the port is plain text. */
 #define SILENCE_US (200 * US_PER_MS)
@@ -103,7 +103,7 @@ answers_in_plain_text(const char *name, const RedisAddress *address, int64 deadl
 	Failure ignored;
 	char first = '\0';
 
-	*plain = (Socket){.fd = PGINVALID_SOCKET, .name = name};
+	*plain = socket_closed(name);
 	PG_TRY();
 	{
 		if (socket_connect(plain, address, deadline, &ignored) &&

@@ -53,18 +53,6 @@ wire_append_argument(StringInfo out, const void *bytes, size_t length)
 	out->len = (int) (next + length + 2 - out->data);
 }
 
-void
-wire_append_request(StringInfo out, const char *const *words)
-{
-	int count = 0;
-
-	while (words[count] != NULL)
-		count++;
-	wire_append_count(out, count);
-	for (int i = 0; i < count; i++)
-		wire_append_argument(out, words[i], strlen(words[i]));
-}
-
 static RedisReply *
 place_reply(const redisReadTask *task, RedisReplyType type, size_t length)
 {

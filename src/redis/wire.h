@@ -8,7 +8,7 @@
 #include "lib/stringinfo.h"
 
 #include "compat.h"
-#include "redis/redis.h"
+#include "redis/reply.h"
 
 /* Where the next reply is to be built. */
 typedef struct ReplyTarget
@@ -21,9 +21,6 @@ typedef struct ReplyTarget
 /* A request is a count and then that many arguments. */
 extern void wire_append_count(StringInfo out, int count);
 extern void wire_append_argument(StringInfo out, const void *bytes, size_t length);
-
-/* Append a whole request, from a list of strings that ends in NULL. */
-extern void wire_append_request(StringInfo out, const char *const *words);
 
 extern redisReader *wire_reader_create(void);
 

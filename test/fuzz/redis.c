@@ -7,7 +7,9 @@
 #include "common/string.h"
 
 #include "fuzz.h"
-#include "redis/server.h"
+#include "redis/cluster.h"
+#include "redis/info.h"
+#include "redis/key.h"
 
 void
 fuzz_url(const char *bytes, size_t length)

@@ -1,0 +1,47 @@
+/*
+ * connection.h
+ *	  Exchanges of requests and replies over one socket.
+ *
+ * Whatever fails here has closed the connection.  Whatever throws leaves it
+ * busy, and it must then be closed.
+ */
+#ifndef REDIS_CONNECTION_H
+#define REDIS_CONNECTION_H
+
+#include "redis/socket.h"
+#include "redis/wire.h"
+
+typedef struct Connection
+{
+	Socket sock;
+	redisReader *reader;
+	bool busy; /* an exchange has begun and not ended, or the first is still to come */
+} Connection;
+
+/* Requests for one connection, and the places for their replies. */
+typedef struct Exchange
+{
+	Connection *connection;
+	StringInfoData requests;
+	int sent; /* bytes */
+	ReplyTarget **targets;
+	int expected;
+	int received;
+} Exchange;
+
+/* Close the connection if it is open, and open it anew. */
+extern bool connection_open(Connection *connection, const RedisAddress *address,
+                            const RedisConfig *config, Failure *failure);
+extern void connection_close(Connection *connection);
+extern bool connection_is_ready(const Connection *connection);
+
+extern void exchange_init(Exchange *exchange, Connection *connection, int max_requests);
+
+/* Add a request, from a list of strings that ends in NULL. */
+extern void exchange_add(Exchange *exchange, const char *const *words, ReplyTarget *target);
+
+/* Exchanges with several nodes overlap if all are sent before any is finished. */
+extern bool exchange_send(Exchange *exchange, Failure *failure);
+extern bool exchange_finish(Exchange *exchange, Failure *failure);
+
+#endif

@@ -1,0 +1,13 @@
+/*
+ * sentinel.h
+ *	  Asking a Sentinel for the primary.
+ */
+#ifndef REDIS_SENTINEL_H
+#define REDIS_SENTINEL_H
+
+#include "redis/topology.h"
+
+/* Set server->primary.  If it has changed or was in doubt, check that it is one. */
+extern bool sentinel_find_primary(RedisServer *server, RedisNode *sentinel, Failure *failure);
+
+#endif
