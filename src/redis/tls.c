@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include <limits.h>
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
 
@@ -13,10 +14,14 @@
 /* How long a handshake may go unanswered before we ask whether the port is plain text. */
 #define SILENCE_US (200 * US_PER_MS)
 
+/* How often, while asking, we look whether the handshake has been answered after all. */
+#define GLANCE_US (10 * US_PER_MS)
+
+/* The earliest error in OpenSSL's queue is the root of the others. */
 static const char *
 openssl_reason(void)
 {
-	unsigned long error = ERR_get_error();
+	unsigned long error = ERR_peek_error();
 	const char *reason = ERR_reason_error_string(error);
 
 	if (ERR_GET_LIB(error) == ERR_LIB_SYS)
@@ -38,6 +43,7 @@ load_files(SSL_CTX *context, const RedisConfig *config)
 	const char *roots = config->root_cert_file;
 	const char *key = config->key_file != NULL ? config->key_file : config->cert_file;
 
+	SSL_CTX_set_default_passwd_cb(context, no_passphrase);
 	if (roots == NULL || strcmp(roots, "system") == 0
 	        ? !SSL_CTX_set_default_verify_paths(context)
 	        : !SSL_CTX_load_verify_locations(context, roots, NULL))
@@ -46,11 +52,19 @@ load_files(SSL_CTX *context, const RedisConfig *config)
 		return NULL;
 	if (!SSL_CTX_use_certificate_chain_file(context, config->cert_file))
 		return "sslcert";
-	SSL_CTX_set_default_passwd_cb(context, no_passphrase);
 	if (!SSL_CTX_use_PrivateKey_file(context, key, SSL_FILETYPE_PEM) ||
 	    !SSL_CTX_check_private_key(context))
 		return "sslkey";
 	return NULL;
+}
+
+/* Certificates and SNI have neither the zone of an IPv6 address nor the final dot of a name. */
+static char *
+certified_form(const char *host)
+{
+	size_t length = strcspn(host, "%");
+
+	return pnstrdup(host, length > 1 && host[length - 1] == '.' ? length - 1 : length);
 }
 
 static bool
@@ -67,6 +81,7 @@ expect_host(SSL *ssl, const char *host, TlsMode mode)
 		return false;
 	if (mode != TLS_VERIFY_FULL)
 		return true;
+	SSL_set_hostflags(ssl, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
 	return is_name ? SSL_set1_host(ssl, host)
 	               : X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(ssl), host);
 }
@@ -91,15 +106,31 @@ create_session(Socket *sock, const char *host, const RedisConfig *config, Failur
 	return true;
 }
 
+/* Wait for input on a socket, but no longer once its rival, if any, has some. */
+static bool
+is_answered_first(Socket *sock, const Socket *rival, int64 deadline)
+{
+	while (clock_us() < deadline && (rival == NULL || !socket_has_input(rival)))
+	{
+		int64 next_glance = clock_us() + GLANCE_US;
+
+		if (socket_wait(sock, WL_SOCKET_READABLE, Min(next_glance, deadline)))
+			return true;
+	}
+	return false;
+}
+
 /*
  * A plain-text Redis takes a TLS greeting for an unfinished command and says
  * nothing.  Asking it on a second connection spares the user the timeout.
+ * "pending" is the socket of the handshake, if that may yet be answered.
  */
 static bool
-answers_in_plain_text(const char *name, const RedisAddress *address, int64 deadline)
+answers_in_plain_text(const char *name, const RedisAddress *address, const Socket *pending,
+                      int64 deadline)
 {
 	static const char ping[] = "PING\r\n";
-	Socket *plain = palloc0(sizeof(Socket));
+	Socket *plain = palloc(sizeof(Socket));
 	Failure ignored;
 	char first = '\0';
 
@@ -108,7 +139,7 @@ answers_in_plain_text(const char *name, const RedisAddress *address, int64 deadl
 	{
 		if (socket_connect(plain, address, deadline, &ignored) &&
 		    socket_write(plain, ping, sizeof(ping) - 1, &ignored) > 0 &&
-		    socket_wait(plain, WL_SOCKET_READABLE, deadline))
+		    is_answered_first(plain, pending, deadline))
 			socket_read(plain, &first, 1, &ignored);
 	}
 	PG_FINALLY();
@@ -119,12 +150,22 @@ answers_in_plain_text(const char *name, const RedisAddress *address, int64 deadl
 	return first == '+' || first == '-';
 }
 
+/* Without this, the failure of one call could be put down to an earlier one. */
+static void
+forget_errors(void)
+{
+	ERR_clear_error();
+	errno = 0;
+}
+
 /* Interpret the result of an OpenSSL call as socket_read() reports it. */
 static ssize_t
 check_result(Socket *sock, int result, Failure *failure)
 {
+	int system_error = errno;
 	int status = SSL_get_error(sock->ssl, result);
-	int reason = ERR_GET_REASON(ERR_peek_error());
+	unsigned long outcome = ERR_peek_last_error();
+	int reason = ERR_GET_LIB(outcome) == ERR_LIB_SSL ? ERR_GET_REASON(outcome) : 0;
 
 	sock->tls_wants_write = status == SSL_ERROR_WANT_WRITE;
 	if (result > 0)
@@ -135,49 +176,62 @@ check_result(Socket *sock, int result, Failure *failure)
 	if (reason == SSL_R_CERTIFICATE_VERIFY_FAILED)
 		failure_set(failure, FAILURE_TLS, sock->name, "Its certificate failed verification: %s.",
 		            X509_verify_cert_error_string(SSL_get_verify_result(sock->ssl)));
+	else if (status == SSL_ERROR_SYSCALL && system_error != 0)
+		failure_set(failure, FAILURE_LOST, sock->name, "%s.", strerror(system_error));
 	else
 	{
 		/* With TLS 1.3, an alert about our certificate arrives after the handshake. */
-		failure_set(failure, reason > SSL_AD_REASON_OFFSET ? FAILURE_TLS : FAILURE_LOST, sock->name,
-		            "TLS: %s.", openssl_reason());
+		bool is_alert = reason > SSL_AD_REASON_OFFSET && reason <= SSL_AD_REASON_OFFSET + UCHAR_MAX;
+
+		failure_set(failure, is_alert ? FAILURE_TLS : FAILURE_LOST, sock->name, "TLS: %s.",
+		            openssl_reason());
 	}
+
+	/* PostgreSQL's own TLS shares the queue. */
 	ERR_clear_error();
 	return -1;
+}
+
+/* Returns 1 when done, 0 at the deadline, or -1 on failure. */
+static ssize_t
+shake_hands(Socket *sock, int64 deadline, Failure *failure)
+{
+	ssize_t status;
+
+	do
+	{
+		forget_errors();
+		status = check_result(sock, SSL_connect(sock->ssl), failure);
+	} while (status == 0 && socket_wait(sock, WL_SOCKET_READABLE, deadline));
+	return status;
 }
 
 bool
 tls_start(Socket *sock, const RedisAddress *address, const RedisConfig *config, int64 deadline,
           Failure *failure)
 {
-	int64 patience;
+	int64 now;
 	ssize_t status;
 
-	ERR_clear_error();
-	if (!create_session(sock, address->host, config, failure))
+	forget_errors();
+	if (!create_session(sock, certified_form(address->host), config, failure))
 	{
 		ERR_clear_error();
 		return false;
 	}
-	patience = clock_us();
-	patience += Min(SILENCE_US, (deadline - patience) / 2);
-	do
-		status = check_result(sock, SSL_connect(sock->ssl), failure);
-	while (status == 0 && socket_wait(sock, WL_SOCKET_READABLE, patience));
-	if (status > 0)
-		return true;
-
-	if (BIO_number_read(SSL_get_rbio(sock->ssl)) <= SSL3_RT_HEADER_LENGTH &&
-	    answers_in_plain_text(sock->name, address, deadline))
+	now = clock_us();
+	status = shake_hands(sock, now + Min(SILENCE_US, (deadline - now) / 2), failure);
+	if (status <= 0 && BIO_number_read(SSL_get_rbio(sock->ssl)) <= SSL3_RT_HEADER_LENGTH &&
+	    answers_in_plain_text(sock->name, address, status == 0 ? sock : NULL, deadline))
 		return failure_set(failure, FAILURE_TLS_UNEXPECTED, sock->name,
 		                   "It answers in plain text.");
+	if (status == 0)
+		status = shake_hands(sock, deadline, failure);
+	if (status == 0)
+		return failure_set(failure, FAILURE_TIMEOUT, sock->name,
+		                   "The TLS handshake did not finish.");
 
-	while (status == 0)
-	{
-		if (!socket_wait(sock, WL_SOCKET_READABLE, deadline))
-			return failure_set(failure, FAILURE_TIMEOUT, sock->name,
-			                   "The TLS handshake did not finish.");
-		status = check_result(sock, SSL_connect(sock->ssl), failure);
-	}
+	/* A hang-up keeps its retry, since a primary that is going down causes one too. */
 	if (status < 0)
 		failure->kind = FAILURE_TLS;
 	return status > 0;
@@ -186,13 +240,13 @@ tls_start(Socket *sock, const RedisAddress *address, const RedisConfig *config, 
 ssize_t
 tls_read(Socket *sock, void *buffer, size_t size, Failure *failure)
 {
-	ERR_clear_error();
+	forget_errors();
 	return check_result(sock, SSL_read(sock->ssl, buffer, (int) size), failure);
 }
 
 ssize_t
 tls_write(Socket *sock, const void *buffer, size_t size, Failure *failure)
 {
-	ERR_clear_error();
+	forget_errors();
 	return check_result(sock, SSL_write(sock->ssl, buffer, (int) size), failure);
 }

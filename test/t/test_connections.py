@@ -1,6 +1,5 @@
 """URLs, and the one lazy connection that a backend keeps to a server."""
 
-import socket
 from urllib.parse import quote
 
 import pytest
@@ -8,16 +7,9 @@ import pytest
 from checks import refused
 from crawler import Crawler
 from harness import Redis, wait_until
+from harness.proxy import has_ipv6_loopback
 
 PASSWORD = "p@ss:w/rd %?#é"
-
-
-def has_ipv6_loopback():
-    try:
-        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
-    except OSError:
-        return False
-    return True
 
 
 def assert_writes_reach(db, url, client):

@@ -8,8 +8,9 @@ from contextlib import ExitStack
 import pytest
 
 from checks import refused
-from deployments import count, create_filter, create_server, use_every_function
-from harness import Authority, Cluster, Redis, free_port
+from deployments import count, create_filter, create_mapping, create_server, use_every_function
+from harness import Authority, Cluster, LatencyProxy, Redis, Sentinels, free_port, wait_until
+from harness.proxy import has_ipv6_loopback
 
 LOOK_UP = "SELECT bf_exists('f', 'x')"
 
@@ -25,11 +26,25 @@ def secure(authority):
     with ExitStack() as running:
         def start(valid_for="DNS:localhost,IP:127.0.0.1", *options):
             server = Redis()
-            server.options += authority.redis_options(server.port,
-                                                      authority.issue("redis", valid_for))
+            authority.secure(server, authority.issue("redis", valid_for))
             server.options += options
             return running.enter_context(server)
         yield start
+
+
+@pytest.fixture
+def watched(db, authority):
+    """Sentinels and their servers, all with TLS and a password. They are server `s`."""
+    servers = Sentinels(password="data", sentinel_password="watch")
+    certificate = authority.issue("node")
+    for server in (servers.primary, servers.replica, *servers.sentinels):
+        authority.secure(server, certificate)
+    with servers:
+        create_server(db, url=servers.url.replace("redis+", "rediss+"), sslrootcert=authority.root)
+        create_mapping(db, password="data", sentinel_password="watch")
+        db.run("SET bloomredis.timeout = '60s'")
+        create_filter(db, "classic")
+        yield servers
 
 
 def point_at(db, url, **options):
@@ -57,12 +72,38 @@ def test_cluster_over_tls(db, authority):
     cluster = Cluster()
     certificate = authority.issue("node")
     for node in cluster.nodes:
-        node.options += authority.redis_options(node.port, certificate)
+        authority.secure(node, certificate)
     with cluster:
         point_at(db, f"rediss://{cluster.nodes[0].address}", sslrootcert=authority.root)
         assert count(db, "bf_claim", 1, 100) == 100
         assert count(db, "bf_exists", 1, 200) == 100
         assert all(node.client.dbsize() for node in cluster.nodes)
+
+
+def test_sentinel_over_tls_follows_a_failover(db, watched):
+    db.run("ALTER SERVER s OPTIONS (ADD wait_replicas '1')")
+    assert count(db, "bf_insert", 1, 20) == 20
+    db.run("ALTER SERVER s OPTIONS (DROP wait_replicas)")
+    assert count(db, "bf_exists", 1, 40) == 20
+    watched.wait_for_replica()
+    watched.primary.kill()
+    watched.fail_over()
+    assert count(db, "bf_claim", 1, 40) == 20
+
+
+def test_sentinels_are_verified_too(db, watched):
+    db.run("ALTER SERVER s OPTIONS (DROP sslrootcert)")
+    message = fails_promptly(db, "08001")
+    assert "failed verification" in message and watched.sentinels[0].address in message
+
+
+def test_primary_that_hangs_up_in_the_handshake_is_tried_again(db, watched):
+    primary = watched.primary.client
+    primary.config_set("maxclients", 1)
+    call = db.another().start(f"SET bloomredis.timeout = '60s'; {LOOK_UP}")
+    wait_until(lambda: call.done() or primary.info()["rejected_connections"] > 10, "retries")
+    primary.config_set("maxclients", 100)
+    assert call.result(30) == [(False,)]
 
 
 def test_unknown_authority_is_refused_by_default(db, secure):
@@ -80,6 +121,25 @@ def test_wrong_host_name(db, authority, secure, host):
     point_at(db, url, sslrootcert=authority.root)
     assert "mismatch" in fails_promptly(db, "08001")
     point_at(db, url, sslrootcert=authority.root, sslmode="verify-ca")
+    assert not db.value(LOOK_UP)
+
+
+def test_damaged_signature_is_a_failed_verification(db, authority):
+    certificate, key = authority.issue("damaged")
+    der = ssl.PEM_cert_to_DER_cert(certificate.read_text())
+    certificate.write_text(ssl.DER_cert_to_PEM_cert(der[:-1] + bytes([der[-1] ^ 1])))
+    server = Redis()
+    authority.secure(server, (certificate, key))
+    with server:
+        point_at(db, f"rediss://{server.address}", sslrootcert=authority.root)
+        assert "verification: certificate signature failure" in fails_promptly(db, "08001")
+
+
+@pytest.mark.skipif(not has_ipv6_loopback(), reason="this machine has no ::1")
+def test_zone_of_an_address_is_not_looked_for_in_the_certificate(db, authority, secure):
+    port = secure("IP:::1", "--bind", "::1").port
+    point_at(db, f"rediss://[::1%25{socket.if_nametoindex('lo')}]:{port}",
+             sslrootcert=authority.root)
     assert not db.value(LOOK_UP)
 
 
@@ -111,6 +171,22 @@ def test_unusable_files_are_named(db, authority, secure):
 def test_tls_to_a_plain_port(db, redis):
     point_at(db, f"rediss://{redis.address}")
     assert "TLS is not spoken" in fails_promptly(db, "08001")
+
+
+class DistantGateway(LatencyProxy):
+    """Passes TLS on, and meets anything else with silence."""
+
+    def _pumps(self, client, server):
+        if client.recv(1, socket.MSG_PEEK) == b"\x16":
+            return super()._pumps(client, server)
+        return [lambda: client.makefile("rb").read()]
+
+
+def test_slow_handshake_does_not_wait_for_a_plain_text_answer(db, authority, secure):
+    with DistantGateway(secure().port, 0.5) as gateway:
+        point_at(db, f"rediss://{gateway.address}", sslrootcert=authority.root)
+        assert not db.value("SET bloomredis.timeout = '10min'; SET statement_timeout = '30s';"
+                            f" {LOOK_UP}")
 
 
 def test_plain_text_to_a_tls_port(db, secure):

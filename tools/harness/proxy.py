@@ -17,6 +17,14 @@ AnyProxy = TypeVar("AnyProxy", bound="Proxy")
 Link = tuple[socket.socket, socket.socket]
 
 
+def has_ipv6_loopback() -> bool:
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        return False
+    return True
+
+
 def _shut_down(*sockets: socket.socket, how: int = socket.SHUT_RDWR) -> None:
     for each in sockets:
         with contextlib.suppress(OSError):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from .install import run_quietly
 from .process import scratch_directory, server_account
+from .redis_server import Redis
 
 
 class Authority:
@@ -29,8 +30,9 @@ class Authority:
                              "-addext", f"subjectAltName={valid_for}",
                              "-addext", "basicConstraints=CA:FALSE")
 
-    def redis_options(self, port: int, certificate: tuple[Path, Path]) -> list[str]:
-        """Options for a Redis that speaks only TLS on `port`, and asks for no certificate."""
-        return ["--port", "0", "--tls-port", str(port), "--tls-cert-file", str(certificate[0]),
-                "--tls-key-file", str(certificate[1]), "--tls-ca-cert-file", str(self.root),
-                "--tls-auth-clients", "no", "--tls-cluster", "yes", "--tls-replication", "yes"]
+    def secure(self, server: Redis, certificate: tuple[Path, Path]) -> None:
+        """Have a Redis that is not yet started speak only TLS, and ask for no certificate."""
+        server.options += [
+            "--port", "0", "--tls-port", str(server.port), "--tls-cert-file", str(certificate[0]),
+            "--tls-key-file", str(certificate[1]), "--tls-ca-cert-file", str(self.root),
+            "--tls-auth-clients", "no", "--tls-cluster", "yes", "--tls-replication", "yes"]
