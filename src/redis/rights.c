@@ -80,6 +80,20 @@ note_if_refused(StringInfo rules, const Patient *patient, Rehearsal words, const
 		appendStringInfo(rules, " +%s", words[0]);
 }
 
+/* An ACL rule is a glob, and has no way to write a space. */
+static void
+append_key_rule(StringInfo rules, const char *prefix)
+{
+	appendStringInfoString(rules, " ~");
+	for (; *prefix != '\0'; prefix++)
+	{
+		if (strchr("*?[\\", *prefix) != NULL)
+			appendStringInfoChar(rules, '\\');
+		appendStringInfoChar(rules, (char) (*prefix == ' ' ? '?' : *prefix));
+	}
+	appendStringInfoChar(rules, '*');
+}
+
 Finding
 check_rights(Patient *patient)
 {
@@ -107,7 +121,7 @@ check_rights(Patient *patient)
 		key = scratch_key(patient, lfirst(cell));
 		if (key != NULL && strstr(rehearse(patient, (Rehearsal){"bitop", "OR", KEY, KEY}, key),
 		                          "permissions to access") != NULL)
-			appendStringInfo(&rules, " ~%s*", (char *) lfirst(cell));
+			append_key_rule(&rules, lfirst(cell));
 	}
 	if (rules.len == 0)
 		return finding(VERDICT_OK, "Every command and every filter's keys are allowed.", NULL);

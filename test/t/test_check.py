@@ -94,9 +94,10 @@ def test_down_or_hung(db, redis):
     assert_finds(db, "reachability", "failed", "Start Redis")
 
 
-def test_remedy_for_rights_works(db, redis):
+@pytest.mark.parametrize("key", ["seen", "seen[1]", "seen \\ é"])
+def test_remedy_for_rights_works(db, redis, key):
     create_server(db, url=redis.url)
-    create_filter(db, key="seen")
+    create_filter(db, key=key)
     redis.client.execute_command("ACL SETUSER etl on >pw +info")
     create_mapping(db, username="etl", password="pw")
     rights = "SELECT remedy FROM bf_check('s') WHERE item = 'rights'"
