@@ -7,15 +7,31 @@
 #include "redis/cluster.h"
 #include "redis/key.h"
 
-/* A node that does not know how clients reach it gives no host, meaning the one we used. */
+/* In place of a host name that a node should announce and has not been given. */
+#define UNKNOWN_HOST "?"
+
+/* An empty host means the one that we used, as for a lone node, which does not know its own. */
 static RedisNode *
-announced_node(RedisServer *server, const RedisNode *source, const char *host, int64 port)
+announced_node(RedisServer *server, RedisNode *source, const char *host, int64 port)
 {
-	if (port < 1 || port > PG_UINT16_MAX)
+	if (port < 1 || port > PG_UINT16_MAX || strcmp(host, UNKNOWN_HOST) == 0)
 		return NULL;
-	if (*host == '\0' || strcmp(host, "?") == 0)
-		host = source->address.host;
-	return server_node(server, host, (int) port);
+	if (*host != '\0')
+		return server_node(server, host, (int) port);
+	return source->address.port == 0 ? source
+	                                 : server_node(server, source->address.host, (int) port);
+}
+
+/* A node is [host or nil, port, id, {other names}], the last since Redis 7. */
+static const char *
+host_of(const RedisReply *node)
+{
+	const RedisReply *fields = node->elements;
+	const char *host = fields[0].type == REPLY_STRING ? fields[0].string : "";
+
+	if (strcmp(host, UNKNOWN_HOST) == 0 && node->length > 3)
+		return wire_map_field(&fields[3], "ip");
+	return host;
 }
 
 static bool
@@ -24,9 +40,9 @@ is_slot(const RedisReply *reply)
 	return reply->type == REPLY_INTEGER && reply->integer >= 0 && reply->integer < REDIS_SLOTS;
 }
 
-/* A range is [first, last, [host, port, ...], replicas...]. */
+/* A range is [first, last, primary, replicas...]. */
 static bool
-apply_range(RedisServer *server, const RedisNode *source, const RedisReply *range)
+apply_range(RedisServer *server, RedisNode *source, const RedisReply *range)
 {
 	const RedisReply *fields = range->elements;
 
@@ -43,9 +59,7 @@ apply_range(RedisServer *server, const RedisNode *source, const RedisReply *rang
 		if (fields[i].type != REPLY_ARRAY || fields[i].length < 2 ||
 		    address[1].type != REPLY_INTEGER)
 			return false;
-		node =
-			announced_node(server, source, address[0].type == REPLY_STRING ? address[0].string : "",
-		                   address[1].integer);
+		node = announced_node(server, source, host_of(&fields[i]), address[1].integer);
 		for (int64 slot = fields[0].integer; i == 2 && slot <= fields[1].integer; slot++)
 			server->by_slot[slot] = node;
 	}
@@ -53,7 +67,7 @@ apply_range(RedisServer *server, const RedisNode *source, const RedisReply *rang
 }
 
 bool
-cluster_apply_slots(RedisServer *server, const RedisNode *source, const RedisReply *ranges)
+cluster_apply_slots(RedisServer *server, RedisNode *source, const RedisReply *ranges)
 {
 	if (server->by_slot == NULL)
 		server->by_slot = MemoryContextAlloc(server->context, REDIS_SLOTS * sizeof(RedisNode *));
@@ -73,20 +87,30 @@ cluster_load_slots(RedisServer *server, RedisNode *source, Failure *failure)
 {
 	RedisReply ranges;
 
-	return node_ask(source, (const char *[]){"CLUSTER", "SLOTS", NULL}, &ranges, failure) &&
-	       (cluster_apply_slots(server, source, &ranges) ||
-	        failure_set(failure, FAILURE_PROTOCOL, source->name, "Its map of slots is malformed."));
+	if (!node_ask(source, (const char *[]){"CLUSTER", "SLOTS", NULL}, &ranges, failure))
+		return false;
+
+	/* A node that is removed from a cluster keeps running, and forgets the others. */
+	if (ranges.type == REPLY_ARRAY && ranges.length == 0)
+		return failure_set(failure, FAILURE_NO_PRIMARY, source->name,
+		                   "It knows of no slots: it has left its cluster, or not yet joined.");
+	return cluster_apply_slots(server, source, &ranges) ||
+	       failure_set(failure, FAILURE_PROTOCOL, source->name, "Its map of slots is malformed.");
 }
 
-RedisNode *
-cluster_redirect(RedisServer *server, const RedisNode *source, const char *text)
+/* The text is "MOVED slot host:port" or "ASK slot host:port", with no brackets around IPv6. */
+Redirect
+cluster_redirect(RedisServer *server, RedisNode *source, const char *text)
 {
 	const char *space = strrchr(text, ' ');
 	const char *colon = strrchr(text, ':');
+	bool asking = strncmp(text, "ASK ", 4) == 0;
+	RedisNode *node;
 
-	if ((strncmp(text, "MOVED ", 6) != 0 && strncmp(text, "ASK ", 4) != 0) || colon == NULL ||
-	    colon < space || server->by_slot == NULL)
-		return NULL;
-	return announced_node(server, source, pnstrdup(space + 1, colon - space - 1),
+	if ((!asking && strncmp(text, "MOVED ", 6) != 0) || colon == NULL || colon < space ||
+	    server->by_slot == NULL)
+		return (Redirect){0};
+	node = announced_node(server, source, pnstrdup(space + 1, colon - space - 1),
 	                      strtol(colon + 1, NULL, 10));
+	return (Redirect){node, asking && node != NULL};
 }

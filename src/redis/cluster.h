@@ -9,10 +9,15 @@
 
 /* Fill server->by_slot by asking a node, or from its reply to CLUSTER SLOTS. */
 extern bool cluster_load_slots(RedisServer *server, RedisNode *source, Failure *failure);
-extern bool cluster_apply_slots(RedisServer *server, const RedisNode *source,
-                                const RedisReply *ranges);
+extern bool cluster_apply_slots(RedisServer *server, RedisNode *source, const RedisReply *ranges);
 
-/* The node that a MOVED or ASK error names, or NULL if the text is neither. */
-extern RedisNode *cluster_redirect(RedisServer *server, const RedisNode *source, const char *text);
+typedef struct Redirect
+{
+	RedisNode *node; /* NULL if there is nowhere to go */
+	bool asking;     /* the slot is on its way there, and the request must say that it knows */
+} Redirect;
+
+/* Where an error reply sends its request, if it is MOVED or ASK. */
+extern Redirect cluster_redirect(RedisServer *server, RedisNode *source, const char *text);
 
 #endif

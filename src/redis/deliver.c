@@ -10,7 +10,6 @@
 #include "postgres.h"
 
 #include "clock.h"
-#include "redis/cluster.h"
 #include "redis/key.h"
 #include "redis/request.h"
 #include "redis/wait.h"
@@ -58,21 +57,11 @@ can_fail_over(const RedisServer *server)
 static void
 note_refusal(Delivery *delivery)
 {
-	switch (delivery->failure.kind)
-	{
-		case FAILURE_CONNECT:
-		case FAILURE_TLS_EXPECTED:
-		case FAILURE_LOST:
-		case FAILURE_TIMEOUT:
-		case FAILURE_NO_PRIMARY:
-		case FAILURE_READ_ONLY:
-			if (!can_fail_over(delivery->server))
-				give_up(delivery);
-			break;
-		default:
-			give_up(delivery);
-	}
-	delivery->server->stale = true;
+	Retry retry = delivery->failure.retry;
+
+	if (retry == RETRY_NEVER || (retry == RETRY_AFTER_FAILOVER && !can_fail_over(delivery->server)))
+		give_up(delivery);
+	delivery->server->stale |= retry == RETRY_REROUTED || retry == RETRY_AFTER_FAILOVER;
 }
 
 /* Weigh a failure after which any of a shipment's requests may have run. */
@@ -110,7 +99,7 @@ shipment_for(List **shipments, RedisNode *node, const Delivery *delivery)
 static void
 pack_request(Exchange *exchange, const RedisBatch *batch, Request *request)
 {
-	if (request->asking)
+	if (request->redirect.asking)
 		exchange_add(exchange, (const char *[]){"ASKING", NULL}, palloc0(sizeof(ReplyTarget)));
 	wire_append_count(&exchange->requests, request->argument_count);
 	appendBinaryStringInfo(&exchange->requests, batch->arguments.data + request->start,
@@ -133,7 +122,8 @@ pack_shipments(Delivery *delivery)
 			continue;
 		if (request->slot < 0 && server->by_slot != NULL)
 			request->slot = redis_key_slot(request_key(batch, request));
-		request->node = request->redirect ? request->redirect : server_route(server, request->slot);
+		request->node = request->redirect.node != NULL ? request->redirect.node
+		                                               : server_route(server, request->slot);
 		if (request->node != NULL)
 			pack_request(&shipment_for(&shipments, request->node, delivery)->exchange, batch,
 			             request);
@@ -144,8 +134,7 @@ pack_shipments(Delivery *delivery)
 			            request->slot);
 			note_refusal(delivery);
 		}
-		request->redirect = NULL;
-		request->asking = false;
+		request->redirect = (Redirect){0};
 	}
 	return shipments;
 }
@@ -174,47 +163,46 @@ send_shipment(Delivery *delivery, Shipment *shipment)
 	if (!node_connect(shipment->node, &delivery->failure))
 	{
 		shipment->failed = true;
+		delivery->server->stale = true;
 		note_refusal(delivery);
 	}
 	else if (!exchange_send(exchange, &delivery->failure))
 		note_breakdown(delivery, shipment);
 }
 
-static bool
-starts_with(const char *text, const char *prefix)
-{
-	return strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
 /* Decide what becomes of a request that got an error.  Returns whether that is its answer. */
 static bool
 review_error(Delivery *delivery, Request *request)
 {
-	RedisServer *server = delivery->server;
 	const char *text = request->target.reply.string;
 	Failure *failure = &delivery->failure;
 
 	failure_from_reply(failure, request->node->name, text);
-	request->redirect = cluster_redirect(server, request->node, text);
-	if (request->redirect != NULL)
-	{
-		request->asking = starts_with(text, "ASK ");
-		server->stale |= !request->asking;
-	}
-	else if (starts_with(text, "CLUSTERDOWN ") || starts_with(text, "MOVED "))
-		server->stale = true;
-	else if (failure->kind == FAILURE_READ_ONLY)
-		note_refusal(delivery);
-	else if (!starts_with(text, "TRYAGAIN ") && !starts_with(text, "LOADING "))
-	{
-		if (request->error_allowed)
-			return true;
-		if (failure->kind == FAILURE_WRONG_TYPE && request->key_length >= 0)
-			failure_set(failure, FAILURE_WRONG_TYPE, request->node->name,
-			            "Key \"%s\" is not a string.", request_key(delivery->batch, request));
-		give_up(delivery);
-	}
+	if (failure->retry == RETRY_NEVER && request->error_allowed)
+		return true;
+	if (failure->kind == FAILURE_WRONG_TYPE && request->key_length >= 0)
+		failure_set(failure, FAILURE_WRONG_TYPE, request->node->name, "Key \"%s\" is not a string.",
+		            request_key(delivery->batch, request));
+	request->redirect = cluster_redirect(delivery->server, request->node, text);
+	note_refusal(delivery);
 	return false;
+}
+
+static void
+review_confirmation(Delivery *delivery, const Shipment *shipment)
+{
+	const RedisReply *confirmation = &shipment->confirmation.reply;
+
+	if (confirmation->type == REPLY_INTEGER && confirmation->integer >= replicas_wanted(delivery))
+		return;
+	if (confirmation->type == REPLY_ERROR)
+		failure_from_reply(&delivery->failure, shipment->node->name, confirmation->string);
+	else
+		failure_set(&delivery->failure, FAILURE_REPLICAS, shipment->node->name,
+		            "The write was made, but not confirmed by the %d required.",
+		            replicas_wanted(delivery));
+	delivery->server->stale = true;
+	give_up(delivery);
 }
 
 static void
@@ -222,7 +210,6 @@ review_shipment(Delivery *delivery, const Shipment *shipment)
 {
 	RedisBatch *batch = delivery->batch;
 	RedisNode *node = shipment->node;
-	const RedisReply *confirmation = &shipment->confirmation.reply;
 	int answered = 0;
 	bool log_in_again = false;
 
@@ -237,24 +224,14 @@ review_shipment(Delivery *delivery, const Shipment *shipment)
 		answered += request->answered;
 
 		/* A new connection may find a new primary behind the name, or a new password in force. */
-		log_in_again |= !request->answered && (delivery->failure.kind == FAILURE_READ_ONLY ||
+		log_in_again |= !request->answered && (delivery->failure.retry == RETRY_AFTER_FAILOVER ||
 		                                       delivery->failure.kind == FAILURE_PASSWORD);
 	}
 	delivery->unanswered -= answered;
 	if (log_in_again)
 		connection_close(&node->connection);
-
-	if (answered == 0 || replicas_wanted(delivery) == 0 ||
-	    (confirmation->type == REPLY_INTEGER && confirmation->integer >= replicas_wanted(delivery)))
-		return;
-	if (confirmation->type == REPLY_ERROR)
-		failure_from_reply(&delivery->failure, node->name, confirmation->string);
-	else
-		failure_set(&delivery->failure, FAILURE_REPLICAS, node->name,
-		            "The write was made, but not confirmed by the %d required.",
-		            replicas_wanted(delivery));
-	delivery->server->stale = true;
-	give_up(delivery);
+	if (answered > 0 && replicas_wanted(delivery) > 0)
+		review_confirmation(delivery, shipment);
 }
 
 static void

@@ -64,23 +64,50 @@ static const struct
                        "Check that this is Redis 6.2 or later, with no command renamed."},
 };
 
-/* Looked for anywhere in a reply, since Redis 6 puts its own words before a script's error. */
-static const struct
+typedef struct Refusal
 {
-	const char *text;
+	const char *opening;
 	FailureKind kind;
-} reply_kinds[] = {
-	{"NOPERM ", FAILURE_DENIED},          {"user executing the script", FAILURE_DENIED},
-	{"ACL failure", FAILURE_DENIED},      {"DENIED ", FAILURE_DENIED},
-	{"NOAUTH ", FAILURE_PASSWORD},        {"WRONGPASS ", FAILURE_PASSWORD},
-	{"WRONGTYPE ", FAILURE_WRONG_TYPE},   {"OOM ", FAILURE_FULL},
-	{"READONLY ", FAILURE_READ_ONLY},     {"LOADING ", FAILURE_UNAVAILABLE},
-	{"BUSY ", FAILURE_UNAVAILABLE},       {"MISCONF ", FAILURE_UNAVAILABLE},
-	{"MASTERDOWN ", FAILURE_UNAVAILABLE}, {"CLUSTERDOWN ", FAILURE_UNAVAILABLE},
-	{"TRYAGAIN ", FAILURE_UNAVAILABLE},   {"NOREPLICAS ", FAILURE_UNAVAILABLE},
-	{"UNBLOCKED ", FAILURE_UNAVAILABLE},  {"MOVED ", FAILURE_UNAVAILABLE},
-	{"ASK ", FAILURE_UNAVAILABLE},        {"max number of clients", FAILURE_UNAVAILABLE},
+	Retry retry;
+} Refusal;
+
+/* Only the opening words count, since what follows may quote a key or a password. */
+static const Refusal refusals[] = {
+	{"WRONGPASS ", FAILURE_PASSWORD, RETRY_NEVER},
+	{"NOPERM ", FAILURE_DENIED, RETRY_NEVER},
+	{"DENIED ", FAILURE_DENIED, RETRY_NEVER},
+	{"WRONGTYPE ", FAILURE_WRONG_TYPE, RETRY_NEVER},
+	{"OOM ", FAILURE_FULL, RETRY_NEVER},
+	{"BUSY ", FAILURE_UNAVAILABLE, RETRY_NEVER},
+	{"MISCONF ", FAILURE_UNAVAILABLE, RETRY_NEVER},
+	{"NOREPLICAS ", FAILURE_UNAVAILABLE, RETRY_NEVER},
+	{"UNBLOCKED ", FAILURE_UNAVAILABLE, RETRY_NEVER},
+	{"max number of clients", FAILURE_UNAVAILABLE, RETRY_NEVER},
+	{"LOADING ", FAILURE_UNAVAILABLE, RETRY_LATER},
+	{"TRYAGAIN ", FAILURE_UNAVAILABLE, RETRY_LATER},
+	{"ASK ", FAILURE_UNAVAILABLE, RETRY_LATER},
+	{"MOVED ", FAILURE_UNAVAILABLE, RETRY_REROUTED},
+	{"CLUSTERDOWN ", FAILURE_UNAVAILABLE, RETRY_REROUTED},
+	{"MASTERDOWN ", FAILURE_UNAVAILABLE, RETRY_AFTER_FAILOVER},
+	{"READONLY ", FAILURE_READ_ONLY, RETRY_AFTER_FAILOVER},
+
+	/* NOPERM in a script, up to Redis 7.0 and since. */
+	{"The user executing the script", FAILURE_DENIED, RETRY_NEVER},
+	{"ACL failure in script", FAILURE_DENIED, RETRY_NEVER},
+
+	/* CLUSTERDOWN at a script's first write, in Redis 6, later ones and Valkey 9. */
+	{"Lua script attempted to execute a write", FAILURE_UNAVAILABLE, RETRY_REROUTED},
+	{"Script attempted to execute a write", FAILURE_UNAVAILABLE, RETRY_REROUTED},
+	{"Can not execute a write command", FAILURE_UNAVAILABLE, RETRY_REROUTED},
 };
+
+/* Whether a failure is what a primary that has gone away would cause. */
+static bool
+suggests_failover(FailureKind kind)
+{
+	return kind == FAILURE_CONNECT || kind == FAILURE_LOST || kind == FAILURE_TIMEOUT ||
+	       kind == FAILURE_NO_PRIMARY;
+}
 
 bool
 failure_set(Failure *failure, FailureKind kind, const char *address, const char *format, ...)
@@ -91,25 +118,55 @@ failure_set(Failure *failure, FailureKind kind, const char *address, const char 
 	vsnprintf(failure->detail, sizeof(failure->detail), format, arguments);
 	va_end(arguments);
 	failure->kind = kind;
+	failure->retry = suggests_failover(kind) ? RETRY_AFTER_FAILOVER : RETRY_NEVER;
 	strlcpy(failure->address, address, sizeof(failure->address));
 	make_printable(failure->address);
 	make_printable(failure->detail);
 	return false;
 }
 
+static bool
+starts_with(const char *text, const char *prefix)
+{
+	return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+/* Skip the code that says nothing, and the places in a script that Redis 6 names first. */
+static const char *
+cause_of(const char *text)
+{
+	static const char place[] = "@user_script:";
+
+	if (!starts_with(text, "ERR "))
+		return text;
+	text += strlen("ERR ");
+	if (!starts_with(text, "Error running script"))
+		return text;
+	for (const char *found = strstr(text, place); found != NULL; found = strstr(text, place))
+		text = found + strlen(place);
+	return text + strspn(text, "0123456789: -");
+}
+
 bool
 failure_from_reply(Failure *failure, const char *address, const char *text)
 {
-	FailureKind kind = FAILURE_OTHER;
+	const char *cause = cause_of(text);
 
-	for (size_t i = 0; i < lengthof(reply_kinds) && kind == FAILURE_OTHER; i++)
+	/* Redis's own words here are about HELLO, which the user did not send. */
+	if (starts_with(cause, "NOAUTH "))
+		return failure_set(failure, FAILURE_PASSWORD, address,
+		                   "Redis requires a password, and has had none.");
+
+	failure_set(failure, FAILURE_OTHER, address, "Redis said: %s", text);
+	for (const Refusal *refusal = refusals; refusal < refusals + lengthof(refusals); refusal++)
 	{
-		if (strstr(text, reply_kinds[i].text) != NULL)
-			kind = reply_kinds[i].kind;
+		if (starts_with(cause, refusal->opening))
+		{
+			failure->kind = refusal->kind;
+			failure->retry = refusal->retry;
+		}
 	}
-	if (strstr(text, "NOAUTH ") != NULL)
-		return failure_set(failure, kind, address, "Redis requires a password, and has had none.");
-	return failure_set(failure, kind, address, "Redis said: %s", text);
+	return false;
 }
 
 void

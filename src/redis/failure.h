@@ -31,9 +31,19 @@ typedef enum FailureKind
 	FAILURE_OTHER
 } FailureKind;
 
+/* What could help a request that was certainly not run. */
+typedef enum Retry
+{
+	RETRY_NEVER,
+	RETRY_LATER,
+	RETRY_REROUTED,      /* with a new map of the cluster */
+	RETRY_AFTER_FAILOVER /* if there is another node to take over */
+} Retry;
+
 typedef struct Failure
 {
 	FailureKind kind;
+	Retry retry;
 	char address[300];
 	char detail[400];
 } Failure;

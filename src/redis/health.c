@@ -51,8 +51,8 @@ check_reachability(Patient *patient)
 static Finding
 check_version(Patient *patient)
 {
-	const char *version = hello_field(patient->hello, "version");
-	char *detail = psprintf("%s %s.", hello_field(patient->hello, "server"), version);
+	const char *version = wire_map_field(patient->hello, "version");
+	char *detail = psprintf("%s %s.", wire_map_field(patient->hello, "server"), version);
 	char *rest;
 	long major = strtol(version, &rest, 10);
 

@@ -16,30 +16,16 @@ typedef struct Greeting
 
 #define MAX_GREETING_REQUESTS 3
 
-const char *
-hello_field(const RedisReply *hello, const char *field)
-{
-	for (uint32 i = 0; hello->type == REPLY_ARRAY && i + 1 < hello->length; i += 2)
-	{
-		const RedisReply *pair = &hello->elements[i];
-
-		if (pair[0].type == REPLY_STRING && pair[1].type == REPLY_STRING &&
-		    strcmp(pair[0].string, field) == 0)
-			return pair[1].string;
-	}
-	return "";
-}
-
 static NodeRole
 role_in(const RedisReply *hello)
 {
-	const char *mode = hello_field(hello, "mode");
+	const char *mode = wire_map_field(hello, "mode");
 
 	if (strcmp(mode, "cluster") == 0)
 		return ROLE_CLUSTER;
 	if (strcmp(mode, "sentinel") == 0)
 		return ROLE_SENTINEL;
-	return strcmp(hello_field(hello, "role"), "replica") == 0 ? ROLE_REPLICA : ROLE_PRIMARY;
+	return strcmp(wire_map_field(hello, "role"), "replica") == 0 ? ROLE_REPLICA : ROLE_PRIMARY;
 }
 
 static void

@@ -33,7 +33,4 @@ extern bool node_connect(RedisNode *node, Failure *failure);
 extern bool node_ask(RedisNode *node, const char *const *words, RedisReply *reply,
                      Failure *failure);
 
-/* A text field of a reply to HELLO, or an empty string. */
-extern const char *hello_field(const RedisReply *hello, const char *field);
-
 #endif

@@ -6,7 +6,7 @@
 #define REDIS_REQUEST_H
 
 #include "redis/batch.h"
-#include "redis/topology.h"
+#include "redis/cluster.h"
 
 typedef struct Request
 {
@@ -18,9 +18,8 @@ typedef struct Request
 	int slot; /* -1 until needed */
 	bool error_allowed;
 
-	RedisNode *node;     /* where it was last sent */
-	RedisNode *redirect; /* where the cluster told us to send it next */
-	bool asking;         /* the redirection holds for this request only */
+	RedisNode *node;   /* where it was last sent */
+	Redirect redirect; /* where the cluster told us to send it next */
 	bool answered;
 	ReplyTarget target;
 } Request;

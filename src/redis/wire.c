@@ -12,8 +12,9 @@
 
 #include "redis/wire.h"
 
-/* No reply that we ask for comes near this. */
+/* No reply that we ask for comes near these.  hiredis 1.x allows far more of both. */
 #define MAX_ELEMENTS (1 << 16)
+#define MAX_DEPTH 7
 
 /* A type byte, a number, and CR LF. */
 #define MAX_HEADER_BYTES 24
@@ -94,8 +95,11 @@ static void *
 create_array(const redisReadTask *task, HiredisArrayLength length)
 {
 	RedisReply *reply = place_reply(task, REPLY_ARRAY, length);
+	int depth = 0;
 
-	if (length > MAX_ELEMENTS || task->type != REDIS_REPLY_ARRAY)
+	for (const redisReadTask *outer = task->parent; outer != NULL; outer = outer->parent)
+		depth++;
+	if (length > MAX_ELEMENTS || depth > MAX_DEPTH || task->type != REDIS_REPLY_ARRAY)
 		return NULL;
 	reply->elements = palloc0(length * sizeof(RedisReply));
 	return reply;
@@ -148,4 +152,18 @@ wire_parse_reply(redisReader *reader, ReplyTarget *target)
 
 	/* For the types of protocol 3, which we never ask for, hiredis returns a token. */
 	return parsed == &target->reply ? WIRE_REPLY : WIRE_MALFORMED;
+}
+
+const char *
+wire_map_field(const RedisReply *map, const char *field)
+{
+	for (uint32 i = 0; map->type == REPLY_ARRAY && i + 1 < map->length; i += 2)
+	{
+		const RedisReply *pair = &map->elements[i];
+
+		if (pair[0].type == REPLY_STRING && pair[1].type == REPLY_STRING &&
+		    strcmp(pair[0].string, field) == 0)
+			return pair[1].string;
+	}
+	return "";
 }

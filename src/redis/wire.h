@@ -34,4 +34,7 @@ typedef enum WireStatus
 /* Parse what has been fed to the reader, allocating in the current memory context. */
 extern WireStatus wire_parse_reply(redisReader *reader, ReplyTarget *target);
 
+/* A text field of a map, which protocol 2 sends as names and values in turn.  Empty if absent. */
+extern const char *wire_map_field(const RedisReply *map, const char *field);
+
 #endif

@@ -53,7 +53,7 @@ interpret(RedisServer *server, const RedisReply *reply)
 	{
 		failure_from_reply(&failure, source->name, reply->string);
 		REQUIRE(pg_is_ascii(failure.detail));
-		check_node(cluster_redirect(server, source, reply->string));
+		check_node(cluster_redirect(server, source, reply->string).node);
 	}
 	else if (reply->type == REPLY_STRING)
 		redis_info_memory(pnstrdup(reply->string, reply->length), &used, &limit);

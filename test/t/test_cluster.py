@@ -7,7 +7,7 @@ import pytest
 from checks import refused
 from deployments import (LAYOUTS, count, create_filter, create_mapping, create_server, least_acl,
                          use_every_function, values)
-from harness import Cluster, free_port, wait_until
+from harness import Cluster, Fault, FaultProxy, Redis, free_port, wait_until
 from harness.cluster import command
 
 
@@ -59,6 +59,47 @@ def test_found_from_any_node_that_is_up(db, cluster):
         db.run("ALTER SERVER s OPTIONS (SET url %s)",
                f"redis://127.0.0.1:{free_port()},{node.address}")
         assert count(db, "bf_exists", 1, 20) == 10
+
+
+def test_node_that_has_left_the_cluster_is_passed_over(db, cluster):
+    with Redis("--cluster-enabled", "yes") as removed:
+        command(removed, *least_acl(), "+cluster|slots")
+        db.run("ALTER SERVER s OPTIONS (SET url %s)", f"{removed.url},{cluster.nodes[0].address}")
+        create_filter(db)
+        assert count(db, "bf_claim", 1, 10) == 10
+
+
+def test_node_that_is_loading_is_asked_for_the_slots_again(db, cluster):
+    """Redis 6.2 and 7.0 refuse CLUSTER SLOTS meanwhile."""
+    with FaultProxy(cluster.nodes[0].port) as seed:
+        db.run("ALTER SERVER s OPTIONS (SET url %s)", seed.url)
+        create_filter(db, "classic")
+        for _ in range(3):
+            seed.inject(Fault("corrupt", b"SLOTS", data=b"-LOADING Redis is loading\r\n"))
+        assert count(db.another(), "bf_exists", 1, 10) == 0
+
+
+@pytest.mark.parametrize("endpoint, host", [("hostname", "127.0.0.1"),
+                                            ("unknown-endpoint", "localhost")])
+def test_nodes_that_announce_no_endpoint(db, redis, endpoint, host):
+    """A missing host name means any host. Only an unknown endpoint means the one that was asked."""
+    if not redis.client.config_get("cluster-preferred-endpoint-type"):
+        pytest.skip("this Redis always announces addresses")
+    with Cluster("--cluster-preferred-endpoint-type", endpoint, primaries=2) as cluster:
+        create_server(db, url=f"redis://localhost:{cluster.nodes[0].port}")
+        create_filter(db, "classic")
+        assert count(db, "bf_claim", 1, 50) == 50
+        cluster.move("bf:f0")
+        assert count(db, "bf_exists", 1, 100) == 50
+        assert set(db.column("SELECT node FROM bf_check('s')")) == {
+            f"{host}:{node.port}" for node in cluster.nodes}
+
+
+def test_lone_node_through_its_unix_socket(db):
+    with Cluster(primaries=1) as cluster:
+        create_server(db, url=f"unix://{cluster.nodes[0].socket}")
+        create_filter(db)
+        assert count(db, "bf_claim", 1, 10) == 10
 
 
 def test_only_database_0(db, cluster):

@@ -65,9 +65,10 @@ def test_wrong_or_missing_password(db, postgres, redis, crawler, credentials):
     assert_works(db)
 
 
-def test_password_is_not_shown_when_the_server_echoes_it(db, postgres):
+@pytest.mark.parametrize("password", ["hunter2", "BOOM hunter2", "hunter2: -OOM cluster is down"])
+def test_password_is_not_shown_when_the_server_echoes_it(db, postgres, password):
     with Redis("--rename-command", "AUTH", "") as redis:
-        db.run(f"SET bloomredis.url = 'redis://:hunter2@{redis.address}'")
+        db.run(f"SET bloomredis.url = 'redis://:{password}@{redis.address}'")
         assert "hunter2" not in db.error("SELECT bf_exists('x')").pgerror + postgres.log()
 
 
@@ -105,6 +106,10 @@ def test_unexpected_replies_are_errors(db, proxy, crawler):
         ("08P01", b"*-1\r\n"),
         ("08P01", b"*6\r\n" + b"$-1\r\n" * 6),
         ("08P01", b"*7\r\n" + b":0\r\n" * 7),
+        ("08P01", b"#t\r\n"),
+        ("08P01", b"*6\r\n" + b",1\r\n" * 6),
+        ("08P01", b"~6\r\n" + b":1\r\n" * 6),
+        ("08P01", b"*65536\r\n" * 20),
     ]:
         for statement in READS + WRITES:
             for _ in range(50):

@@ -121,6 +121,18 @@ def test_demotion_without_sentinel_is_an_error_until_it_is_undone(db, redis):
     assert count(db, "bf_claim", 1, 10) == 10
 
 
+def test_name_that_has_moved_to_a_new_primary_is_followed(db, redis, proxy):
+    """The old primary, now a replica out of touch, refuses even reads but keeps its clients."""
+    create_filter(db, "classic", "bf_server")
+    assert count(db, "bf_exists", 1, 10) == 0
+    with Redis() as new:
+        redis.client.config_set("replica-serve-stale-data", "no")
+        command(redis, "REPLICAOF", "127.0.0.1", free_port())
+        proxy.target = new.port
+        assert "MASTERDOWN" in refused(db, "57P03", "SELECT bf_exists('f', 'x')")
+        assert count(db, "bf_claim", 1, 10) == 10
+
+
 def test_cluster_follows_a_failover_and_reports_what_it_cannot(db):
     with Cluster("--cluster-node-timeout", "600000") as cluster:
         create_server(db, url=cluster.url)
