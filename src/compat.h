@@ -50,7 +50,9 @@ typedef size_t HiredisArrayLength;
 #if PG_VERSION_NUM < 170000
 #define CreateSessionWaitEventSet(events) CreateWaitEventSet(TopMemoryContext, events)
 #define WaitEventExtensionNew(name) PG_WAIT_EXTENSION
+#define LockHeldByMeCompat(tag, mode) LockHeldByMe(tag, mode)
 #else
+#define LockHeldByMeCompat(tag, mode) LockHeldByMe(tag, mode, false)
 #define CreateSessionWaitEventSet(events) CreateWaitEventSet(NULL, events)
 #endif
 

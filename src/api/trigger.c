@@ -75,17 +75,21 @@ is_restoring_dump(void)
 static bool
 on_insert(TriggerState *state, HeapTuple row)
 {
+	bool may_be_moved;
 	HashInput key;
 
 	if (is_restoring_dump())
 		return true;
+	may_be_moved = state->movement != NULL && state->kind != TRIGGER_TRACK &&
+	               movement_may_explain_insert(state->movement, state);
 
 	/* The UPDATE has been recorded, and has already deleted the row from its old partition. */
 	if (state->movement != NULL && movement_explains_insert(state->movement))
 		return true;
 
 	key = read_key(state, row);
-	if (apply(state, state->kind == TRIGGER_TRACK ? OPERATION_ADD : OPERATION_INSERT_IF_NEW, key))
+	if (apply(state, state->kind == TRIGGER_TRACK ? OPERATION_ADD : OPERATION_INSERT_IF_NEW, key) ||
+	    may_be_moved)
 		return true;
 	if (state->kind == TRIGGER_DEDUP_VERIFIED && !trigger_table_has_values(state))
 	{

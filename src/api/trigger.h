@@ -48,6 +48,10 @@ extern TriggerState *trigger_setup(FunctionCallInfo fcinfo, TriggerKind kind);
 
 extern void trigger_open_filter(TriggerState *state, AclMode rights);
 
+/* The message is 'trigger "name" on "table" ' and the problem. */
+extern void trigger_refuse(const TriggerState *state, int code, const char *problem,
+                           const char *hint) __attribute__((noreturn));
+
 /* In trigger_movement.c. */
 
 /* The record that a trigger's clones share within the executor that owns the context. */
@@ -58,6 +62,14 @@ extern void movement_note_update(Movement *movement, Relation table, HeapTuple o
 /* Whether the DELETE or INSERT now firing is half of the UPDATE last noted. */
 extern bool movement_explains_delete(const Movement *movement, Relation table, HeapTuple row);
 extern bool movement_explains_insert(Movement *movement);
+
+/* Whether the INSERT may be half of an UPDATE that went unnoted.  Ask about every INSERT. */
+extern bool movement_may_explain_insert(Movement *movement, const TriggerState *state);
+
+/* In trigger_unwatched.c. */
+
+/* The OIDs of the partitions where the trigger may not fire for an UPDATE.  Takes no locks. */
+extern List *trigger_unwatched_partitions(const TriggerState *state);
 
 /* In trigger_verify.c. */
 

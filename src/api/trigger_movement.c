@@ -6,6 +6,9 @@
  * the row, and fires BEFORE INSERT on the new one, with nothing to say that it
  * is a move.  MERGE mixes true INSERTs in.  But the deleted version is marked
  * as moved, and one executor finishes with a row before it takes the next.
+ *
+ * Where the trigger does not fire on the old partition, the only trace of a
+ * move is that this transaction's count of rows deleted there has gone up.
  */
 #include "postgres.h"
 
@@ -13,10 +16,22 @@
 #include "access/table.h"
 #include "access/tableam.h"
 #include "lib/ilist.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "storage/lock.h"
+#include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
 #include "api/trigger.h"
+#include "compat.h"
+
+/* An unwatched partition that the statement may be moving rows out of. */
+typedef struct Source
+{
+	Oid table_id;
+	int64 deleted; /* as of the last INSERT */
+} Source;
 
 struct Movement
 {
@@ -28,6 +43,9 @@ struct Movement
 	/* The old version of the row last updated. */
 	Oid table_id;
 	ItemPointerData row;
+
+	Source *sources; /* NULL until the first INSERT */
+	int source_count;
 };
 
 static dlist_head movements = DLIST_STATIC_INIT(movements);
@@ -95,4 +113,74 @@ movement_explains_insert(Movement *movement)
 	table_close(table, NoLock);
 	movement->table_id = InvalidOid;
 	return moved;
+}
+
+/* An UPDATE locks and opens all its partitions before it begins, and an INSERT only as it goes. */
+static bool
+is_being_written(Oid table_id)
+{
+	LOCKTAG lock;
+	Relation table;
+	bool in_use;
+
+	SET_LOCKTAG_RELATION(lock, MyDatabaseId, table_id);
+	if (!LockHeldByMeCompat(&lock, RowExclusiveLock))
+		return false;
+	table = table_open(table_id, NoLock);
+	in_use = table->rd_rel->relkind == RELKIND_RELATION && table->rd_refcnt > 1;
+	table_close(table, NoLock);
+	return in_use;
+}
+
+static void
+find_sources(Movement *movement, List *unwatched)
+{
+	ListCell *cell;
+
+	movement->sources =
+		MemoryContextAlloc(movement->executor, list_length(unwatched) * sizeof(Source));
+	foreach(cell, unwatched)
+	{
+		if (is_being_written(lfirst_oid(cell)))
+			movement->sources[movement->source_count++] = (Source){lfirst_oid(cell), 0};
+	}
+}
+
+static int64
+rows_deleted(Oid table_id)
+{
+	Relation table = table_open(table_id, NoLock);
+	PgStat_TableXactStatus *level = table->pgstat_info != NULL ? table->pgstat_info->trans : NULL;
+	int64 deleted = 0;
+
+	for (; level != NULL; level = level->upper)
+		deleted += level->tuples_deleted;
+	table_close(table, NoLock);
+	return deleted;
+}
+
+bool
+movement_may_explain_insert(Movement *movement, const TriggerState *state)
+{
+	bool possible = false;
+
+	if (movement->sources == NULL)
+		find_sources(movement, trigger_unwatched_partitions(state));
+	for (int i = 0; i < movement->source_count; i++)
+	{
+		Source *source = &movement->sources[i];
+		int64 deleted_before = source->deleted;
+
+		source->deleted = rows_deleted(source->table_id);
+		if (source->table_id == RelationGetRelid(state->table))
+			continue;
+		if (!pgstat_track_counts)
+			trigger_refuse(
+				state, ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED,
+				psprintf("cannot tell new rows from those moved out of \"%s\"",
+			             get_rel_name(source->table_id)),
+				"Turn track_counts on, or have the trigger fire for every row of that partition.");
+		possible |= source->deleted > deleted_before;
+	}
+	return possible;
 }

@@ -16,21 +16,16 @@
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
-#include "utils/regproc.h"
 #include "utils/rel.h"
 
 #include "api/trigger.h"
-#include "compat.h"
 
 static const char *const function_names[] = {[TRIGGER_TRACK] = "bf_track",
                                              [TRIGGER_DEDUP] = "bf_dedup",
                                              [TRIGGER_DEDUP_VERIFIED] = "bf_dedup_verified"};
 
-static void refuse(const TriggerState *state, int code, const char *problem, const char *hint)
-	__attribute__((noreturn));
-
-static void
-refuse(const TriggerState *state, int code, const char *problem, const char *hint)
+void
+trigger_refuse(const TriggerState *state, int code, const char *problem, const char *hint)
 {
 	ereport(ERROR, (errcode(code),
 	                errmsg("trigger \"%s\" on \"%s\" %s", state->trigger->tgname,
@@ -54,10 +49,10 @@ check_declaration(const TriggerState *state)
 	else if (state->trigger->tgnargs < 2)
 		problem = "needs a filter and at least one column as arguments";
 	if (problem != NULL)
-		refuse(state, ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED, problem,
-		       psprintf("Declare it %s INSERT OR UPDATE ON a table FOR EACH ROW "
-		                "EXECUTE FUNCTION %s('schema.filter', 'column', ...).",
-		                tracks ? "AFTER" : "BEFORE", function_names[state->kind]));
+		trigger_refuse(state, ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED, problem,
+		               psprintf("Declare it %s INSERT OR UPDATE ON a table FOR EACH ROW "
+		                        "EXECUTE FUNCTION %s('schema.filter', 'column', ...).",
+		                        tracks ? "AFTER" : "BEFORE", function_names[state->kind]));
 }
 
 /* Follow a partition's trigger up to the one that it is a clone of.  Sets root_id. */
@@ -100,9 +95,9 @@ check_partition(const TriggerState *state)
 	else if (!TRIGGER_FOR_UPDATE(state->trigger->tgtype) || state->trigger->tgnattr > 0)
 		problem = "must fire on every UPDATE too, or would destroy rows that change partition";
 	if (problem != NULL)
-		refuse(state, ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED, problem,
-		       "Declare it BEFORE INSERT OR UPDATE, with no column list, "
-		       "on the topmost partitioned table.");
+		trigger_refuse(state, ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED, problem,
+		               "Declare it BEFORE INSERT OR UPDATE, with no column list, "
+		               "on the topmost partitioned table.");
 }
 
 static void
@@ -113,16 +108,17 @@ find_column(TriggerState *state, int position, MemoryContext context)
 	Form_pg_attribute column;
 
 	if (number <= 0)
-		refuse(state, ERRCODE_UNDEFINED_COLUMN,
-		       psprintf("names column \"%s\", which does not exist", name),
-		       "Give each column as an argument of its own, spelled as in the table.  "
-		       "After renaming one, create the trigger again.");
+		trigger_refuse(state, ERRCODE_UNDEFINED_COLUMN,
+		               psprintf("names column \"%s\", which does not exist", name),
+		               "Give each column as an argument of its own, spelled as in the table.  "
+		               "After renaming one, create the trigger again.");
 	column = TupleDescAttr(RelationGetDescr(state->table), number - 1);
 	if (column->attgenerated && (TRIGGER_FOR_BEFORE(state->trigger->tgtype) ||
 	                             column->attgenerated != ATTRIBUTE_GENERATED_STORED))
-		refuse(state, ERRCODE_FEATURE_NOT_SUPPORTED,
-		       psprintf("cannot read generated column \"%s\"", name),
-		       "It has no value when the trigger fires.  Name the columns that it is made from.");
+		trigger_refuse(
+			state, ERRCODE_FEATURE_NOT_SUPPORTED,
+			psprintf("cannot read generated column \"%s\"", name),
+			"It has no value when the trigger fires.  Name the columns that it is made from.");
 	state->columns[position] = (AttrNumber) number;
 	key_part_init(&state->parts[position], column->atttypid, context);
 }
@@ -170,7 +166,7 @@ static Oid
 find_filter(const TriggerState *state)
 {
 	const char *argument = state->trigger->tgargs[0];
-	RangeVar *name = makeRangeVarFromNameList(stringToQualifiedNameListCompat(argument));
+	RangeVar *name = parse_filter_name(argument);
 	Oid filter_id;
 
 	if (name->schemaname == NULL)
@@ -182,7 +178,7 @@ find_filter(const TriggerState *state)
 	}
 	filter_id = RangeVarGetRelid(name, AccessShareLock, true);
 	if (!OidIsValid(filter_id))
-		refuse(
+		trigger_refuse(
 			state, ERRCODE_UNDEFINED_TABLE,
 			psprintf("names filter \"%s\", which does not exist", argument),
 			"Its first argument is the filter.  Create that with bf_create, or drop the trigger.");

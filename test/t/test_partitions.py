@@ -138,3 +138,80 @@ def test_counts_match_the_table_through_random_changes(db, function, timing):
         assert len(stored) == before or not statement.startswith("UPDATE")
         assert db.column("SELECT bf_count('seen', v) FROM unnest(%s) v", values) == [
             stored.count(value) for value in values], statement
+
+
+@pytest.mark.parametrize("switch", ["DISABLE", "ENABLE REPLICA"])
+def test_row_moves_out_of_a_partition_where_the_trigger_is_off(db, dedup, switch):
+    """`db` has used the trigger before another session changes it; a new session has not."""
+    db.run("INSERT INTO pages VALUES ('a', 0), ('b', 0), ('c', 1)")
+    db.another().run(f"ALTER TABLE first {switch} TRIGGER zz_pages_seen")
+    db.run("INSERT INTO pages VALUES ('a', 0), ('unmarked', 0)")
+    assert db.another().run("UPDATE pages SET day = 1 WHERE url = 'b'") == 1
+    assert db.run("UPDATE pages SET day = (day + 1) % 3") == 5
+    assert contents(db) == [("a", 1), ("a", 1), ("b", 2), ("c", 2), ("unmarked", 1)]
+    assert db.run("INSERT INTO pages VALUES ('unmarked', 2)") == 0
+
+
+def test_inserts_are_still_checked_beside_a_partition_where_the_trigger_is_off(db, dedup):
+    db.run("INSERT INTO pages VALUES ('a', 1); ALTER TABLE first DISABLE TRIGGER zz_pages_seen")
+    assert db.run("INSERT INTO pages VALUES ('x', 0), ('a', 1), ('x', 0), ('a', 2)") == 2
+    db.another().copy("COPY pages FROM STDIN", "y\t0\na\t1\nb\t2\nb\t1\n")
+    db.run("BEGIN; DELETE FROM pages WHERE url = 'x'")
+    assert db.run("INSERT INTO pages VALUES ('a', 2)") == 0
+    db.run("COMMIT")
+    assert contents(db) == [("a", 1), ("b", 2), ("y", 0)]
+
+
+def test_merge_moves_rows_out_of_a_partition_where_the_trigger_is_off(db, dedup):
+    if db.connection.server_version < 150000:
+        pytest.skip("MERGE came with PostgreSQL 15")
+    db.run("INSERT INTO pages VALUES ('a', 0), ('b', 0), ('c', 1);"
+           " ALTER TABLE first DISABLE TRIGGER zz_pages_seen")
+    db.run("""SET enable_hashjoin = off; SET enable_mergejoin = off;
+              MERGE INTO pages p USING unnest('{x,a,y,b,z}'::text[]) s (url) ON p.url = s.url
+              WHEN MATCHED THEN UPDATE SET day = 2
+              WHEN NOT MATCHED THEN INSERT VALUES ('c', 2)""")
+    assert contents(db) == [("a", 2), ("b", 2), ("c", 1)]
+
+
+def test_trigger_turned_off_in_a_partition_attached_later(db, dedup):
+    db.run("INSERT INTO pages VALUES ('a', 0)")
+    db.run("""BEGIN; CREATE TABLE fourth PARTITION OF pages FOR VALUES FROM (3) TO (4);
+              UPDATE pages SET day = 3;
+              SAVEPOINT s; ALTER TABLE fourth DISABLE TRIGGER zz_pages_seen;
+              SAVEPOINT t; UPDATE pages SET day = 1; COMMIT""")
+    assert contents(db) == [("a", 1)]
+
+
+def test_move_that_cannot_be_counted_raises(db, dedup):
+    db.run("INSERT INTO pages VALUES ('a', 0); ALTER TABLE first DISABLE TRIGGER zz_pages_seen;"
+           " SET track_counts = off")
+    assert "track_counts" in refused(db, "39P01", "UPDATE pages SET day = 1")
+    assert db.run("INSERT INTO pages VALUES ('a', 1)") == 0
+    assert contents(db) == [("a", 0)]
+
+
+def test_condition_that_turns_true_in_mid_move(db):
+    db.run("""SELECT bf_create('seen', 100);
+              CREATE TRIGGER dedup BEFORE INSERT OR UPDATE ON pages FOR EACH ROW
+              WHEN (NEW.url = lower(NEW.url)) EXECUTE FUNCTION bf_dedup('seen', 'url');
+              CREATE FUNCTION tidy() RETURNS trigger LANGUAGE plpgsql
+              AS 'BEGIN NEW.url = lower(NEW.url); RETURN NEW; END';
+              CREATE TRIGGER tidy BEFORE UPDATE ON pages FOR EACH ROW EXECUTE FUNCTION tidy();
+              INSERT INTO pages VALUES ('a', 0), ('a', 1), ('a', 2)""")
+    assert db.run("UPDATE pages SET url = 'A', day = 1") == 1
+    assert contents(db) == [("a", 1)]
+
+
+def test_single_inserts_neither_lock_nor_look_up_other_partitions(db):
+    db.run("CREATE TABLE wide (url text, day int) PARTITION BY LIST (day)")
+    for day in range(200):
+        db.run(f"CREATE TABLE wide_{day} PARTITION OF wide FOR VALUES IN ({day})")
+    db.run("SELECT bf_dedup_table('wide', '{url}', 100);"
+           " ALTER TABLE wide_0 DISABLE TRIGGER zz_wide_seen")
+    scans = "SELECT pg_stat_get_xact_numscans('pg_trigger_tgrelid_tgname_index'::regclass)"
+    db.run("BEGIN; INSERT INTO wide VALUES ('a', 1)")
+    before = db.value(scans)
+    assert [db.run("INSERT INTO wide VALUES ('a', 1)") for _ in range(10)] == [0] * 10
+    assert db.value(scans) - before < 200
+    assert db.value("SELECT count(*) FROM pg_locks WHERE pid = pg_backend_pid()") < 20
