@@ -1,5 +1,7 @@
 """bf_dedup_table: a filter, its load and its trigger in one call."""
 
+import re
+
 import pytest
 
 from checks import URL, refused
@@ -109,3 +111,41 @@ def test_needs_the_owner_but_no_superuser(db):
     db.run(f"RESET ROLE; ALTER TABLE pages OWNER TO {role}; SET ROLE {role};"
            " SELECT bf_dedup_table('pages', '{url}')")
     assert load(db, 1001) == 1
+
+
+@pytest.mark.parametrize("columns, kept", [
+    ("'url'", 1), ("'url'::name", 1), ("columns => 'a, b'", 2), ("' {url,\"a, b\"}'", 2),
+    ("ARRAY['url', '{c}']", 3), ("'[0:0]={url}'::varchar[]", 1)])
+def test_columns_are_one_name_or_an_array(db, columns, kept):
+    db.run('CREATE TABLE wide (url text, "a, b" int, "{c}" int)')
+    db.run(f"SELECT bf_dedup_table('wide', {columns}, capacity => 100)")
+    assert db.run("INSERT INTO wide VALUES ('a', 1, 1), ('a', 2, 2), ('a', 2, 3)") == kept
+
+
+@pytest.mark.parametrize("drop, sqlstate", [
+    ("DROP TABLE pages", "42P07"), ("DROP TABLE pages; DROP FOREIGN TABLE pages_seen", "42710"),
+    ("DROP TABLE pages; ALTER FOREIGN TABLE pages_seen RENAME TO old", "42710")])
+def test_hint_clears_away_what_a_dropped_table_left(db, drop, sqlstate):
+    setup = "SELECT bf_dedup_table('pages', 'url', 1e4, 1e-9)"
+    db.run(setup)
+    db.run(f"{drop}; CREATE TABLE pages (url text)")
+    db.run(re.search(r"SELECT bf_drop.*;", refused(db, sqlstate, setup)).group())
+    db.run(setup)
+    assert (load(db, 1000), load(db, 1000)) == (1000, 0)
+
+
+def test_hint_never_drops_what_is_in_use(db):
+    db.run("SELECT bf_dedup_table('pages', 'url', 1e4, key => 'k'); CREATE TYPE mood AS ENUM ()")
+    for more, sqlstate, words in [
+        ("", "42P07", "serves a trigger on public.pages"),
+        (", name => 'second', key => 'k'", "42710", "serves a trigger on public.pages"),
+        (", name => 'pages'", "42P07", "another name"),
+        (", name => 'mood'", "42710", "another name"),
+    ]:
+        message = refused(db, sqlstate, f"SELECT bf_dedup_table('pages', 'url', 1e4{more})")
+        assert words in message and "bf_drop" not in message
+
+
+def test_load_of_existing_rows_has_no_limit(db):
+    db.run("SET bloomredis.max_waiting = 100; SELECT bf_dedup_table('pages', 'url', 1e4)")
+    assert load(db, 1000) == 0
