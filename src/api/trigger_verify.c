@@ -38,6 +38,8 @@ build_query(const TriggerState *state, Oid *types)
 			TupleDescAttr(RelationGetDescr(state->table), state->columns[i] - 1);
 		const char *name = quote_identifier(NameStr(column->attname));
 		Oid type = getBaseType(column->atttypid);
+		char *type_name =
+			format_type_extended(type, -1, FORMAT_TYPE_TYPEMOD_GIVEN | FORMAT_TYPE_FORCE_QUALIFY);
 		Oid equality = lookup_type_cache(type, TYPECACHE_EQ_OPR)->eq_opr;
 
 		if (!OidIsValid(equality))
@@ -46,8 +48,10 @@ build_query(const TriggerState *state, Oid *types)
 			                       name, format_type_be(type)),
 			                errhint("Give the column another type, or use bf_dedup.")));
 		appendStringInfoString(&query, i == 0 ? " WHERE " : " AND ");
-		generate_operator_clause(&query, name, column->atttypid, equality, psprintf("$%d", i + 1),
-		                         type);
+
+		/* A domain over an enum does not pass for anyenum until it is cast to the enum. */
+		generate_operator_clause(&query, psprintf("%s::%s", name, type_name), type, equality,
+		                         psprintf("$%d", i + 1), type);
 
 		/* A kept plan is found by its text, and must not outlive a change of type. */
 		appendStringInfo(&query, " /* %u */", type);

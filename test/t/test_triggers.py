@@ -105,6 +105,32 @@ def test_verified_loses_no_row_to_a_saturated_filter(db, pages, counting):
     assert db.value("SELECT bf_exists('seen', 'a false positive')")
 
 
+@pytest.mark.parametrize("kind, one, other", [
+    ("mood", "sad", "glad"), ("strict_mood", "sad", "glad"), ("char(3)", "ab", "ac"),
+    ("varchar(3)", "ab", "ac"), ("bit(2)", "10", "11"), ("int[]", "{1}", "{1,2}"),
+    ("pair", "(1,)", "(1,2)"), ("int4range", "[1,2)", "[1,3)")])
+def test_verified_finds_any_type_by_its_index(db, kind, one, other):
+    db.run(f"""{CREATE_SEEN['sized']}; CREATE TYPE mood AS ENUM ('sad', 'glad');
+               CREATE DOMAIN strict_mood AS mood NOT NULL; CREATE TYPE pair AS (a int, b int);
+               CREATE TABLE pages (k {kind}); CREATE INDEX by_k ON pages (k);
+               INSERT INTO seen VALUES (bf_key('{other}'::{kind})); SET enable_seqscan = off""")
+    add_trigger(db, "bf_dedup_verified('seen', 'k')")
+    db.run("BEGIN")
+    assert db.run("INSERT INTO pages VALUES (%s), (%s), (%s), (%s)", one, other, one, other) == 2
+    assert db.value("SELECT pg_stat_get_xact_numscans('by_k'::regclass)") == 3
+
+
+def test_verified_takes_a_row_that_a_policy_hides_for_absent(db, pages):
+    role = f"loader_{db.database}"
+    db.run(CREATE_SEEN["sized"])
+    add_trigger(db, "bf_dedup_verified('seen', 'url')")
+    db.run(f"""INSERT INTO pages VALUES ('a', 1); CREATE ROLE {role};
+               ALTER TABLE pages ENABLE ROW LEVEL SECURITY;
+               CREATE POLICY large ON pages USING (size > 1);
+               GRANT ALL ON pages, seen TO {role}; SET ROLE {role}""")
+    assert db.column("INSERT INTO pages VALUES ('a', 2), ('a', 3) RETURNING size") == [2]
+
+
 def test_verified_follows_changes_to_the_table(db, pages):
     db.run(CREATE_SEEN["sized"])
     add_trigger(db, "bf_dedup_verified('public.seen', 'size')")
