@@ -29,6 +29,7 @@ PG_FUNCTION_INFO_V1(bf_validator);
 typedef struct Load
 {
 	const Handle *handle;
+	AttrNumber column;
 	bool is_text;
 } Load;
 
@@ -120,24 +121,48 @@ plan_insert(PlannerInfo *root, ModifyTable *plan, Index target, int subplan)
 	return NIL;
 }
 
-static void
-begin_load(ModifyTableState *state, ResultRelInfo *target)
+/* Dropped columns keep their places, so it need not be the first. */
+static Form_pg_attribute
+value_column(Relation table)
 {
-	Relation table = target->ri_RelationDesc;
 	TupleDesc columns = RelationGetDescr(table);
-	Oid type = columns->natts == 1 ? TupleDescAttr(columns, 0)->atttypid : InvalidOid;
-	Load *load = palloc(sizeof(Load));
+	Form_pg_attribute column = NULL;
+	int count = 0;
 
-	if (type != TEXTOID && type != BYTEAOID)
+	for (int i = 0; i < columns->natts; i++)
+	{
+		if (TupleDescAttr(columns, i)->attisdropped)
+			continue;
+		column = TupleDescAttr(columns, i);
+		count++;
+	}
+	if (count != 1 || (column->atttypid != TEXTOID && column->atttypid != BYTEAOID))
 		ereport(ERROR, (errcode(ERRCODE_DATATYPE_MISMATCH),
 		                errmsg("filter \"%s\" must have one column, of type text or bytea",
 		                       RelationGetRelationName(table)),
 		                errhint("Declare it as (value text).")));
+	return column;
+}
+
+static void
+begin_load(ModifyTableState *state, ResultRelInfo *target)
+{
+	Relation table = target->ri_RelationDesc;
+	Form_pg_attribute column = value_column(table);
+	Load *load = palloc(sizeof(Load));
+
+	if (target->ri_RootResultRelInfo != NULL)
+		ereport(ERROR,
+		        (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+		         errmsg("cannot route rows to filter \"%s\"", RelationGetRelationName(table)),
+		         errdetail("A Bloom filter does not keep its values, so they would be lost."),
+		         errhint("Detach it from the partitioned table, and use a bf_track trigger.")));
 
 	/* The executor has checked the rights. */
 	load->handle =
 		handle_get(RelationGetRelid(table), ExecGetResultRelCheckAsUser(target, state->ps.state));
-	load->is_text = type == TEXTOID;
+	load->column = column->attnum;
+	load->is_text = column->atttypid == TEXTOID;
 	unsent_resend(load->handle);
 	target->ri_FdwState = load;
 }
@@ -154,7 +179,7 @@ insert_row(EState *estate, ResultRelInfo *target, TupleTableSlot *row, TupleTabl
 {
 	const Load *load = target->ri_FdwState;
 	bool is_null;
-	Datum value = slot_getattr(row, 1, &is_null);
+	Datum value = slot_getattr(row, load->column, &is_null);
 
 	if (!is_null)
 	{

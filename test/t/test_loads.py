@@ -110,6 +110,25 @@ def test_what_a_filter_cannot_do(db):
         refused(db, "0A000", statement)
 
 
+def test_column_replaced_by_another(db):
+    db.run(f"{CREATE_SEEN['sized']}; ALTER FOREIGN TABLE seen ADD digest bytea")
+    refused(db, "42804", "INSERT INTO seen VALUES ('a', 'b')")
+    db.run("ALTER FOREIGN TABLE seen DROP value; INSERT INTO seen VALUES ('a')")
+    db.copy("COPY seen FROM STDIN", "b\n")
+    assert db.value("SELECT bf_exists_many('seen', '{a,b,c}'::bytea[])") == [True, True, False]
+
+
+def test_rows_are_not_routed_into_a_filter(db):
+    db.run(f"""{CREATE_SEEN['sized']}; CREATE TABLE words (value text) PARTITION BY LIST (value);
+               CREATE TABLE kept PARTITION OF words FOR VALUES IN ('a');
+               ALTER TABLE words ATTACH PARTITION seen DEFAULT; INSERT INTO words VALUES ('a')""")
+    for statement in ["INSERT INTO words VALUES ('b')", "COPY words FROM PROGRAM 'echo b'",
+                      "UPDATE words SET value = 'b' WHERE value = 'a'"]:
+        assert "cannot route" in refused(db, "0A000", statement)
+    assert db.column("TABLE kept") == ["a"]
+    assert db.column("INSERT INTO seen VALUES ('b') ON CONFLICT DO NOTHING RETURNING *") == ["b"]
+
+
 @pytest.mark.parametrize("begin", ["SELECT bf_create('seen', 5e6)",
                                    "SELECT bf_create('seen', 5e6); COMMIT; BEGIN; TRUNCATE seen"])
 def test_load_into_a_draft_streams_in_constant_memory(db, begin):
