@@ -4,10 +4,8 @@
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_type.h"
-#include "funcapi.h"
 #include "utils/lsyscache.h"
 
 #include "api/call.h"
@@ -32,10 +30,7 @@ create_site(FmgrInfo *function)
 
 	get_func_signature(function->fn_oid, &types, &count);
 	site->names_filter = count > 0 && types[0] == REGCLASSOID;
-	if (count > 0)
-		site->value_type = IsPolymorphicType(types[count - 1])
-		                       ? get_fn_expr_argtype(function, count - 1)
-		                       : types[count - 1];
+	site->takes_text = count > 0 && types[count - 1] == TEXTOID;
 	return site;
 }
 
@@ -67,14 +62,4 @@ call_site_open(FunctionCallInfo fcinfo, AclMode rights)
 	site->handle = handle_open(site->table_id, site->role_id, rights);
 	site->epoch = epoch;
 	return site;
-}
-
-Datum
-result_row(FunctionCallInfo fcinfo, Datum *values, bool *nulls)
-{
-	TupleDesc description;
-
-	if (get_call_result_type(fcinfo, NULL, &description) != TYPEFUNC_COMPOSITE)
-		elog(ERROR, "return type must be a row type");
-	return HeapTupleGetDatum(heap_form_tuple(BlessTupleDesc(description), values, nulls));
 }

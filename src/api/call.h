@@ -13,7 +13,7 @@
 typedef struct CallSite
 {
 	bool names_filter; /* in its first argument */
-	Oid value_type;    /* of its last argument */
+	bool takes_text;   /* in its last */
 
 	/* The handle is good while all of these stay the same. */
 	const Handle *handle;
@@ -41,8 +41,5 @@ call_site(FunctionCallInfo fcinfo, AclMode rights)
 
 /* A regclass argument, which must not be NULL. */
 extern Oid filter_argument(FunctionCallInfo fcinfo, int position);
-
-/* The row that a function with OUT arguments returns. */
-extern Datum result_row(FunctionCallInfo fcinfo, Datum *values, bool *nulls);
 
 #endif

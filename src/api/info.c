@@ -6,6 +6,8 @@
 
 #include <math.h>
 
+#include "access/htup_details.h"
+#include "funcapi.h"
 #include "utils/builtins.h"
 
 #include "api/call.h"
@@ -22,6 +24,16 @@ enum
 	INFO_CAPACITY = 4,
 	INFO_ERROR_RATE
 };
+
+static Datum
+result_row(FunctionCallInfo fcinfo, Datum *values, bool *nulls)
+{
+	TupleDesc description;
+
+	if (get_call_result_type(fcinfo, NULL, &description) != TYPEFUNC_COMPOSITE)
+		elog(ERROR, "return type must be a row type");
+	return HeapTupleGetDatum(heap_form_tuple(BlessTupleDesc(description), values, nulls));
+}
 
 Datum
 bf_info(PG_FUNCTION_ARGS)

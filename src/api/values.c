@@ -31,7 +31,7 @@ apply_to_value(FunctionCallInfo fcinfo, Operation operation)
 
 	if (PG_ARGISNULL(position))
 		return filter_apply(site->handle, operation, NULL);
-	input = value_input(PG_GETARG_DATUM(position), site->value_type != BYTEAOID);
+	input = value_input(PG_GETARG_DATUM(position), site->takes_text);
 	return filter_apply(site->handle, operation, &input);
 }
 
