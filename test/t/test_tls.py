@@ -124,6 +124,14 @@ def test_wrong_host_name(db, authority, secure, host):
     assert not db.value(LOOK_UP)
 
 
+def test_wildcard_must_be_a_whole_label(db, authority, secure):
+    """127.0.1 is loopback to the resolver and a name to OpenSSL, so this needs no DNS."""
+    point_at(db, f"rediss://127.0.1:{secure('DNS:*.0.1').port}", sslrootcert=authority.root)
+    assert not db.value(LOOK_UP)
+    point_at(db, f"rediss://127.0.1:{secure('DNS:12*.0.1').port}", sslrootcert=authority.root)
+    assert "mismatch" in fails_promptly(db, "08001")
+
+
 def test_damaged_signature_is_a_failed_verification(db, authority):
     certificate, key = authority.issue("damaged")
     der = ssl.PEM_cert_to_DER_cert(certificate.read_text())
