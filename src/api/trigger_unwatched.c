@@ -12,9 +12,12 @@
 #include "access/table.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_trigger.h"
+#include "optimizer/optimizer.h"
+#include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/inval.h"
 #include "utils/memutils.h"
+#include "utils/rel.h"
 
 #include "api/trigger.h"
 
@@ -26,6 +29,13 @@ typedef struct Tree
 	List *members;
 	List *unwatched;
 } Tree;
+
+enum
+{
+	HAZARD_MAY_NOT_FIRE = 1 << 0,
+	HAZARD_CONDITION = 1 << 1,      /* a WHEN that depends only on the row */
+	HAZARD_ROW_MAY_CHANGE = 1 << 2, /* in another BEFORE trigger */
+};
 
 static List *trees;
 static uint64 relation_changes;
@@ -49,11 +59,16 @@ on_relation_change(Datum argument, Oid relation_id)
 	}
 }
 
-/* Another trigger can change the row, so a WHEN may be false before a move and true after it. */
 static bool
-may_not_fire(Relation catalog, Oid table_id, Oid function_id)
+is_volatile(Datum condition)
 {
-	bool found = false;
+	return contain_volatile_functions(stringToNode(TextDatumGetCString(condition)));
+}
+
+static int
+find_hazards(Relation catalog, Oid table_id, Oid function_id)
+{
+	int hazards = 0;
 	ScanKeyData key;
 	SysScanDesc scan;
 	HeapTuple row;
@@ -61,17 +76,26 @@ may_not_fire(Relation catalog, Oid table_id, Oid function_id)
 	ScanKeyInit(&key, Anum_pg_trigger_tgrelid, BTEqualStrategyNumber, F_OIDEQ,
 	            ObjectIdGetDatum(table_id));
 	scan = systable_beginscan(catalog, TriggerRelidNameIndexId, true, NULL, 1, &key);
-	while (!found && HeapTupleIsValid(row = systable_getnext(scan)))
+	while (HeapTupleIsValid(row = systable_getnext(scan)))
 	{
 		Form_pg_trigger trigger = (Form_pg_trigger) GETSTRUCT(row);
+		bool unconditional;
+		Datum condition =
+			heap_getattr(row, Anum_pg_trigger_tgqual, RelationGetDescr(catalog), &unconditional);
 
-		found =
-			trigger->tgfoid == function_id && (trigger->tgenabled == TRIGGER_DISABLED ||
-		                                       trigger->tgenabled == TRIGGER_FIRES_ON_REPLICA ||
-		                                       !heap_attisnull(row, Anum_pg_trigger_tgqual, NULL));
+		if (trigger->tgfoid != function_id)
+		{
+			if (TRIGGER_FOR_ROW(trigger->tgtype) && TRIGGER_FOR_BEFORE(trigger->tgtype))
+				hazards |= HAZARD_ROW_MAY_CHANGE;
+		}
+		else if (trigger->tgenabled == TRIGGER_DISABLED ||
+		         trigger->tgenabled == TRIGGER_FIRES_ON_REPLICA)
+			hazards |= HAZARD_MAY_NOT_FIRE;
+		else if (!unconditional)
+			hazards |= is_volatile(condition) ? HAZARD_MAY_NOT_FIRE : HAZARD_CONDITION;
 	}
 	systable_endscan(scan);
-	return found;
+	return hazards;
 }
 
 static Tree
@@ -79,14 +103,22 @@ read_tree(Oid root_id, Oid function_id)
 {
 	Relation catalog = table_open(TriggerRelationId, AccessShareLock);
 	Tree tree = {root_id, function_id, find_all_inheritors(root_id, NoLock, NULL), NIL};
+	int all_hazards = 0;
 	ListCell *cell;
 
 	foreach(cell, tree.members)
 	{
-		if (may_not_fire(catalog, lfirst_oid(cell), function_id))
+		int hazards = find_hazards(catalog, lfirst_oid(cell), function_id);
+
+		if (hazards & HAZARD_MAY_NOT_FIRE)
 			tree.unwatched = lappend_oid(tree.unwatched, lfirst_oid(cell));
+		all_hazards |= hazards;
 	}
 	table_close(catalog, AccessShareLock);
+
+	/* The WHEN may then be false before a move and true after it. */
+	if ((all_hazards & HAZARD_CONDITION) && (all_hazards & HAZARD_ROW_MAY_CHANGE))
+		tree.unwatched = tree.members;
 	return tree;
 }
 

@@ -203,6 +203,15 @@ def test_condition_that_turns_true_in_mid_move(db):
     assert contents(db) == [("a", 1)]
 
 
+def test_volatile_condition_that_turns_true_in_mid_move(db):
+    db.run("""SELECT bf_create('seen', 100); CREATE SEQUENCE turn;
+              CREATE TRIGGER dedup BEFORE INSERT OR UPDATE ON pages FOR EACH ROW
+              WHEN (nextval('turn') <> 2) EXECUTE FUNCTION bf_dedup('seen', 'url');
+              INSERT INTO pages VALUES ('a', 0)""")
+    assert db.run("UPDATE pages SET day = 1") == 1
+    assert db.run("INSERT INTO pages VALUES ('a', 2)") == 0
+
+
 def test_single_inserts_neither_lock_nor_look_up_other_partitions(db):
     db.run("CREATE TABLE wide (url text, day int) PARTITION BY LIST (day)")
     for day in range(200):
