@@ -6,14 +6,15 @@
 
 #include "access/genam.h"
 #include "access/htup_details.h"
+#include "access/reloptions.h"
 #include "access/table.h"
 #include "catalog/pg_foreign_table.h"
-#include "foreign/foreign.h"
 #include "funcapi.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "utils/acl.h"
 #include "utils/builtins.h"
+#include "utils/rel.h"
 
 #include "filter/handle.h"
 #include "redis/health.h"
@@ -38,12 +39,18 @@ filter_keys(Oid server_id)
 	{
 		Form_pg_foreign_table table = (Form_pg_foreign_table) GETSTRUCT(row);
 		FilterOptions options;
+		bool is_dropped = false;
+		bool is_null;
+		Datum stored;
 
+		/* The table is not locked, so all else comes from this row. */
 		if (table->ftserver != server_id ||
-		    pg_class_aclmask(table->ftrelid, GetUserId(), ACL_SELECT | ACL_INSERT, ACLMASK_ANY) ==
-		        0)
+		    pg_class_aclcheck_ext(table->ftrelid, GetUserId(), ACL_SELECT | ACL_INSERT,
+		                          &is_dropped) != ACLCHECK_OK)
 			continue;
-		filter_options_parse(GetForeignTable(table->ftrelid)->options, &options);
+		stored =
+			heap_getattr(row, Anum_pg_foreign_table_ftoptions, RelationGetDescr(catalog), &is_null);
+		filter_options_parse(is_null ? NIL : untransformRelOptions(stored), &options);
 		keys = lappend(keys, pg_server_to_any(options.key, (int) strlen(options.key), PG_UTF8));
 	}
 	systable_endscan(scan);

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from checks import refused
+from harness import wait_until
 
 NEEDS = {"bf_exists": {"SELECT"}, "bf_insert": {"SELECT", "INSERT"},
          "bf_claim": {"SELECT", "INSERT"}}
@@ -99,3 +100,16 @@ def test_read_only_transaction_only_looks_up(db, crawler):
     for call in ("bf_insert('seen', 'x')", "bf_claim('seen', 'x')", "bf_drop('seen')"):
         assert db.error(f"SELECT {call}").pgcode == "25006"
     assert crawler.client.dbsize() == 0
+
+
+def test_check_passes_over_a_filter_that_is_dropped_meanwhile(db, etl):
+    """The lock stops bf_check between listing the filters and reading the new one's grants."""
+    check = "SELECT count(*) > 0 FROM bf_check()"
+    db.run(f"GRANT USAGE ON FOREIGN SERVER bf_server TO {etl.role}")
+    etl.run(check)
+    db.run("SELECT bf_create_classic('brief', 'brief')")
+    db.run("BEGIN; DROP FOREIGN TABLE brief; LOCK pg_class")
+    checking = etl.start(check)
+    wait_until(lambda: db.value("SELECT pg_blocking_pids(%s)", etl.pid), "the check to wait")
+    db.run("COMMIT")
+    assert checking.result() == [(True,)]
