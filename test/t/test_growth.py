@@ -65,9 +65,8 @@ def test_no_growth_within_capacity_or_from_repeats(db, seen):
     assert info(db)["layers"] == 1
 
 
-def test_eight_racing_claimers_never_share_a_win(db):
-    values = 1200
-    db.run("SELECT bf_create('seen', 10, 1e-9)")
+def race_to_claim(db, values):
+    """What each of eight sessions won."""
     singly = "SELECT n FROM generate_series(1, {0}) n WHERE bf_claim('seen', n::text)"
     in_batches = """
         SELECT n FROM (SELECT array_agg(n) AS batch FROM generate_series(1, {0}) n
@@ -78,15 +77,30 @@ def test_eight_racing_claimers_never_share_a_win(db):
     # They queue behind a lock, to start together.
     claimers = [db.another() for _ in queries]
     db.run("BEGIN; SELECT pg_advisory_xact_lock(1)")
-    races = [claimer.start(f"SELECT pg_advisory_lock_shared(1); {query}")
+    races = [claimer.start(f"SELECT pg_advisory_xact_lock_shared(1); {query}")
              for claimer, query in zip(claimers, queries)]
     wait_until(lambda: db.value("SELECT count(*) FROM pg_locks WHERE NOT granted") == len(races),
                "the claimers to line up")
     db.run("COMMIT")
     wins = [[n for (n,) in race.result()] for race in races]
-    assert Counter(n for won in wins for n in won) == Counter(range(1, values + 1))
-    assert sum(map(bool, wins)) > 1
-    assert info(db)["layers"] >= 5
+    for claimer in claimers:
+        claimer.close()
+    return wins
+
+
+def test_eight_racing_claimers_never_share_a_win(db):
+    values = 1200
+    db.run("SELECT bf_create('seen', 10, 1e-9)")
+
+    def race_had_several_winners():
+        db.run("TRUNCATE seen")
+        wins = race_to_claim(db, values)
+        assert Counter(n for won in wins for n in won) == Counter(range(1, values + 1))
+        assert info(db)["layers"] >= 5
+        return sum(map(bool, wins)) > 1
+
+    # On a busy machine one session can stay ahead throughout.
+    assert any(race_had_several_winners() for _ in range(10))
 
 
 def test_commit_is_refused_if_there_is_no_room_to_grow(db, redis):
