@@ -2,7 +2,7 @@
 
 CREATE FUNCTION bf_support(internal) RETURNS internal
 AS 'MODULE_PATHNAME' LANGUAGE c STRICT;
-COMMENT ON FUNCTION bf_support(internal) IS 'planner support for bf_exists, bf_insert and bf_claim';
+COMMENT ON FUNCTION bf_support(internal) IS 'planner support for look-ups, inserts and claims';
 
 ALTER FUNCTION bf_exists(text) SUPPORT bf_support;
 ALTER FUNCTION bf_exists(bytea) SUPPORT bf_support;

@@ -40,11 +40,13 @@ CREATE CAST (bloomfilter AS bytea) WITHOUT FUNCTION;
 COMMENT ON CAST (bloomfilter AS bytea) IS 'the binary form of a bloomfilter';
 
 CREATE FUNCTION bf_contains(filter bloomfilter, value text) RETURNS boolean
-AS 'MODULE_PATHNAME', 'bf_contains_text' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 10;
+AS 'MODULE_PATHNAME', 'bf_contains_text' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 10
+SUPPORT bf_support;
 COMMENT ON FUNCTION bf_contains(bloomfilter, text) IS 'whether the value is probably in the filter';
 
 CREATE FUNCTION bf_contains(filter bloomfilter, value bytea) RETURNS boolean
-AS 'MODULE_PATHNAME', 'bf_contains_bytea' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 10;
+AS 'MODULE_PATHNAME', 'bf_contains_bytea' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 10
+SUPPORT bf_support;
 COMMENT ON FUNCTION bf_contains(bloomfilter, bytea)
 IS 'whether the value is probably in the filter';
 

@@ -11,6 +11,7 @@
 #include "utils/builtins.h"
 
 #include "filter/packed.h"
+#include "filter/packed_reader.h"
 #include "filter/value.h"
 
 /* The arguments that a call site of bf_agg saw last, and what they came to. */
@@ -159,13 +160,15 @@ contains(FunctionCallInfo fcinfo, bool is_text)
 {
 	FmgrInfo *site = fcinfo->flinfo;
 	HashInput input;
+	PackedView view;
 
 	if (PG_ARGISNULL(0) || PG_ARGISNULL(1))
 		PG_RETURN_BOOL(false);
 	if (unlikely(site->fn_extra == NULL))
 		site->fn_extra = packed_reader_create(site->fn_mcxt);
 	input = value_input(PG_GETARG_DATUM(1), is_text);
-	PG_RETURN_BOOL(packed_contains(site->fn_extra, PG_GETARG_DATUM(0), &input));
+	view = packed_open(site->fn_extra, PG_GETARG_DATUM(0), 1);
+	PG_RETURN_BOOL(packed_finish_lookup(&view, packed_begin_lookup(&view, &input)));
 }
 
 Datum

@@ -1,64 +1,17 @@
 /*
  * packed.c
- *	  Building and probing filters that are SQL values.
- *
- * A value that is stored out of line is probed a window at a time until that
- * has cost as much as reading all of it, and from then on in a copy.
+ *	  Building filters that are SQL values.
  */
 #include "postgres.h"
 
-#include "access/detoast.h"
-#include "common/hashfn.h"
-#include "fmgr.h"
 #include "utils/float.h"
-#include "utils/memutils.h"
 
 #include "compat.h"
-#include "filter/memory.h"
 #include "filter/options.h"
 #include "filter/packed.h"
-#include "filter/settings.h"
 
-/* Reading one window from a TOAST table takes about as long as reading this much in bulk. */
-#define BYTES_PER_SLICE 8192
-
-/* How many stored values one call site keeps track of. */
-#define MAX_STORED 4096
-
-/* A value in a TOAST table, where it never changes. */
-typedef struct Stored
-{
-	uint64 id;
-	char status;
-	PackedHeader header;
-	uint64 slices_read;
-	uint8 *copy; /* or NULL */
-} Stored;
-
-#define SH_PREFIX stored
-#define SH_ELEMENT_TYPE Stored
-#define SH_KEY_TYPE uint64
-#define SH_KEY id
-#define SH_HASH_KEY(table, key) murmurhash32((uint32) (key))
-#define SH_EQUAL(table, a, b) ((a) == (b))
-#define SH_SCOPE static inline
-#define SH_DECLARE
-#define SH_DEFINE
-#include "lib/simplehash.h"
-
-struct PackedReader
-{
-	MemoryContext context; /* of the table and the copies */
-	stored_hash *table;
-	uint64 copied_bytes;
-
-	/* The latest value that came in memory. */
-	uint8 header_bytes[PACKED_HEADER_BYTES];
-	PackedHeader header;
-};
-
-static PackedHeader
-parse_header(const char *bytes, size_t length, int sqlstate)
+PackedHeader
+packed_parse_header(const char *bytes, size_t length, int sqlstate)
 {
 	PackedHeader header;
 	const char *problem = packed_parse((const uint8 *) bytes, length, &header);
@@ -72,7 +25,7 @@ parse_header(const char *bytes, size_t length, int sqlstate)
 PackedHeader
 packed_header(const bytea *value, int sqlstate)
 {
-	return parse_header(VARDATA_ANY(value), VARSIZE_ANY_EXHDR(value), sqlstate);
+	return packed_parse_header(VARDATA_ANY(value), VARSIZE_ANY_EXHDR(value), sqlstate);
 }
 
 PackedHeader
@@ -107,19 +60,10 @@ packed_create(const PackedHeader *header)
 	return value;
 }
 
-static inline Window
-find_window(const Layer *layer, const HashInput *input)
-{
-	uint8 mark[sizeof(SizedMark)];
-
-	sized_layout.mark(&sized_layout, input, mark);
-	return window_of(layer, mark);
-}
-
 void
 packed_add(bytea *value, const Layer *layer, const HashInput *input)
 {
-	Window window = find_window(layer, input);
+	Window window = packed_window(layer, input);
 
 	window_add(layer, window.pattern, (uint8 *) VARDATA(value) + packed_offset(layer, window));
 }
@@ -144,109 +88,4 @@ packed_union(bytea *into, const bytea *from)
 	cells_union((uint8 *) VARDATA(into) + PACKED_HEADER_BYTES,
 	            (const uint8 *) VARDATA_ANY(from) + PACKED_HEADER_BYTES, layer_bytes(&ours.layer),
 	            1);
-}
-
-PackedReader *
-packed_reader_create(MemoryContext context)
-{
-	PackedReader *reader = MemoryContextAllocZero(context, sizeof(PackedReader));
-
-	reader->context = AllocSetContextCreate(context, "bloomredis values", ALLOCSET_SMALL_SIZES);
-	return reader;
-}
-
-static Stored *
-find_stored(PackedReader *reader, struct varlena *value)
-{
-	struct varatt_external pointer;
-	PackedHeader header;
-	Stored *stored;
-	uint64 id;
-	bool found;
-
-	VARATT_EXTERNAL_GET_POINTER(pointer, value);
-	id = (uint64) pointer.va_toastrelid << 32 | pointer.va_valueid;
-	stored = reader->table != NULL ? stored_lookup(reader->table, id) : NULL;
-	if (likely(stored != NULL))
-		return stored;
-
-	header = parse_header(VARDATA(detoast_attr_slice(value, 0, PACKED_HEADER_BYTES)),
-	                      pointer.va_rawsize - VARHDRSZ, ERRCODE_DATA_CORRUPTED);
-	if (reader->table == NULL || reader->table->members == MAX_STORED)
-	{
-		reader->table = NULL;
-		reader->copied_bytes = 0;
-		MemoryContextReset(reader->context);
-		reader->table = stored_create(reader->context, 0, NULL);
-	}
-	stored = stored_insert(reader->table, id, &found);
-	stored->header = header;
-	stored->copy = NULL;
-
-	/* A slice of a compressed value costs as much as all that comes before it. */
-	stored->slices_read =
-		VARATT_EXTERNAL_GET_EXTSIZE(pointer) < packed_bytes(&header) ? PG_UINT32_MAX : 0;
-	return stored;
-}
-
-/* Copy the value if that has become worth while, and there is room. */
-static void
-consider_copy(PackedReader *reader, Stored *stored, struct varlena *value)
-{
-	uint64 length = packed_bytes(&stored->header);
-	struct varlena *whole;
-	char *space;
-
-	if (stored->slices_read++ < Max(1, length / BYTES_PER_SLICE) ||
-	    reader->copied_bytes + length > (uint64) filter_settings.cache_size_kb * 1024)
-		return;
-	whole = detoast_attr(value);
-	space = memory_alloc_large(reader->context, length + CACHE_LINE_BYTES, 0);
-
-	/* Placed so that no window takes more cache lines than it must. */
-	space = (char *) TYPEALIGN(CACHE_LINE_BYTES, space + PACKED_HEADER_BYTES) - PACKED_HEADER_BYTES;
-	stored->copy = memcpy(space, VARDATA(whole), length);
-	reader->copied_bytes += length;
-	filter_stats.bytes_copied += (int64) length;
-	pfree(whole);
-}
-
-static bool
-stored_contains(PackedReader *reader, struct varlena *value, const HashInput *input)
-{
-	Stored *stored = find_stored(reader, value);
-	const Layer *layer = &stored->header.layer;
-	Window window = find_window(layer, input);
-	size_t offset = packed_offset(layer, window);
-	struct varlena *slice;
-
-	if (unlikely(stored->copy == NULL))
-		consider_copy(reader, stored, value);
-	if (likely(stored->copy != NULL))
-		return window_count(layer, window.pattern, stored->copy + offset);
-	slice = detoast_attr_slice(value, (int32) offset, (int32) window_bytes(layer));
-	return window_count(layer, window.pattern, (const uint8 *) VARDATA(slice));
-}
-
-bool
-packed_contains(PackedReader *reader, Datum datum, const HashInput *input)
-{
-	struct varlena *value = (struct varlena *) DatumGetPointer(datum);
-	const Layer *layer = &reader->header.layer;
-	const uint8 *bytes;
-	Window window;
-
-	if (VARATT_IS_EXTERNAL_ONDISK(value))
-		return stored_contains(reader, value, input);
-
-	value = pg_detoast_datum_packed(value);
-	bytes = (const uint8 *) VARDATA_ANY(value);
-	if (unlikely(VARSIZE_ANY_EXHDR(value) != packed_bytes(&reader->header) ||
-	             memcmp(bytes, reader->header_bytes, PACKED_HEADER_BYTES) != 0))
-	{
-		reader->header = packed_header(value, ERRCODE_DATA_CORRUPTED);
-		memcpy(reader->header_bytes, bytes, PACKED_HEADER_BYTES);
-	}
-	window = find_window(layer, input);
-	return window_count(layer, window.pattern, bytes + packed_offset(layer, window));
 }

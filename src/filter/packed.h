@@ -10,6 +10,9 @@
 /* Raises an error with this SQLSTATE if the value, which is not toasted, is malformed. */
 extern PackedHeader packed_header(const bytea *value, int sqlstate);
 
+/* The same, given only the first bytes of a value and its whole length. */
+extern PackedHeader packed_parse_header(const char *bytes, size_t length, int sqlstate);
+
 /* Raises an error if these are out of range. */
 extern PackedHeader packed_choose(double capacity, double error_rate);
 extern bytea *packed_create(const PackedHeader *header);
@@ -18,11 +21,5 @@ extern void packed_add(bytea *value, const Layer *layer, const HashInput *input)
 
 /* Raises an error, which names the parameter, if the two differ in shape. */
 extern void packed_union(bytea *into, const bytea *from);
-
-/* What one call site remembers of the values that it has probed. */
-typedef struct PackedReader PackedReader;
-
-extern PackedReader *packed_reader_create(MemoryContext context);
-extern bool packed_contains(PackedReader *reader, Datum datum, const HashInput *input);
 
 #endif

@@ -35,6 +35,15 @@ packed_bytes(const PackedHeader *header)
 	return PACKED_HEADER_BYTES + layer_bytes(&header->layer);
 }
 
+static inline Window
+packed_window(const Layer *layer, const HashInput *input)
+{
+	uint8_t mark[sizeof(SizedMark)];
+
+	sized_layout.mark(&sized_layout, input, mark);
+	return window_of(layer, mark);
+}
+
 /* Where in the value a window starts. */
 static inline size_t
 packed_offset(const Layer *layer, Window window)

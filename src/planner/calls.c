@@ -1,6 +1,6 @@
 /*
  * calls.c
- *	  The calls of bf_exists, bf_insert and bf_claim in an expression.
+ *	  The calls of our functions in an expression.
  */
 #include "postgres.h"
 
@@ -135,4 +135,27 @@ find_calls(Node *expression, bool guarded)
 
 	search_expression(expression, &(Search){&calls, guarded, false});
 	return calls;
+}
+
+bool
+is_contains_call(const Node *node)
+{
+	return IsA(node, FuncExpr) && is_ours(((const FuncExpr *) node)->funcid) &&
+	       strcmp(get_func_name(((const FuncExpr *) node)->funcid), "bf_contains") == 0;
+}
+
+Node *
+call_filter(const FuncExpr *call)
+{
+	return list_length(call->args) > 1 ? linitial(call->args) : NULL;
+}
+
+Node *
+call_value(const FuncExpr *call)
+{
+	Node *value = llast(call->args);
+
+	while (IsA(value, RelabelType))
+		value = (Node *) ((RelabelType *) value)->arg;
+	return value;
 }

@@ -1,6 +1,6 @@
 /*
  * calls.h
- *	  The calls of bf_exists, bf_insert and bf_claim in an expression.
+ *	  The calls of our functions in an expression.
  */
 #ifndef PLANNER_CALLS_H
 #define PLANNER_CALLS_H
@@ -10,6 +10,7 @@
 
 #include "filter/lookup.h"
 
+/* A call of bf_exists, bf_insert or bf_claim. */
 typedef struct FilterCall
 {
 	FuncExpr *expression;
@@ -23,5 +24,11 @@ extern PGDLLEXPORT Datum bf_support(PG_FUNCTION_ARGS);
 
 /* A list of FilterCall.  "guarded" says whether the expression itself is. */
 extern List *find_calls(Node *expression, bool guarded);
+
+extern bool is_contains_call(const Node *node);
+
+/* A call's arguments.  The filter is NULL where it is the default one. */
+extern Node *call_filter(const FuncExpr *call);
+extern Node *call_value(const FuncExpr *call);
 
 #endif

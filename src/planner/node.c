@@ -6,6 +6,8 @@
  * conditions and target list for one row at a time, with that row's answers
  * posted as hints.  A hint names its value and filter and says how long it
  * holds, so it is right whichever call takes it up.
+ *
+ * For bf_contains it needs no hints: the answers are a column of the batch.
  */
 #include "postgres.h"
 
@@ -105,7 +107,7 @@ reads_all(const ReadAhead *node)
 static int
 choose_batch_rows(ReadAhead *node)
 {
-	int appetite = 0;
+	int appetite = node->rows.matcher != NULL ? LOCAL_BATCH_ROWS : 0;
 
 	if (!enable_readahead || node->scan.ss.ps.state->es_epq_active != NULL ||
 	    (node->spec.may_fail && !reads_all(node)))
@@ -125,7 +127,10 @@ static void
 read_batch(ReadAhead *node, int wanted)
 {
 	bool to_end = reads_all(node);
+	double expected_rows = to_end ? node->scan.ss.ps.plan->plan_rows : 0;
 
+	if (node->rows.matcher != NULL && node->rows_read == 0)
+		node->rows.matcher->expected_rows = expected_rows;
 	rows_read(&node->rows, wanted);
 	for (int p = 0; p < node->spec.probe_count; p++)
 	{
@@ -133,8 +138,7 @@ read_batch(ReadAhead *node, int wanted)
 
 		probe_begin_batch(probe, &node->rows);
 		if (node->rows_read == 0)
-			probe->expected_rows =
-				to_end && !probe->spec.guarded ? node->scan.ss.ps.plan->plan_rows : 0;
+			probe->expected_rows = probe->spec.guarded ? 0 : expected_rows;
 	}
 	node->rows_read += node->rows.count;
 	node->batch_rows = Min(wanted * (to_end ? GROWTH_TO_END : GROWTH_OTHERWISE), MAX_FETCH);
@@ -204,11 +208,16 @@ screen_rows(ReadAhead *node)
 	PlanState *state = &node->scan.ss.ps;
 	Rows *rows = &node->rows;
 	int first = rows->next;
+	bool is_only_condition = list_length(state->plan->qual) == 1;
 	bool passes;
 
 	if (first == rows->count || ScanDirectionIsBackward(state->state->es_direction))
 		return false;
-	passes = probe_screen(&node->probes[0], &rows->next, list_length(state->plan->qual) == 1);
+	if (rows->matcher != NULL)
+		passes = rows_skip_to_answer(rows, node->spec.match_screen == SCREEN_KEEPS_SEEN) &&
+		         is_only_condition;
+	else
+		passes = probe_screen(&node->probes[0], &rows->next, is_only_condition);
 	InstrCountFiltered1(state, rows->next - first);
 	return passes;
 }
@@ -240,7 +249,7 @@ execute(CustomScanState *scan)
 		if (metered)
 			meter_start(&node->meter);
 
-		if (node->rows.count > 0)
+		if (node->rows.count > 0 && node->hints.count > 0)
 			post_hints(node);
 		if (passes || ExecQual(state->qual, state->ps_ExprContext))
 			break;
@@ -271,7 +280,10 @@ end(CustomScanState *scan)
 static void
 explain(CustomScanState *scan, List *ancestors, ExplainState *output)
 {
-	meter_explain(&((ReadAhead *) scan)->meter, output);
+	ReadAhead *node = (ReadAhead *) scan;
+
+	if (node->spec.probe_count > 0)
+		meter_explain(&node->meter, output);
 }
 
 static const CustomExecMethods execution_methods = {.CustomName = NODE_NAME,

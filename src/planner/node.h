@@ -3,7 +3,7 @@
  *	  What the planner tells a read-ahead node.
  *
  * The node is a CustomScan over one child, its outer plan.  Each entry of its
- * custom_scan_tlist is a column of that child.
+ * custom_scan_tlist is a column of that child, or bf_contains of such a column.
  */
 #ifndef PLANNER_NODE_H
 #define PLANNER_NODE_H
@@ -11,6 +11,10 @@
 #include "nodes/extensible.h"
 
 #define MAX_PROBES 8
+
+/* With the cells at hand, batches only overlap cache misses, and should themselves stay in cache.
+ */
+#define LOCAL_BATCH_ROWS 256
 
 /* How many of a node's rows will be read. */
 typedef enum Extent
@@ -20,7 +24,7 @@ typedef enum Extent
 	EXTENT_ALL
 } Extent;
 
-/* A first condition that is just bf_exists, or its negation, can be settled without a call. */
+/* A first condition that is just a look-up, or its negation, is settled without evaluating it. */
 typedef enum Screen
 {
 	SCREEN_NONE,
@@ -42,9 +46,10 @@ typedef struct ProbeSpec
 typedef struct ReadAheadSpec
 {
 	Extent extent;
-	bool may_fail;     /* reading a row that is not needed could raise an error */
-	bool feeds_parent; /* the calls are in the node above */
-	int bound;         /* the most rows that a LIMIT will take, or 0 */
+	bool may_fail;       /* reading a row that is not needed could raise an error */
+	bool feeds_parent;   /* the calls are in the node above */
+	int bound;           /* the most rows that a LIMIT will take, or 0 */
+	Screen match_screen; /* if the node is there for bf_contains, and so has no probes */
 	int probe_count;
 	ProbeSpec probes[MAX_PROBES];
 } ReadAheadSpec;

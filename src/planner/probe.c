@@ -26,9 +26,6 @@
 #define FIRST_REST_ROWS 1024
 #define LONGEST_REST_ROWS (64 * 1024)
 
-/* With a copy, batches serve only to overlap cache misses, and should themselves stay in cache. */
-#define COPY_BATCH_ROWS 256
-
 /* Rows between the one offered and the one sought among this transaction's inserts. */
 #define PREFETCH_DISTANCE 8
 
@@ -89,7 +86,7 @@ probe_appetite(Probe *probe)
 
 	if (probe->rest_rows > 0)
 		return 0;
-	return handle != NULL && copy_bytes(handle->filter) >= 0 ? COPY_BATCH_ROWS : MAX_FETCH;
+	return handle != NULL && copy_bytes(handle->filter) >= 0 ? LOCAL_BATCH_ROWS : MAX_FETCH;
 }
 
 /* Some encodings have characters that UTF-8 lacks, and the call may never be made for this row. */

@@ -15,6 +15,7 @@ typedef struct Rewrite
 {
 	RiskScope scope;
 	bool is_cursor;
+	bool matching; /* for bf_contains, rather than for look-ups in Redis */
 } Rewrite;
 
 /* The value of a LIMIT or OFFSET, "absent" if there is none, or BOUND_UNKNOWN. */
@@ -61,6 +62,10 @@ may_stop_reading(const Plan *plan, const Plan *child)
 			return child == plan->righttree && (((const Join *) plan)->jointype == JOIN_SEMI ||
 			                                    ((const Join *) plan)->jointype == JOIN_ANTI ||
 			                                    ((const Join *) plan)->inner_unique);
+		case T_HashJoin:
+			/* It reads one row, and no more if the inner side then turns out empty. */
+			return child == plan->lefttree && (((const Join *) plan)->jointype == JOIN_INNER ||
+			                                   ((const Join *) plan)->jointype == JOIN_SEMI);
 		case T_MergeJoin:
 		case T_WindowAgg:
 		case T_SetOp:
@@ -159,17 +164,19 @@ rewrite_plan(const Rewrite *rewrite, Plan *plan, const Demand *demand)
 		Demand passed = demand_on_child(plan, *child, demand);
 
 		*child = rewrite_plan(rewrite, *child, &passed);
-		if (IsA(plan, Agg))
+		if (IsA(plan, Agg) && !rewrite->matching)
 			read_ahead_below(&rewrite->scope, plan, &passed);
 	}
-	return can_split(rewrite, plan, demand) ? read_ahead_above(&rewrite->scope, plan, demand)
-	                                        : plan;
+	if (!can_split(rewrite, plan, demand))
+		return plan;
+	return rewrite->matching ? match_ahead_above(&rewrite->scope, plan, demand)
+	                         : read_ahead_above(&rewrite->scope, plan, demand);
 }
 
-void
-rewrite_statement(PlannedStmt *statement, bool is_cursor)
+static void
+rewrite_plans(PlannedStmt *statement, bool is_cursor, bool matching)
 {
-	Rewrite rewrite = {risk_scope(statement), is_cursor};
+	Rewrite rewrite = {risk_scope(statement), is_cursor, matching};
 	Demand demand = {.extent = is_cursor ? EXTENT_SOME : EXTENT_AS_ASKED};
 	ListCell *cell;
 
@@ -184,4 +191,12 @@ rewrite_statement(PlannedStmt *statement, bool is_cursor)
 		demand.extent = IsA(plan, ModifyTable) ? EXTENT_ALL : EXTENT_SOME;
 		lfirst(cell) = rewrite_plan(&rewrite, plan, &demand);
 	}
+}
+
+void
+rewrite_statement(PlannedStmt *statement, bool is_cursor)
+{
+	/* None of our nodes is run ahead by another, so round trips get the first choice of place. */
+	rewrite_plans(statement, is_cursor, false);
+	rewrite_plans(statement, is_cursor, true);
 }

@@ -32,9 +32,17 @@ rows_init(Rows *rows, CustomScanState *node)
 	foreach(cell, columns)
 	{
 		int i = foreach_current_index(cell);
-		int source = castNode(Var, lfirst_node(TargetEntry, cell)->expr)->varattno - 1;
+		Expr *column = lfirst_node(TargetEntry, cell)->expr;
 		Form_pg_attribute attribute = TupleDescAttr(rows->slot->tts_tupleDescriptor, i);
+		int source;
 
+		if (IsA(column, FuncExpr))
+		{
+			rows->matcher = matcher_create((FuncExpr *) column, &node->ss.ps);
+			rows->matched_column = i;
+			column = lsecond(((FuncExpr *) column)->args);
+		}
+		source = castNode(Var, column)->varattno - 1;
 		rows->columns[i] = (RowColumn){source, attribute->attlen, attribute->attbyval, false};
 		rows->last_source = Max(rows->last_source, source);
 	}
@@ -67,6 +75,20 @@ next_from_child(Rows *rows)
 	return from;
 }
 
+static void
+match_passed_row(Rows *rows)
+{
+	MemoryContext caller = MemoryContextSwitchTo(rows->matcher->context->ecxt_per_tuple_memory);
+	Datum *value = &rows->slot->tts_values[rows->matched_column];
+	bool *is_null = &rows->slot->tts_isnull[rows->matched_column];
+
+	matcher_begin_batch(rows->matcher, 1);
+	matcher_take(rows->matcher, 0, (NullableDatum){*value, *is_null});
+	*value = matcher_answer(rows->matcher, 0).value;
+	*is_null = false;
+	MemoryContextSwitchTo(caller);
+}
+
 bool
 rows_pass(Rows *rows)
 {
@@ -82,6 +104,8 @@ rows_pass(Rows *rows)
 	}
 	if (rows->table_scan != NULL)
 		slot->tts_tid = *child_position(rows);
+	if (rows->matcher != NULL)
+		match_passed_row(rows);
 	ExecStoreVirtualTuple(slot);
 	return true;
 }
@@ -144,6 +168,38 @@ keep_value(Rows *rows, const RowColumn *column, Datum value)
 	return PointerGetDatum(memcpy(copy, bytes, size));
 }
 
+/* Append the child's next row to a batch of up to "capacity".  False at the end. */
+static inline bool
+read_row(Rows *rows, int capacity)
+{
+	TupleTableSlot *from = next_from_child(rows);
+	NullableDatum *cells = rows->cells + rows->count * rows->width;
+
+	if (from == NULL)
+		return false;
+	for (int i = 0; i < rows->width; i++)
+	{
+		const RowColumn *column = &rows->columns[i];
+
+		cells[i].value = from->tts_values[column->source];
+		cells[i].isnull = from->tts_isnull[column->source];
+		if (!cells[i].isnull && !column->by_value)
+			cells[i].value = keep_value(rows, column, cells[i].value);
+	}
+	if (rows->table_scan != NULL)
+		rows->positions[rows->count] = *child_position(rows);
+	if (rows->matcher != NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(rows->context);
+
+		if (rows->count == 0)
+			matcher_begin_batch(rows->matcher, capacity);
+		matcher_take(rows->matcher, rows->count, cells[rows->matched_column]);
+		MemoryContextSwitchTo(caller);
+	}
+	return true;
+}
+
 void
 rows_read(Rows *rows, int wanted)
 {
@@ -153,28 +209,12 @@ rows_read(Rows *rows, int wanted)
 
 	begin_batch(rows, capacity);
 	do
-	{
-		TupleTableSlot *from = next_from_child(rows);
-		NullableDatum *cells = rows->cells + rows->count * rows->width;
+		rows->ended = !read_row(rows, capacity);
+	while (!rows->ended && ++rows->count < capacity &&
+	       rows->context->mem_allocated + rows->expanded_bytes <= allowed_bytes);
 
-		if (from == NULL)
-		{
-			rows->ended = true;
-			return;
-		}
-		for (int i = 0; i < rows->width; i++)
-		{
-			const RowColumn *column = &rows->columns[i];
-
-			cells[i].value = from->tts_values[column->source];
-			cells[i].isnull = from->tts_isnull[column->source];
-			if (!cells[i].isnull && !column->by_value)
-				cells[i].value = keep_value(rows, column, cells[i].value);
-		}
-		if (rows->table_scan != NULL)
-			rows->positions[rows->count] = *child_position(rows);
-	} while (++rows->count < capacity &&
-	         rows->context->mem_allocated + rows->expanded_bytes <= allowed_bytes);
+	for (int row = 0; rows->matcher != NULL && row < rows->count; row++)
+		rows->cells[row * rows->width + rows->matched_column] = matcher_answer(rows->matcher, row);
 }
 
 void

@@ -5,7 +5,7 @@
 #ifndef PLANNER_ROWS_H
 #define PLANNER_ROWS_H
 
-#include "nodes/execnodes.h"
+#include "planner/matcher.h"
 
 typedef struct RowColumn
 {
@@ -23,6 +23,8 @@ typedef struct Rows
 	int last_source;
 	RowColumn *columns;
 	const ScanState *table_scan; /* the child, if WHERE CURRENT OF could ask for its position */
+	Matcher *matcher;            /* if not NULL, it replaces the values of one column by answers */
+	int matched_column;
 
 	/* The batch. */
 	MemoryContext context;
@@ -62,6 +64,20 @@ rows_advance(Rows *rows)
 	if (rows->table_scan != NULL)
 		slot->tts_tid = rows->positions[rows->next];
 	rows->next++;
+}
+
+/* Move on to the batch's next row that has this answer from the matcher.  False if there is none.
+ */
+static inline bool
+rows_skip_to_answer(Rows *rows, bool answer)
+{
+	const NullableDatum *answers = rows->cells + rows->matched_column;
+	int next = rows->next;
+
+	while (next < rows->count && DatumGetBool(answers[next * rows->width].value) != answer)
+		next++;
+	rows->next = next;
+	return next < rows->count;
 }
 
 /* When the scan has turned backward: step the child back to the current row. */

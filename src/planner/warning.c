@@ -19,6 +19,13 @@ typedef struct Fate
 	bool conditional;      /* a condition above may reject rows, perhaps by a call's own result */
 } Fate;
 
+/* The fate of a CTE's rows: the kindest that any of its scans has met so far. */
+typedef struct CteFate
+{
+	bool scanned;
+	Fate fate;
+} CteFate;
+
 static bool
 join_may_discard(const Join *join, const Plan *child)
 {
@@ -94,8 +101,18 @@ check_calls(Node *expression, const char *discarder)
 	return false;
 }
 
+static void
+note_cte_scan(CteScan *scan, Fate fate, CteFate *ctes)
+{
+	CteFate *cte = &ctes[scan->ctePlanId - 1];
+
+	fate.conditional |= scan->scan.plan.qual != NIL;
+	if (!cte->scanned || (fate.discarder == NULL && !fate.conditional))
+		*cte = (CteFate){true, fate};
+}
+
 static bool
-check_plan(Plan *plan, Fate fate)
+check_plan(Plan *plan, Fate fate, CteFate *ctes)
 {
 	List *conditions = *plan_conditions(plan);
 	ListCell *cell;
@@ -114,20 +131,26 @@ check_plan(Plan *plan, Fate fate)
 	{
 		Plan *child = *(Plan **) lfirst(cell);
 
-		if (check_plan(child, fate_below(plan, child, fate)))
+		if (check_plan(child, fate_below(plan, child, fate), ctes))
 			return true;
 	}
+	if (IsA(plan, CteScan))
+		note_cte_scan((CteScan *) plan, fate, ctes);
 	return false;
 }
 
 void
 warn_of_discarded_marks(PlannedStmt *statement)
 {
-	ListCell *cell;
+	CteFate *ctes = palloc0(list_length(statement->subplans) * sizeof(CteFate));
+	bool warned = check_plan(statement->planTree, (Fate){0}, ctes);
 
-	foreach(cell, lcons(statement->planTree, list_copy(statement->subplans)))
+	/* A CTE comes before the subplans that scan it.  One that stores its rows has kept them. */
+	for (int i = list_length(statement->subplans) - 1; i >= 0 && !warned; i--)
 	{
-		if (lfirst(cell) != NULL && check_plan(lfirst(cell), (Fate){0}))
-			return;
+		Plan *plan = list_nth(statement->subplans, i);
+
+		if (plan != NULL)
+			warned = check_plan(plan, IsA(plan, ModifyTable) ? (Fate){0} : ctes[i].fate, ctes);
 	}
 }

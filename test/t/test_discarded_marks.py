@@ -28,6 +28,10 @@ def marked(db):
     (f"SELECT url FROM {JOIN} WHERE {{call}}", "a join"),
     (f"INSERT INTO kept SELECT url FROM {JOIN} WHERE {{call}}", "a join"),
     (f"WITH new AS (SELECT url FROM {JOIN} WHERE {{call}}) TABLE new", "a join"),
+    ("WITH new AS (SELECT * FROM pages WHERE {call}) SELECT FROM new JOIN sites ON id = site",
+     "a join"),
+    ("WITH new AS (SELECT * FROM pages WHERE {call}), same AS MATERIALIZED (TABLE new)"
+     " SELECT FROM same WHERE site = 1", "a later condition"),
     ("SELECT url FROM pages WHERE site IN (TABLE sites) AND {call}", "a join"),
     ("SELECT url FROM pages WHERE {call} ORDER BY url LIMIT 10", "a sort with a limit"),
     ("SELECT url FROM pages WHERE {call} OFFSET 90", "an offset"),
@@ -57,6 +61,10 @@ def test_one_warning_where_rows_are_lost(db, function, query, discarder):
     "DELETE FROM pages WHERE false RETURNING {call}",
     "SELECT url FROM pages WHERE {call} ORDER BY url",
     "SELECT url FROM pages LEFT JOIN sites ON id = site WHERE {call}",
+    "WITH new AS (SELECT * FROM pages WHERE {call}), few AS (SELECT FROM new WHERE site = 1)"
+    " SELECT (SELECT count(*) FROM few) FROM new",
+    "WITH new AS (INSERT INTO kept SELECT url FROM pages WHERE {call} RETURNING url)"
+    " SELECT FROM new JOIN pages USING (url)",
 ])
 def test_no_warning_where_every_marked_row_is_kept(db, query):
     assert db.run(query.format(call="bf_insert('seen', url)")) == marked(db)

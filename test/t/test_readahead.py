@@ -341,3 +341,11 @@ def test_an_outage_in_mid_query_passes_the_remaining_rows(db, redis):
     redis.stop()
     assert db.column("FETCH ALL c") == list(range(101, ROWS + 1))
     assert db.stats()["rows_passed"] == ROWS - 100
+
+
+def test_a_hash_join_that_ends_early_raises_no_error_from_later_rows(db):
+    db.run("SET enable_mergejoin = off; SET enable_nestloop = off")
+    query = ("SELECT p.id FROM pages p JOIN sites s ON s.id = p.site AND s.path = 'none'"
+             " WHERE NOT bf_exists('seen', p.url || left('', 1 / (p.id - 5)))")
+    assert "Hash Join" in [node["Node Type"] for node in plan_nodes(db, query)]
+    assert db.column(query) == []

@@ -29,6 +29,7 @@ TABLES = f"""
     CREATE TRIGGER track BEFORE INSERT ON tracked FOR EACH ROW
         EXECUTE FUNCTION bf_track('public.f', 'url');
     CREATE SEQUENCE counter;
+    CREATE TABLE stored AS SELECT bf_agg(url, 1e4, 0.01) AS value FROM pages WHERE id % 3 = 0;
     ANALYZE
 """
 
@@ -86,6 +87,8 @@ STATEMENTS = [
 
 def generate(chance):
     def call():
+        if chance.random() < 0.2:
+            return f"bf_contains((TABLE stored), {chance.choice(VALUES)})"
         function = chance.choice(["bf_exists"] * 5 + ["bf_insert"] * 4 + ["bf_claim"])
         return f"{function}('{chance.choice('ffg')}', {chance.choice(VALUES)})"
 
