@@ -2,7 +2,7 @@ EXTENSION = bloomredis
 MODULE_big = bloomredis
 DATA_built = sql/bloomredis--1.0.sql
 
-SOURCES = $(sort $(wildcard src/*.c src/*/*.c))
+SOURCES = $(sort $(wildcard src/*.c src/*/*.c src/*/*/*.c))
 OBJS = $(SOURCES:.c=.o)
 
 PG_CPPFLAGS = -Isrc
@@ -40,7 +40,7 @@ endif
 sql/bloomredis--1.0.sql: $(sort $(wildcard sql/install/*.sql))
 	cat $^ > $@
 
-$(OBJS): $(wildcard src/*.h src/*/*.h)
+$(OBJS): $(wildcard src/*.h src/*/*.h src/*/*/*.h)
 
 test/unit/%.test: test/unit/%.c $(wildcard test/unit/*.h) $(filter src/layout/%,$(OBJS))
 	$(CC) $(CPPFLAGS) $(CFLAGS) $(filter-out %.h,$^) $(LDFLAGS) $(SHLIB_LINK) -o $@

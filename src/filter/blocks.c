@@ -8,8 +8,8 @@
 #include "miscadmin.h"
 
 #include "clock.h"
+#include "filter/blocks.h"
 #include "filter/settings.h"
-#include "filter/store.h"
 
 uint64
 random_id(void)
@@ -28,14 +28,8 @@ random_id(void)
 bool
 definition_is_current(const Generation *generation)
 {
-	return generation->filter->options.kind != LAYOUT_SIZED || generation_is_draft(generation) ||
+	return generation->filter->store->layering == NULL || generation_is_draft(generation) ||
 	       generation->read_in == GetCurrentStatementStartTimestamp();
-}
-
-void
-work_refresh(Generation *generation, void *argument)
-{
-	generation->filter->store->refresh(generation);
 }
 
 Chunk
@@ -69,7 +63,7 @@ readable_layers(const Generation *generation, Layer **layers)
 		                         ? &definition->layers[i]
 		                         : list_nth(generation->staged, i - definition->layer_count);
 
-		if (layer->slice >= current_slice(generation) - SLICES_PER_TTL)
+		if (!layer_has_expired(generation, layer))
 			(*layers)[count++] = *layer;
 	}
 	return count;
@@ -135,6 +129,40 @@ layer_read(Generation *generation, const Layer *layer, int64 first, int64 count,
 	return true;
 }
 
+bool
+piece_read(Generation *generation, const Layer *layer, int64 number, Piece *piece)
+{
+	CHECK_FOR_INTERRUPTS();
+	piece->number = number;
+	piece->length = layer_chunk(layer, number).length;
+	piece->sealed = false;
+	if (generation->filter->store->read_piece(generation, layer, piece))
+		return true;
+	memset(piece->cells, 0, piece->length);
+	return false;
+}
+
+void
+piece_write(Generation *generation, const Layer *layer, const Piece *piece, bool only)
+{
+	if (piece->sealed || piece_used_length(piece) > 0)
+		generation->filter->store->write_piece(generation, layer, piece, only);
+}
+
+uint32
+piece_used_length(const Piece *piece)
+{
+	static const uint8 zeros[CACHE_LINE_BYTES];
+	uint32 length = piece->length;
+
+	while (length >= sizeof(zeros) &&
+	       memcmp(piece->cells + length - sizeof(zeros), zeros, sizeof(zeros)) == 0)
+		length -= sizeof(zeros);
+	while (length > 0 && piece->cells[length - 1] == 0)
+		length--;
+	return length;
+}
+
 int64 *
 block_lengths(Filter *filter, const Layer *layer)
 {
@@ -147,6 +175,20 @@ block_lengths(Filter *filter, const Layer *layer)
 	for (uint32 block = 0; block < layer->blocks; block++)
 		lengths[block] = redis_reply_integer(batch, (int) block, 0, PG_INT64_MAX);
 	return lengths;
+}
+
+bool
+any_block_missing(Generation *generation, const Layer *layer, const bool *wanted)
+{
+	int64 *lengths = block_lengths(generation->filter, layer);
+
+	for (uint32 block = 0; block < layer->blocks; block++)
+	{
+		if ((wanted == NULL || wanted[block]) && lengths[block] < layer->block_bytes &&
+		    generation->filter->store->block_missing(generation, layer->id, block))
+			return true;
+	}
+	return false;
 }
 
 /* Send a command for each block of a layer.  Returns whether it found each one. */
@@ -192,7 +234,8 @@ layer_set_lease(Generation *generation, const Layer *layer, int64 milliseconds)
 void
 layer_unlink(Filter *filter, const Layer *layer)
 {
-	for_each_block(filter, layer, "UNLINK", 0);
+	if (layer->id != 0)
+		for_each_block(filter, layer, "UNLINK", 0);
 }
 
 bool *

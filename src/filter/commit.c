@@ -11,24 +11,20 @@
 
 #include "access/xact.h"
 #include "storage/ipc.h"
+#include "storage/lmgr.h"
 #include "utils/memutils.h"
 
 #include "filter/commit.h"
 #include "filter/copy.h"
+#include "filter/draft.h"
 #include "filter/merge.h"
 #include "filter/outage.h"
-#include "filter/sized.h"
+#include "filter/skipped.h"
 #include "filter/transaction.h"
 #include "filter/unsent.h"
 
 /* Cleaning up must not hold up a cancellation, and leases finish whatever it does not. */
 #define CLEANUP_TIMEOUT_MS 500
-
-char *
-skipped_key(const Filter *filter)
-{
-	return psprintf("%s:skipped", filter->key);
-}
 
 static bool
 has_changes(const Filter *filter)
@@ -48,7 +44,8 @@ check_inserts(Generation *generation, void *argument)
 static void
 send_removals(Generation *generation, void *removals)
 {
-	generation->removed = sized_remove(generation, *(Marks *) removals);
+	generation->removed =
+		generation->filter->store->layering->remove(generation, *(Marks *) removals);
 }
 
 static void
@@ -73,7 +70,11 @@ check_filter(Filter *filter, Marks *removals)
 		return;
 
 	if (generation->staged != NIL)
+	{
+		/* Merges commit in turn, so that each is judged with the others' values in place. */
+		LockRelationOid(filter->writer->table_id, ShareUpdateExclusiveLock);
 		work_run(filter->writer, merge_check, NULL);
+	}
 	caller = MemoryContextSwitchTo(TopTransactionContext);
 	markset_settle(&generation->waiting, &generation->inserts, removals);
 	MemoryContextSwitchTo(caller);
@@ -130,22 +131,6 @@ static void
 cancel_switch(Generation *generation, void *argument)
 {
 	generation->filter->store->cancel_switch(generation);
-}
-
-static void
-record_skipped(Generation *generation, void *argument)
-{
-	Filter *filter = generation->filter;
-	RedisBatch *batch = redis_batch_create(filter_redis(filter), REDIS_WRITES_ONCE);
-
-	if (generation->kind == GENERATION_DROPPED)
-		redis_command(batch, "UNLINK", skipped_key(filter));
-	else
-	{
-		redis_command(batch, "INCRBY", skipped_key(filter));
-		redis_arg_int(batch, generation->skipped);
-	}
-	redis_batch_run(batch);
 }
 
 /* Remove the keys of a chain of drafts. */
@@ -230,7 +215,7 @@ after_commit(Filter *filter)
 		healthy = send_inserts(filter);
 	if (healthy && cause == NULL &&
 	    (generation->skipped > 0 || generation->kind == GENERATION_DROPPED))
-		work_after_end(filter->writer, record_skipped, NULL);
+		work_after_end(filter->writer, skipped_record, NULL);
 	discard_drafts(filter, generation != &filter->live ? generation->older : generation);
 }
 

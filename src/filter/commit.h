@@ -5,11 +5,6 @@
 #ifndef FILTER_COMMIT_H
 #define FILTER_COMMIT_H
 
-#include "filter/filter.h"
-
 extern void commit_init(void);
-
-/* The key that counts the rows that triggers have skipped. */
-extern char *skipped_key(const Filter *filter);
 
 #endif

@@ -5,7 +5,7 @@
 #ifndef FILTER_COPY_H
 #define FILTER_COPY_H
 
-#include "filter/store.h"
+#include "filter/blocks.h"
 
 /* For how long, and until what changes, some answers hold. */
 typedef struct Validity

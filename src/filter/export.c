@@ -1,22 +1,14 @@
 /*
  * export.c
- *	  A filter as a series of parts, and back.
+ *	  A filter as a series of parts.
  *
  * A part is one chunk, and says all there is to know about the filter, so
- * parts can come in any order.  An import fills a draft, which cannot be read
- * or committed until it is whole.
+ * parts can be imported in any order.
  */
 #include "postgres.h"
 
-#include "utils/memutils.h"
-
 #include "compat.h"
-#include "filter/copy.h"
 #include "filter/export.h"
-#include "filter/lifecycle.h"
-#include "filter/outage.h"
-#include "filter/sized.h"
-#include "filter/transaction.h"
 #include "filter/transfer.h"
 #include "layout/part.h"
 
@@ -27,45 +19,10 @@ struct Export
 	Piece piece;
 };
 
-typedef struct Import
-{
-	uint64 export_id;
-	char *definition_text;
-	Definition definition; /* as exported, but with the draft's layer ids */
-	uint8 *arrived;        /* a bit for each part */
-} Import;
-
 static Span
 span_of(const char *text)
 {
 	return (Span){(const uint8 *) text, strlen(text)};
-}
-
-static char *
-text_of(Span span)
-{
-	return pnstrdup((const char *) span.bytes, span.length);
-}
-
-static int64
-count_parts(const Definition *definition)
-{
-	int64 total = 0;
-
-	for (int l = 0; l < definition->layer_count; l++)
-		total += layer_chunks(&definition->layers[l]);
-	return total;
-}
-
-/* The layer that a part belongs to, and the number of its chunk there. */
-static const Layer *
-place_part(const Definition *definition, const Part *part, int64 *number)
-{
-	const Layer *layer = definition->layers;
-
-	for (*number = (int64) part->index; *number >= layer_chunks(layer); layer++)
-		*number -= layer_chunks(layer);
-	return layer;
 }
 
 Export *
@@ -75,11 +32,11 @@ export_begin(const Handle *handle)
 	Source *source = source_open(handle);
 	char *definition = palloc0(MAX_DEFINITION_BYTES);
 
-	if (filter_is_sized(handle->filter))
+	if (handle->filter->store->layering != NULL)
 		definition_format(&source->definition, definition);
 	export->source = source;
 	export->part = (Part){.export_id = random_id(),
-	                      .total = count_parts(&source->definition),
+	                      .total = definition_chunks(&source->definition),
 	                      .shape = span_of(source->shape),
 	                      .definition = span_of(definition)};
 	return export;
@@ -95,7 +52,7 @@ export_next(const Handle *handle, Export *export)
 
 	if (part->index == part->total)
 		return NULL;
-	layer = place_part(&export->source->definition, part, &number);
+	layer = definition_find_chunk(&export->source->definition, (int64) part->index, &number);
 	source_read(handle, export->source, layer, number, &export->piece);
 	part->sealed = export->piece.sealed;
 	part->cells = (Span){export->piece.cells, piece_used_length(&export->piece)};
@@ -105,152 +62,4 @@ export_next(const Handle *handle, Export *export)
 	part_write(part, (uint8 *) VARDATA(bytes));
 	part->index++;
 	return bytes;
-}
-
-static void __attribute__((noreturn)) refuse_part(PartStatus status)
-{
-	if (status == PART_UNKNOWN_VERSION)
-		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-		                errmsg("part of an export is in an unknown format version"),
-		                errdetail("This build reads version %d.", PART_VERSION),
-		                errhint("Upgrade bloomredis.")));
-	ereport(ERROR, (errcode(ERRCODE_INVALID_BINARY_REPRESENTATION),
-	                status == PART_FOREIGN ? errmsg("value is not a part of an export")
-	                                       : errmsg("part of an export is damaged"),
-	                errhint("Pass the rows of bf_export unchanged, as bytea.")));
-}
-
-/* Read the layers that a part describes, and check that they suit the table. */
-static void
-read_layers(const Handle *handle, const Part *part, Definition *definition)
-{
-	char *shape = transfer_shape(handle, &handle->options.sized);
-
-	require_same_shape(handle, shape, "the export", text_of(part->shape));
-	if (filter_is_sized(handle->filter))
-	{
-		DefinitionStatus status = definition_parse((const char *) part->definition.bytes,
-		                                           part->definition.length, definition);
-
-		if (status == DEFINITION_UNKNOWN_VERSION)
-			refuse_part(PART_UNKNOWN_VERSION);
-		if (status != DEFINITION_OK ||
-		    strcmp(shape, transfer_shape(handle, &definition->shape)) != 0)
-			refuse_part(PART_DAMAGED);
-	}
-	else
-		*definition = handle->filter->live.definition;
-	if (part->total != (uint64) count_parts(definition))
-		refuse_part(PART_DAMAGED);
-}
-
-/* Give a new draft the export's layers in place of its own, unless all have expired. */
-static void
-allocate_layers(Generation *draft, void *argument)
-{
-	Definition *exported = argument;
-	Definition *definition = &draft->definition;
-	int64 oldest = current_slice(draft) - SLICES_PER_TTL;
-
-	if (!filter_is_sized(draft->filter))
-	{
-		*exported = *definition;
-		return;
-	}
-	if (exported->layers[exported->layer_count - 1].slice >= oldest)
-	{
-		layer_unlink(draft->filter, &definition->layers[0]);
-		definition->layer_count = 0;
-	}
-	for (int l = 0; l < exported->layer_count; l++)
-	{
-		Layer *layer = &exported->layers[l];
-
-		sized_name_layer(draft->filter, layer);
-		if (layer->slice < oldest)
-			continue;
-		sized_require_room(draft->filter, layer, (double) layer_bytes(layer));
-		definition->layers[definition->layer_count++] = *layer;
-		sized_allocate(draft, layer);
-	}
-}
-
-static void
-import_begin(const Handle *handle, const Part *part)
-{
-	Import *import = MemoryContextAlloc(TopTransactionContext, sizeof(Import));
-	Generation *draft;
-
-	read_layers(handle, part, &import->definition);
-	filter_truncate(handle->table_id, handle->role_id);
-	draft = handle->filter->current;
-	work_run(handle, allocate_layers, &import->definition);
-
-	import->export_id = part->export_id;
-	import->definition_text = MemoryContextStrdup(TopTransactionContext, text_of(part->definition));
-	import->arrived =
-		MemoryContextAllocZero(TopTransactionContext, part->total / BITS_PER_BYTE + 1);
-	draft->import = import;
-	draft->parts_missing = (int64) part->total;
-}
-
-static void
-require_same_export(const Handle *handle, const Import *import, const Part *part)
-{
-	if (part->export_id != import->export_id)
-		ereport(ERROR,
-		        (errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("part belongs to another export"),
-		         errdetail("This transaction has begun to import a different one into "
-		                   "filter \"%s\".",
-		                   handle->name),
-		         errhint("Pass the parts of one call of bf_export.")));
-	if (part->total != (uint64) count_parts(&import->definition) ||
-	    strcmp(text_of(part->definition), import->definition_text) != 0)
-		refuse_part(PART_DAMAGED);
-}
-
-static void
-write_part(Generation *draft, void *argument)
-{
-	const Part *part = argument;
-	Piece *piece = palloc0(sizeof(Piece));
-	const Layer *layer = place_part(&draft->import->definition, part, &piece->number);
-
-	piece->length = layer_chunk(layer, piece->number).length;
-	piece->sealed = part->sealed;
-	if (part->cells.length > piece->length)
-		refuse_part(PART_DAMAGED);
-	memcpy(piece->cells, part->cells.bytes, part->cells.length);
-	if (layer->slice >= current_slice(draft) - SLICES_PER_TTL)
-		piece_write(draft, layer, piece, true);
-}
-
-int64
-import_part(const Handle *handle, const bytea *bytes)
-{
-	Part part;
-	PartStatus status =
-		part_parse((const uint8 *) VARDATA_ANY(bytes), VARSIZE_ANY_EXHDR(bytes), &part);
-	Generation *draft;
-	uint8 *flags;
-	int flag;
-
-	if (status != PART_OK)
-		refuse_part(status);
-	if (handle->filter->current->import == NULL)
-		import_begin(handle, &part);
-	draft = handle->filter->current;
-	require_same_export(handle, draft->import, &part);
-
-	flags = &draft->import->arrived[part.index / BITS_PER_BYTE];
-	flag = 1 << part.index % BITS_PER_BYTE;
-	if ((*flags & flag) == 0)
-	{
-		draft_renew_if_due(handle);
-		reading_forget(handle->filter);
-		work_run(handle, write_part, &part);
-		*flags |= flag;
-		draft->parts_missing--;
-	}
-	return draft->parts_missing;
 }

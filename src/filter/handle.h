@@ -8,9 +8,8 @@
 #include "nodes/parsenodes.h"
 #include "storage/lockdefs.h"
 
+#include "filter/catalog.h"
 #include "filter/filter.h"
-
-#define WRAPPER_NAME "bloomredis"
 
 struct Handle
 {
@@ -39,19 +38,6 @@ extern Handle *handle_open(Oid table_id, Oid role_id, AclMode rights);
 
 /* For a caller that holds a lock and has seen to the rights. */
 extern Handle *handle_get(Oid table_id, Oid role_id);
-
-/* Find one of our servers, and check that the current role may use it. */
-extern Oid server_open(const char *name);
-
-extern bool table_is_filter(Oid table_id);
-
-/* Give the table a new version, so that every backend drops its unsent marks for it. */
-extern void table_bump_version(Oid table_id);
-
-/* The schema that the extension is in. */
-extern Oid extension_schema(void);
-
-extern RangeVar *parse_filter_name(const char *name);
 
 /* The filter that bloomredis.filter names. */
 extern Oid default_filter_id(void);

@@ -4,24 +4,22 @@
  */
 #include "postgres.h"
 
-#include "utils/builtins.h"
-
-#include "filter/commit.h"
+#include "filter/draft.h"
 #include "filter/lifecycle.h"
-#include "filter/outage.h"
-#include "filter/sized.h"
+#include "filter/skipped.h"
 #include "filter/transaction.h"
+#include "filter/work.h"
 
 static void
 require_free_key(Generation *generation, void *argument)
 {
-	sized_require_free_key(generation->filter);
+	generation->filter->store->layering->require_free_key(generation);
 }
 
 void
 filter_create(const Handle *handle)
 {
-	if (handle->options.kind == LAYOUT_SIZED)
+	if (handle->filter->store->layering != NULL)
 	{
 		work_run(handle, require_free_key, NULL);
 		transaction_replace(handle, GENERATION_CREATED);
@@ -65,16 +63,12 @@ static void
 describe(Generation *generation, void *argument)
 {
 	Filter *filter = generation->filter;
-	RedisBatch *batch = redis_batch_create(filter_redis(filter), REDIS_READS);
 	FilterInfo *info = argument;
 
 	filter->store->describe(generation, info);
-	info->shape = filter->options.kind == LAYOUT_SIZED ? generation->definition.shape
-	                                                   : filter->handle->options.sized;
-
-	request_range(batch, skipped_key(filter), 0, MAXINT8LEN);
-	redis_batch_run(batch);
-	info->skipped = strtoll(redis_reply_string(batch, 0, MAXINT8LEN)->string, NULL, 10);
+	info->shape = filter->store->layering != NULL ? generation->definition.shape
+	                                              : filter->handle->options.sized;
+	info->skipped = skipped_read(filter);
 }
 
 FilterInfo

@@ -10,6 +10,7 @@
 #include "access/xact.h"
 #include "miscadmin.h"
 
+#include "filter/draft.h"
 #include "filter/lookup.h"
 #include "filter/outage.h"
 #include "filter/settings.h"

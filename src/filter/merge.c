@@ -12,16 +12,12 @@
 #include "utils/memutils.h"
 
 #include "filter/copy.h"
-#include "filter/flat.h"
+#include "filter/draft.h"
 #include "filter/merge.h"
-#include "filter/outage.h"
 #include "filter/settings.h"
-#include "filter/sized.h"
 #include "filter/transaction.h"
 #include "filter/transfer.h"
-
-/* The part of a growing filter's error rate that its levels leave unused. */
-#define SPARE_ERROR_SHARE 0.1
+#include "filter/work.h"
 
 typedef struct Stage
 {
@@ -39,18 +35,6 @@ typedef struct Staging
 	Stage *stage;
 	Piece piece;
 } Staging;
-
-static bool
-same_place(const Layer *a, const Layer *b)
-{
-	return a->slice == b->slice && a->level == b->level;
-}
-
-static bool
-has_expired(const Generation *generation, const Layer *layer)
-{
-	return layer->slice < current_slice(generation) - SLICES_PER_TTL;
-}
 
 /* Filters of one shape differ here only if they were made by builds that size them differently. */
 static void
@@ -84,7 +68,7 @@ begin_stage(Generation *generation, void *argument)
 		staging->stage = lfirst(cell);
 		require_generation(generation, staging->stage->target_generation);
 		if (staging->stage->born_in == GetCurrentSubTransactionId() &&
-		    same_place(&staging->stage->layer, staging->from))
+		    layers_correspond(&staging->stage->layer, staging->from))
 			return;
 	}
 
@@ -97,11 +81,8 @@ begin_stage(Generation *generation, void *argument)
 	generation->staged = lappend(generation->staged, stage);
 	MemoryContextSwitchTo(caller);
 
-	if (filter_is_sized(filter))
-	{
-		sized_require_room(filter, &stage->layer, (double) layer_bytes(&stage->layer));
-		sized_allocate(generation, &stage->layer);
-	}
+	if (filter->store->layering != NULL)
+		filter->store->layering->allocate(generation, &stage->layer);
 }
 
 static void
@@ -116,78 +97,11 @@ stage_piece(Generation *generation, void *argument)
 		staging->stage->used_blocks[layer_chunk(layer, piece->number).block] = true;
 }
 
-/* How many values the layers in the same place as the first would hold if they were one. */
-static double
-count_union(Generation *generation, const Layer *layers, int count)
-{
-	Piece *all = palloc(sizeof(Piece));
-	Piece *one = palloc(sizeof(Piece));
-	MemoryContext scratch =
-		AllocSetContextCreate(CurrentMemoryContext, "bloomredis union", ALLOCSET_DEFAULT_SIZES);
-	MemoryContext caller = MemoryContextSwitchTo(scratch);
-	double fill = 0;
-
-	for (uint32 block = 0; block < layers->blocks; block++)
-	{
-		piece_read(generation, layers, block, all);
-		for (int l = 1; l < count; l++)
-		{
-			if (same_place(&layers[l], layers) && piece_read(generation, &layers[l], block, one))
-				cells_union(all->cells, one->cells, all->length, layers->cell_bits);
-		}
-		fill += (double) cells_in_use(all->cells, all->length, layers->cell_bits);
-		MemoryContextReset(scratch);
-	}
-	MemoryContextSwitchTo(caller);
-	pfree(all);
-	pfree(one);
-	return sizing_count(layers, fill / cells_per_block(layers) / layers->blocks);
-}
-
-/* The most that a growing filter's layer errs when inserts have filled it. */
-static double
-error_when_sealed(const Layer *layer)
-{
-	return sizing_error(
-		layer, sizing_count(layer, (layer->limit + layer->hashes) / cells_per_block(layer)));
-}
-
-/* A union cannot move values to a larger layer, so it can overfill one even with growth. */
 static void
 judge_union(Generation *generation, void *argument)
 {
-	const SizedShape *shape = &generation->definition.shape;
-	const char *name = generation->filter->handle->name;
-	Layer *layers;
-	int count = readable_layers(generation, &layers);
-	double error_rate = 0;
-	double excess = 0;
-	bool past_capacity = false;
-
-	for (int l = 0; l < count; l++)
-	{
-		bool counted = false;
-		double values;
-		double error;
-
-		for (int earlier = 0; earlier < l; earlier++)
-			counted |= same_place(&layers[earlier], &layers[l]);
-		if (counted)
-			continue;
-		values = count_union(generation, &layers[l], count - l);
-		error = sizing_error(&layers[l], values);
-		error_rate += error * (1 - error_rate);
-		excess += Max(0, error - error_when_sealed(&layers[l]));
-		past_capacity |= values > sizing_count_with_noise(&layers[l], (double) shape->capacity);
-	}
-	if (shape->growth ? excess > SPARE_ERROR_SHARE * shape->error_rate : past_capacity)
-		ereport(shape->growth ? ERROR : WARNING,
-		        (errcode(shape->growth ? ERRCODE_PROGRAM_LIMIT_EXCEEDED : ERRCODE_WARNING),
-		         errmsg("the merge takes filter \"%s\" past its capacity", name),
-		         errdetail("The union's error rate is %.2g before any further insert, and the "
-		                   "filter was made for %g.",
-		                   error_rate, shape->error_rate),
-		         errhint("Create both filters with a capacity that holds the values of both.")));
+	if (generation->filter->store->layering != NULL)
+		generation->filter->store->layering->judge_union(generation);
 }
 
 void
@@ -212,7 +126,7 @@ merge_stage(const Handle *target, const Handle *from)
 	for (int l = 0; l < source->definition.layer_count; l++)
 	{
 		staging->from = &source->definition.layers[l];
-		if (has_expired(generation, staging->from))
+		if (layer_has_expired(generation, staging->from))
 			continue;
 		work_run(target, begin_stage, staging);
 		for (int64 number = 0; number < layer_chunks(staging->from); number++)
@@ -221,8 +135,7 @@ merge_stage(const Handle *target, const Handle *from)
 			work_run(target, stage_piece, staging);
 		}
 	}
-	if (filter_is_sized(target->filter))
-		work_run(target, judge_union, NULL);
+	work_run(target, judge_union, NULL);
 	pfree(staging);
 }
 
@@ -235,27 +148,10 @@ find_counterpart(const Generation *generation, const Stage *stage, Layer *layer)
 	{
 		*layer = generation->definition.layers[l];
 		require_same_geometry(generation->filter, layer, &stage->layer);
-		if (same_place(layer, &stage->layer))
+		if (layers_correspond(layer, &stage->layer))
 			return true;
 	}
 	return false;
-}
-
-/* The flat store would take a stage whose keys are gone for an empty one. */
-static void
-require_flat_stage(Filter *filter, const Stage *stage)
-{
-	int64 *lengths = block_lengths(filter, &stage->layer);
-
-	for (uint32 block = 0; block < stage->layer.blocks; block++)
-	{
-		if (stage->used_blocks[block] && lengths[block] < stage->layer.block_bytes)
-			ereport(ERROR, (errcode(ERRCODE_FILTER_LOST),
-			                errmsg("Redis has lost what was merged into filter \"%s\"",
-			                       filter->handle->name),
-			                errhint("Retry the transaction.  If it was long, raise "
-			                        "bloomredis.draft_lease.")));
-	}
 }
 
 void
@@ -270,40 +166,23 @@ merge_check(Generation *generation, void *argument)
 		Stage *stage = lfirst(cell);
 		Layer layer;
 		bool found = find_counterpart(generation, stage, &layer);
-		double fill;
 
 		layer_set_lease(generation, &stage->layer, filter_settings.draft_lease_ms);
-		if (filter_is_sized(filter))
-		{
-			sized_probe_blocks(generation, &stage->layer, stage->used_blocks, &fill);
-			if (found)
-				sized_probe_blocks(generation, &layer, stage->used_blocks, &fill);
-			require_generation(generation, stage->target_generation);
-		}
-		else
-		{
-			flat_allocate(generation, &layer, stage->used_blocks);
-			require_flat_stage(filter, stage);
-		}
+		filter->store->check_blocks(generation, found ? &layer : &stage->layer, stage->used_blocks);
+
+		/* The flat store would take a stage whose keys are gone for an empty one. */
+		if (any_block_missing(generation, &stage->layer, stage->used_blocks))
+			ereport(ERROR, (errcode(ERRCODE_FILTER_LOST),
+			                errmsg("Redis has lost what was merged into filter \"%s\"",
+			                       filter->handle->name),
+			                errhint("Retry the transaction.  If it was long, raise "
+			                        "bloomredis.draft_lease.")));
+		require_generation(generation, stage->target_generation);
 	}
 
 	/* Other transactions may have filled the target since. */
 	if (generation->definition.shape.growth && !generation_is_draft(generation))
 		judge_union(generation, NULL);
-}
-
-/* Try to enter a stage in the definition as last read. */
-static void
-adopt(Generation *generation, Stage *stage)
-{
-	Definition *proposal = sized_with_layer(generation, &stage->layer);
-
-	if (!generation_is_draft(generation))
-		layer_set_lease(generation, &stage->layer, 0);
-
-	/* If we never learn the outcome, it is better to leak the keys than to lose them. */
-	stage->adopted = true;
-	sized_propose(generation, proposal);
 }
 
 static void
@@ -315,9 +194,12 @@ fold_stage(Generation *generation, Stage *stage, Piece *piece)
 
 	while (!find_counterpart(generation, stage, &layer))
 	{
-		if (has_expired(generation, &stage->layer))
+		if (layer_has_expired(generation, &stage->layer))
 			return;
-		adopt(generation, stage);
+
+		/* If we never learn the outcome, it is better to leak the keys than to lose them. */
+		stage->adopted = true;
+		generation->filter->store->layering->adopt(generation, &stage->layer);
 	}
 	stage->adopted = layer.id == stage->layer.id;
 	if (stage->adopted)

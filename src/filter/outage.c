@@ -1,16 +1,13 @@
 /*
  * outage.c
- *	  Running a piece of work against Redis, and deciding what its failure means.
+ *	  Letting rows through while Redis fails, for a filter with on_error 'pass'.
  */
 #include "postgres.h"
 
-#include "miscadmin.h"
-#include "utils/memutils.h"
-
 #include "clock.h"
+#include "filter/blocks.h"
 #include "filter/outage.h"
 #include "filter/settings.h"
-#include "filter/store.h"
 
 /*
  * During an outage Redis is tried now and then, with a short timeout that
@@ -22,19 +19,6 @@
 #define MAX_PAUSE_US (60 * US_PER_SECOND)
 #define PAUSE_FACTOR 10
 
-void
-work_run(const Handle *handle, Work work, void *argument)
-{
-	MemoryContext scratch =
-		AllocSetContextCreate(CurrentMemoryContext, "bloomredis work", ALLOCSET_DEFAULT_SIZES);
-	MemoryContext caller = MemoryContextSwitchTo(scratch);
-
-	handle->filter->handle = handle;
-	work(handle->filter->current, argument);
-	MemoryContextSwitchTo(caller);
-	MemoryContextDelete(scratch);
-}
-
 /* As opposed to a mistake in the set-up, which waiting will not cure. */
 static bool
 is_outage(int sqlstate)
@@ -43,43 +27,6 @@ is_outage(int sqlstate)
 	       sqlstate == ERRCODE_INSUFFICIENT_RESOURCES || sqlstate == ERRCODE_CANNOT_CONNECT_NOW ||
 	       sqlstate == ERRCODE_READ_ONLY_SQL_TRANSACTION || sqlstate == ERRCODE_FILTER_LOST ||
 	       sqlstate == ERRCODE_REBUILD_UNFINISHED;
-}
-
-static ErrorData *
-catch_work(const Handle *handle, Work work, void *argument, bool (*catches)(int sqlstate))
-{
-	MemoryContext caller = CurrentMemoryContext;
-	MemoryContext scratch = AllocSetContextCreate(caller, "bloomredis try", ALLOCSET_SMALL_SIZES);
-	uint32 holdoff = InterruptHoldoffCount;
-	int timeout_cap = redis_timeout_cap_ms;
-	ErrorData *volatile error = NULL;
-
-	PG_TRY();
-	{
-		MemoryContextSwitchTo(scratch);
-		work_run(handle, work, argument);
-	}
-	PG_CATCH();
-	{
-		MemoryContextSwitchTo(caller);
-		redis_timeout_cap_ms = 0;
-		if (!catches(geterrcode()))
-			PG_RE_THROW();
-		error = CopyErrorData();
-		FlushErrorState();
-		InterruptHoldoffCount = holdoff;
-		redis_timeout_cap_ms = timeout_cap;
-	}
-	PG_END_TRY();
-	MemoryContextSwitchTo(caller);
-	MemoryContextDelete(scratch);
-	return error;
-}
-
-ErrorData *
-work_try(const Handle *handle, Work work, void *argument)
-{
-	return catch_work(handle, work, argument, redis_may_catch);
 }
 
 /*
@@ -96,15 +43,7 @@ probe(Generation *generation, void *argument)
 	filter->store->refresh(generation);
 	layer_count = readable_layers(generation, &layers);
 	for (const Layer *layer = layers; layer < layers + layer_count; layer++)
-	{
-		int64 *lengths = block_lengths(filter, layer);
-
-		for (uint32 block = 0; block < layer->blocks; block++)
-		{
-			if (lengths[block] < layer->block_bytes)
-				filter->store->block_missing(generation, layer->id, block);
-		}
-	}
+		any_block_missing(generation, layer, NULL);
 }
 
 /* Put off the next try after one that took "spent_us".  Returns whether the outage is new. */
@@ -176,13 +115,13 @@ work_unless_outage(const Handle *handle, bool writes, Work work, void *argument)
 	if (reading->retry_at_us != 0)
 	{
 		redis_timeout_cap_ms = reading->probe_ms;
-		error = catch_work(handle, probe, NULL, is_outage);
+		error = work_catch(handle, probe, NULL, is_outage);
 		redis_timeout_cap_ms = 0;
 	}
 	if (error != NULL)
 		writes = false;
 	else
-		error = catch_work(handle, work, argument, is_outage);
+		error = work_catch(handle, work, argument, is_outage);
 	if (error != NULL)
 	{
 		note_failure(handle, writes, error, clock_us() - started_us);
@@ -192,92 +131,4 @@ work_unless_outage(const Handle *handle, bool writes, Work work, void *argument)
 	if (writes)
 		*writing = (Outage){0};
 	return true;
-}
-
-/*
- * Past the commit record, an error that reached PostgreSQL would be a PANIC.
- * So catch every one, even running out of memory, and allocate nothing in
- * doing so.  exit_on_error and context callbacks could each get around the catch.
- */
-static bool
-shield(void (*function)(void *), void *argument)
-{
-	MemoryContext caller = CurrentMemoryContext;
-	ErrorContextCallback *callbacks = error_context_stack;
-	uint32 holdoff = InterruptHoldoffCount;
-	bool exit_on_error = ExitOnAnyError;
-	volatile bool finished = true;
-
-	ExitOnAnyError = false;
-	error_context_stack = NULL;
-	PG_TRY();
-	{
-		function(argument);
-	}
-	PG_CATCH();
-	{
-		MemoryContextSwitchTo(caller);
-		FlushErrorState();
-		finished = false;
-	}
-	PG_END_TRY();
-	InterruptHoldoffCount = holdoff;
-	error_context_stack = callbacks;
-	ExitOnAnyError = exit_on_error;
-	return finished;
-}
-
-typedef struct LateWork
-{
-	const Handle *handle;
-	Work work;
-	void *argument;
-	char *cause;
-} LateWork;
-
-static void
-run_late_work(void *argument)
-{
-	LateWork *late = argument;
-	ErrorData *error = work_try(late->handle, late->work, late->argument);
-
-	if (error != NULL)
-		late->cause = redis_error_text(error);
-}
-
-const char *
-work_after_end(const Handle *handle, Work work, void *argument)
-{
-	LateWork late = {handle, work, argument, NULL};
-
-	return shield(run_late_work, &late) ? late.cause : "out of memory";
-}
-
-typedef struct LateWarning
-{
-	const Handle *handle;
-	const char *problem;
-	const char *cause;
-	const char *hint;
-} LateWarning;
-
-/* In ASCII, since converting to the client's encoding could fail. */
-static void
-give_late_warning(void *argument)
-{
-	LateWarning *warning = argument;
-	char *name = pstrdup(warning->handle->name);
-	char *cause = pstrdup(warning->cause);
-
-	make_printable(name);
-	make_printable(cause);
-	ereport(WARNING, (errmsg_internal("the transaction committed, but filter \"%s\" %s", name,
-	                                  warning->problem),
-	                  errdetail_internal("%s", cause), errhint("%s", warning->hint)));
-}
-
-void
-warn_after_end(const Handle *handle, const char *problem, const char *cause, const char *hint)
-{
-	shield(give_late_warning, &(LateWarning){handle, problem, cause, hint});
 }

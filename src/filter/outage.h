@@ -1,36 +1,16 @@
 /*
  * outage.h
- *	  Running a piece of work against Redis, and deciding what its failure means.
+ *	  Letting rows through while Redis fails, for a filter with on_error 'pass'.
  */
 #ifndef FILTER_OUTAGE_H
 #define FILTER_OUTAGE_H
 
-#include "filter/handle.h"
+#include "filter/work.h"
 
 /*
- * Work may call the stores and the redis layer, and nothing that takes a lock
- * or a pin, so that its errors can be caught without a subtransaction.  It
- * runs in a memory context that is deleted afterwards.
- */
-typedef void (*Work)(Generation *generation, void *argument);
-
-/* Run the work through a handle, and let any error through. */
-extern void work_run(const Handle *handle, Work work, void *argument);
-
-/*
- * The same, unless the handle has on_error 'pass'.  Then an outage, new or
+ * Like work_run(), unless the handle has on_error 'pass'.  Then an outage, new or
  * still being waited out, returns false.
  */
 extern bool work_unless_outage(const Handle *handle, bool writes, Work work, void *argument);
-
-/* Return any error but a cancellation, instead of throwing it.  NULL on success. */
-extern ErrorData *work_try(const Handle *handle, Work work, void *argument);
-
-/* For the end of a transaction, where nothing may be thrown.  NULL on success. */
-extern const char *work_after_end(const Handle *handle, Work work, void *argument);
-
-/* Warn, after the commit, that the filter has a problem. */
-extern void warn_after_end(const Handle *handle, const char *problem, const char *cause,
-                           const char *hint);
 
 #endif

@@ -41,6 +41,15 @@ typedef struct FilterInfo
 	int64 skipped;
 } FilterInfo;
 
+/* The cells of one chunk, which in a sized layer is one block. */
+typedef struct Piece
+{
+	int64 number;
+	uint32 length;
+	bool sealed;
+	uint8 cells[CHUNK_BYTES + TRAILER_BYTES];
+} Piece;
+
 typedef struct Store
 {
 	void (*init)(Filter *filter);
@@ -56,6 +65,10 @@ typedef struct Store
 	 * the layer has been retired, so that the caller must start again.
 	 */
 	bool (*block_missing)(Generation *generation, uint64 layer_id, uint32 block);
+
+	/* What a copy would move, or NULL if that is every layer's full size. */
+	double (*stored_bytes)(Generation *generation);
+	void (*describe)(Generation *generation, FilterInfo *info);
 
 	/* Set counts[i] to the times that mark i has been added, as far as the cells tell. */
 	void (*fetch)(Generation *generation, Marks marks, int *counts);
@@ -74,90 +87,40 @@ typedef struct Store
 	void (*finish_switch)(Generation *generation);
 	void (*cancel_switch)(Generation *generation);
 
-	/* What a copy would move, or NULL if that is every layer's full size. */
-	double (*stored_bytes)(Generation *generation);
-	void (*describe)(Generation *generation, FilterInfo *info);
+	/* Fill in the cells of a piece whose number and length are set.  False if the layer is retired.
+	 */
+	bool (*read_piece)(Generation *generation, const Layer *layer, Piece *piece);
+
+	/* Add a piece to its chunk.  With "only", nothing but this piece has ever been put there. */
+	void (*write_piece)(Generation *generation, const Layer *layer, const Piece *piece, bool only);
+
+	/* Raise the error that writing pieces to the wanted blocks would. */
+	void (*check_blocks)(Generation *generation, const Layer *layer, const bool *wanted);
+
+	const struct Layering *layering; /* NULL if the table's options are the whole definition */
 } Store;
+
+/* What a store can do only if it keeps a definition in Redis, whose layers come and go. */
+typedef struct Layering
+{
+	/* Raise an error if something other than what this transaction dropped is at the filter's key.
+	 */
+	void (*require_free_key)(Generation *generation);
+
+	/* Give a layer a fresh id, and then its blocks, empty and leased. */
+	void (*allocate)(Generation *generation, Layer *layer);
+
+	/* Try to enter an allocated layer in the definition as last read, and read that anew. */
+	void (*adopt)(Generation *generation, const Layer *layer);
+
+	/* Warn or fail if uniting the readable layers that correspond would break the error rate. */
+	void (*judge_union)(Generation *generation);
+
+	/* Lower the counters of those marks that are present, and return them. */
+	Marks (*remove)(Generation *generation, Marks marks);
+} Layering;
 
 extern const Store flat_store;
 extern const Store sized_store;
-
-/* The rest is in blocks.c, and serves both stores. */
-
-typedef struct Chunk
-{
-	uint32 block;
-	uint32 offset;
-	uint32 length;
-} Chunk;
-
-static inline uint32
-chunks_per_block(const Layer *layer)
-{
-	return (layer->block_bytes + CHUNK_BYTES - 1) / CHUNK_BYTES;
-}
-
-static inline int64
-layer_chunks(const Layer *layer)
-{
-	return (int64) layer->blocks * chunks_per_block(layer);
-}
-
-extern Chunk layer_chunk(const Layer *layer, int64 number);
-
-static inline const uint8 *
-mark_of(const Filter *filter, Marks marks, size_t position)
-{
-	return marks.bytes + position * filter->layout->mark_bytes;
-}
-
-static inline const char *
-block_key(Filter *filter, const Layer *layer, uint32 block)
-{
-	return filter->store->block_key(filter, layer, block);
-}
-
-extern uint64 random_id(void);
-
-/* Whether the definition cannot have changed unseen before this statement began. */
-extern bool definition_is_current(const Generation *generation);
-
-/* Work that reads the definition anew. */
-extern void work_refresh(Generation *generation, void *argument);
-
-/* Copy out the layers that a look-up must consult, and return how many. */
-extern int readable_layers(const Generation *generation, Layer **layers);
-
-/* The time slice that writes go to, as of the last refresh. */
-extern int64 current_slice(const Generation *generation);
-
-/* When what has just been read stops being a valid answer. */
-extern int64 answer_expiry_us(const Generation *generation, int64 read_at_us);
-
-extern int request_range(RedisBatch *batch, const char *key, uint32 offset, uint32 length);
-
-/* Read "count" chunks, end to end.  False if the layer has been retired. */
-extern bool layer_read(Generation *generation, const Layer *layer, int64 first, int64 count,
-                       uint8 *bytes);
-
-/* The length of each block in Redis. */
-extern int64 *block_lengths(Filter *filter, const Layer *layer);
-
-/* Give a layer's keys a time to live, or none if it is 0. */
-extern void layer_set_lease(Generation *generation, const Layer *layer, int64 milliseconds);
-extern void layer_unlink(Filter *filter, const Layer *layer);
-
-/* Flag the blocks that the marks fall in.  Stops early once all are. */
-extern bool *touched_blocks(const Filter *filter, const Layer *layer, Marks marks);
-
-/* Positions of "count" items, ordered by block but otherwise as they were, and each block's start.
- */
-typedef struct Grouping
-{
-	uint32 *order;
-	uint32 *starts; /* one more than there are blocks */
-} Grouping;
-
-extern Grouping group_by_block(const uint32 *blocks, int count, uint32 block_count);
 
 #endif

@@ -10,14 +10,12 @@
 #include "access/xact.h"
 #include "utils/memutils.h"
 
-#include "clock.h"
 #include "filter/copy.h"
+#include "filter/draft.h"
 #include "filter/memory.h"
-#include "filter/merge.h"
-#include "filter/outage.h"
 #include "filter/settings.h"
-#include "filter/sized.h"
 #include "filter/transaction.h"
+#include "filter/work.h"
 
 /* Marks that a load into a draft gathers between writes.  Large filters need more to be dense. */
 #define STREAM_MARKS (1024 * 1024)
@@ -26,8 +24,6 @@
 
 /* Enough marks to have taken megabytes to hold or to write. */
 #define BULK_MARKS 10000
-
-#define RENEWALS_PER_LEASE 4
 
 /* The state of a generation before a subtransaction first changed it. */
 typedef struct Savepoint
@@ -63,68 +59,6 @@ transaction_touch(const Handle *handle)
 	    ((Savepoint *) llast(generation->savepoints))->id != GetCurrentSubTransactionId())
 		push_savepoint(handle, generation);
 	return generation;
-}
-
-static void
-renew_lease(Generation *draft, void *argument)
-{
-	int lease_ms = filter_settings.draft_lease_ms;
-
-	for (int l = 0; l < draft->definition.layer_count; l++)
-		layer_set_lease(draft, &draft->definition.layers[l], lease_ms);
-	draft->renew_at_us = clock_us() + lease_ms * US_PER_MS / RENEWALS_PER_LEASE;
-}
-
-void
-draft_renew_if_due(const Handle *handle)
-{
-	Generation *generation = handle->filter->current;
-
-	if (generation_is_draft(generation) && clock_reached(generation->renew_at_us))
-		work_run(handle, renew_lease, NULL);
-}
-
-void
-draft_keep_alive(const Handle *handle)
-{
-	Generation *generation = handle->filter->current;
-
-	if (generation->kind == GENERATION_DROPPED)
-		ereport(ERROR,
-		        (errcode(ERRCODE_FILTER_LOST),
-		         errmsg("this transaction has dropped the keys of filter \"%s\"", handle->name),
-		         errhint("Another table named the same keys.  TRUNCATE this one to use it.")));
-	if (generation->parts_missing > 0)
-		ereport(ERROR, (errcode(ERRCODE_REBUILD_UNFINISHED),
-		                errmsg("the import into filter \"%s\" is incomplete", handle->name),
-		                errdetail("Parts missing: " INT64_FORMAT ".", generation->parts_missing),
-		                errhint("Pass all parts of the export to bf_import in one transaction.")));
-	draft_renew_if_due(handle);
-}
-
-void
-draft_flush(Generation *draft, void *argument)
-{
-	const Store *store = draft->filter->store;
-	Marks inserts;
-	Marks removals;
-
-	/* Merges go first: inserts can make a filter grow around them, but not the reverse. */
-	if (draft->staged != NIL)
-	{
-		merge_check(draft, NULL);
-		merge_fold(draft, NULL);
-	}
-	markset_settle(&draft->waiting, &inserts, &removals);
-	if (removals.count > 0)
-		sized_remove(draft, removals);
-	if (inserts.count > 0)
-	{
-		store->check(draft, inserts);
-		store->write(draft, inserts);
-	}
-	markset_clear(&draft->waiting);
-	renew_lease(draft, NULL);
 }
 
 /* Nobody else can see a draft, and undoing its own subtransaction undoes all of it. */
@@ -164,12 +98,6 @@ transaction_add(const Handle *handle, const uint8 *mark, int change)
 	handle->filter->wrote_in_bulk |= generation->waiting.length >= BULK_MARKS;
 }
 
-static void
-begin_draft(Generation *draft, void *argument)
-{
-	draft->filter->store->begin_draft(draft, &draft->filter->handle->options);
-}
-
 Generation *
 transaction_replace(const Handle *handle, GenerationKind kind)
 {
@@ -180,13 +108,11 @@ transaction_replace(const Handle *handle, GenerationKind kind)
 	generation->kind = kind;
 	generation->older = filter->current;
 	generation->born_in = GetCurrentSubTransactionId();
-	generation->renew_at_us =
-		clock_us() + filter_settings.draft_lease_ms * US_PER_MS / RENEWALS_PER_LEASE;
 	filter->current = generation;
 	filter->writer = handle;
 	reading_forget(filter);
 	if (generation_is_draft(generation))
-		work_run(handle, begin_draft, NULL);
+		work_run(handle, draft_begin, NULL);
 	return generation;
 }
 

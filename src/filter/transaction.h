@@ -21,14 +21,6 @@ extern Generation *transaction_replace(const Handle *handle, GenerationKind kind
 /* Whether this transaction has dropped a filter with the same key on the same server. */
 extern bool transaction_dropped_key(const Filter *filter);
 
-extern void draft_renew_if_due(const Handle *handle);
-
-/* The same, but raises an error if the filter has been dropped or is only partly imported. */
-extern void draft_keep_alive(const Handle *handle);
-
-/* Work that writes out a draft's merges and waiting marks, and renews its lease. */
-extern void draft_flush(Generation *draft, void *argument);
-
 /* Forget the transaction's state.  This cannot fail. */
 extern void transaction_forget(Filter *filter);
 

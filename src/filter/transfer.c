@@ -1,22 +1,15 @@
 /*
  * transfer.c
- *	  Moving a filter's cells a chunk at a time, in either store.
+ *	  What merge and export share: reading a filter piece by piece, and comparing shapes.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "miscadmin.h"
 
 #include "filter/copy.h"
-#include "filter/flat.h"
-#include "filter/outage.h"
-#include "filter/sized.h"
-#include "filter/transaction.h"
+#include "filter/draft.h"
 #include "filter/transfer.h"
-#include "filter/value.h"
-
-/* Redis cannot add counters in bulk, so a block of them is rewritten until no writer interferes. */
-#define WRITE_ATTEMPTS 500
+#include "filter/work.h"
 
 Source *
 source_open(const Handle *handle)
@@ -52,7 +45,7 @@ static void __attribute__((noreturn)) report_replaced(const Filter *filter)
 void
 require_generation(const Generation *generation, uint64 number)
 {
-	if (filter_is_sized(generation->filter) && generation->definition.generation != number)
+	if (generation->filter->store->layering != NULL && generation->definition.generation != number)
 		report_replaced(generation->filter);
 }
 
@@ -125,97 +118,22 @@ require_same_shape(const Handle *handle, const char *ours, const char *other_nam
 	         errhint("Create the target with the parameters of the source.")));
 }
 
-bool
-piece_read(Generation *generation, const Layer *layer, int64 number, Piece *piece)
+int64
+definition_chunks(const Definition *definition)
 {
-	BlockImage image = {(uint32) number, .bytes = piece->cells};
-	bool sized = filter_is_sized(generation->filter);
-	bool found = sized ? sized_read_images(generation, layer, &image, 1)
-	                   : layer_read(generation, layer, number, 1, piece->cells);
+	int64 total = 0;
 
-	CHECK_FOR_INTERRUPTS();
-	piece->number = number;
-	piece->length = layer_chunk(layer, number).length;
-	piece->sealed = found && sized && trailer_read(image.seen_trailer).sealed;
-	if (!found)
-		memset(piece->cells, 0, piece->length);
-	return found;
+	for (int l = 0; l < definition->layer_count; l++)
+		total += layer_chunks(&definition->layers[l]);
+	return total;
 }
 
-uint32
-piece_used_length(const Piece *piece)
+const Layer *
+definition_find_chunk(const Definition *definition, int64 index, int64 *number)
 {
-	static const uint8 zeros[CACHE_LINE_BYTES];
-	uint32 length = piece->length;
+	const Layer *layer = definition->layers;
 
-	while (length >= sizeof(zeros) &&
-	       memcmp(piece->cells + length - sizeof(zeros), zeros, sizeof(zeros)) == 0)
-		length -= sizeof(zeros);
-	while (length > 0 && piece->cells[length - 1] == 0)
-		length--;
-	return length;
-}
-
-static void
-write_flat(Generation *generation, const Layer *layer, const Piece *piece)
-{
-	RedisBatch *batch = redis_batch_create(filter_redis(generation->filter), REDIS_WRITES);
-	Chunk chunk = layer_chunk(layer, piece->number);
-	bool wanted[CLASSIC_MAX_BLOCKS] = {false};
-
-	wanted[chunk.block] = true;
-	flat_allocate(generation, layer, wanted);
-	flat_request_merge(batch, generation->filter, layer, chunk, piece->cells);
-	redis_batch_run(batch);
-	redis_reply_integer(batch, 0, 1, PG_INT64_MAX);
-}
-
-static void
-add_to_image(const Layer *layer, const Piece *piece, BlockImage *image)
-{
-	Trailer trailer = trailer_read(image->seen_trailer);
-
-	cells_union(image->bytes, piece->cells, piece->length, layer->cell_bits);
-	trailer.fill = (uint32) cells_in_use(image->bytes, piece->length, layer->cell_bits);
-	trailer.changes = (trailer.changes + 1) & PG_INT32_MAX;
-
-	/* A value that a sealed block turned away is in the next layer, where claims must follow it. */
-	trailer.sealed |= piece->sealed || (layer->limit > 0 && trailer.fill >= layer->limit);
-	trailer_write(trailer, image->bytes + piece->length);
-	image->changed = true;
-}
-
-static void
-write_sized(Generation *generation, const Layer *layer, const Piece *piece, bool only)
-{
-	BlockImage image = {(uint32) piece->number, .bytes = palloc(piece->length + TRAILER_BYTES)};
-
-	for (int attempt = 0; attempt < WRITE_ATTEMPTS; attempt++)
-	{
-		if (!sized_read_images(generation, layer, &image, 1))
-			return;
-
-		/* An earlier try may have reached Redis before it failed. */
-		if (only)
-			memset(image.bytes, 0, piece->length);
-		add_to_image(layer, piece, &image);
-		sized_write_images(generation, layer, &image, 1, true);
-		if (!image.refused)
-			return;
-	}
-	ereport(ERROR,
-	        (errcode(ERRCODE_OBJECT_IN_USE),
-	         errmsg("other writers keep changing filter \"%s\"", generation->filter->handle->name),
-	         errhint("Lock the filter's table before merging into it.")));
-}
-
-void
-piece_write(Generation *generation, const Layer *layer, const Piece *piece, bool only)
-{
-	if (!piece->sealed && piece_used_length(piece) == 0)
-		return;
-	if (filter_is_sized(generation->filter))
-		write_sized(generation, layer, piece, only);
-	else
-		write_flat(generation, layer, piece);
+	for (*number = index; *number >= layer_chunks(layer); layer++)
+		*number -= layer_chunks(layer);
+	return layer;
 }

@@ -1,20 +1,11 @@
 /*
  * transfer.h
- *	  Moving a filter's cells a chunk at a time, for merge, export and import.
+ *	  What merge and export share: reading a filter piece by piece, and comparing shapes.
  */
 #ifndef FILTER_TRANSFER_H
 #define FILTER_TRANSFER_H
 
-#include "filter/store.h"
-
-/* The cells of one chunk, which in a sized layer is one block. */
-typedef struct Piece
-{
-	int64 number;
-	uint32 length;
-	bool sealed;
-	uint8 cells[CHUNK_BYTES + TRAILER_BYTES];
-} Piece;
+#include "filter/blocks.h"
 
 /* A filter's layers as they were when a transfer began. */
 typedef struct Source
@@ -23,12 +14,6 @@ typedef struct Source
 	Definition definition;
 	char *shape;
 } Source;
-
-static inline bool
-filter_is_sized(const Filter *filter)
-{
-	return filter->options.kind == LAYOUT_SIZED;
-}
 
 /* Raises an error if this transaction has changes to the filter that Redis does not hold. */
 extern Source *source_open(const Handle *handle);
@@ -47,15 +32,8 @@ extern void require_same_shape(const Handle *handle, const char *ours, const cha
 /* Raise an error if a sized filter has been emptied since it had this generation number. */
 extern void require_generation(const Generation *generation, uint64 number);
 
-/* The rest is to be called from a Work. */
-
-/* Returns false, and an empty piece, if the layer is no longer part of the filter. */
-extern bool piece_read(Generation *generation, const Layer *layer, int64 number, Piece *piece);
-
-/* The length of a piece without the zeros at its end. */
-extern uint32 piece_used_length(const Piece *piece);
-
-/* Add a piece to its chunk.  With "only", nothing but this piece has ever been put there. */
-extern void piece_write(Generation *generation, const Layer *layer, const Piece *piece, bool only);
+/* The chunks of all layers, end to end: how many, and the layer and number there of one. */
+extern int64 definition_chunks(const Definition *definition);
+extern const Layer *definition_find_chunk(const Definition *definition, int64 index, int64 *number);
 
 #endif

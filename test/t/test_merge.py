@@ -5,7 +5,7 @@ import random
 import pytest
 
 from checks import URL, at_most_by_chance, refused
-from harness import Fault
+from harness import Fault, wait_until
 from variants import (SHAPES, Ledger, cells, contents, create, is_as_before, lasting_keys,
                       leaves_no_key, load, numbers, seen)
 
@@ -105,6 +105,24 @@ def test_target_that_fills_before_the_commit_refuses_it(db):
     db.run(f"BEGIN; {MERGE}")
     load(db.another(), "target", 4501, 9000)
     refused(db, "54000", "COMMIT")
+
+
+def test_of_two_merges_that_only_fit_alone_one_commits(db):
+    db.run("SELECT bf_create(name, 5000, 0.01) FROM unnest('{target,a,b}'::text[]) name")
+    load(db, "a", 1, 4500)
+    load(db, "b", 4501, 9000)
+    mergers = [db.another(), db.another()]
+    for merger, source in zip(mergers, "ab"):
+        merger.run("BEGIN; SELECT bf_merge('target', %s)", source)
+
+    # A comment takes the lock that their commits queue for.
+    db.run("BEGIN; COMMENT ON FOREIGN TABLE target IS 'held'")
+    commits = [merger.start("COMMIT") for merger in mergers]
+    wait_until(lambda: db.value("SELECT count(*) FROM pg_locks WHERE NOT granted") == 2,
+               "both commits to wait")
+    db.run("ROLLBACK")
+    assert [commit.exception().pgcode for commit in commits if commit.exception()] == ["54000"]
+    assert len(seen(db, "target", -50000, -1)) <= at_most_by_chance(50000, 0.01)
 
 
 def test_load_that_streams_after_a_merge_grows_around_it(db):

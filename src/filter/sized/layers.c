@@ -1,5 +1,5 @@
 /*
- * sized_layers.c
+ * layers.c
  *	  Adding layers to a sized filter: its first, those it grows, and time slices.
  *
  * A layer is allocated whole under a fresh name and only then entered in the
@@ -9,7 +9,7 @@
 
 #include "clock.h"
 #include "filter/settings.h"
-#include "filter/sized.h"
+#include "filter/sized/sized.h"
 
 /* Blocks whose names are enough to tell how a layer spreads over a cluster. */
 #define ROOM_SAMPLES 4096
@@ -52,12 +52,12 @@ sized_require_room(Filter *filter, const Layer *layer, double bytes)
 }
 
 /* A few dozen blocks can fall unevenly on a cluster's nodes, so take the best of many names. */
-void
-sized_name_layer(Filter *filter, Layer *layer)
+static Layer
+with_new_name(Filter *filter, Layer layer)
 {
-	int count = (int) Min(layer->blocks, ROOM_SAMPLES);
+	int count = (int) Min(layer.blocks, ROOM_SAMPLES);
 	int tries = Min(count * count, NAMES_TRIED / count);
-	Layer trial = *layer;
+	Layer trial = layer;
 	double least = 2;
 
 	for (; tries > 0 && least > 0; tries--)
@@ -69,9 +69,10 @@ sized_name_layer(Filter *filter, Layer *layer)
 		if (crowding < least)
 		{
 			least = crowding;
-			layer->id = trial.id;
+			layer.id = trial.id;
 		}
 	}
+	return layer;
 }
 
 static int64
@@ -85,11 +86,15 @@ lease_ms(const Generation *generation, const Layer *layer)
 }
 
 void
-sized_allocate(Generation *generation, const Layer *layer)
+sized_allocate(Generation *generation, Layer *layer)
 {
 	Filter *filter = generation->filter;
 	RedisBatch *batch = redis_batch_create(filter_redis(filter), REDIS_WRITES);
+	Layer named = with_new_name(filter, *layer);
 
+	/* A layer that is refused gets no id, or the abort would seek millions of blocks to remove. */
+	sized_require_room(filter, &named, (double) layer_bytes(&named));
+	*layer = named;
 	for (uint32 block = 0; block < layer->blocks; block++)
 	{
 		redis_script(batch, allocate_script, 1, block_key(filter, layer, block));
@@ -119,7 +124,7 @@ plan_layer(const Generation *generation, int64 slice, int level)
 	}
 	if (layer.blocks == 0)
 		layer = sizing_plan(&definition->shape, level);
-	sized_name_layer(generation->filter, &layer);
+	layer.id = 0;
 	layer.slice = slice;
 	return layer;
 }
@@ -128,17 +133,15 @@ void
 sized_begin_draft(Generation *draft, const FilterOptions *options)
 {
 	Definition *definition = &draft->definition;
-	Layer layer;
 
 	definition->generation = random_id();
 	definition->shape = options->sized;
 	sized_refresh(draft);
-	layer = plan_layer(draft, current_slice(draft), 0);
-	sized_require_room(draft->filter, &layer, (double) layer_bytes(&layer));
+	definition->layers[0] = plan_layer(draft, current_slice(draft), 0);
 
 	/* Entered first, so that an abort removes whatever was allocated. */
-	definition->layers[definition->layer_count++] = layer;
-	sized_allocate(draft, &layer);
+	definition->layer_count = 1;
+	sized_allocate(draft, &definition->layers[0]);
 }
 
 static const Layer *
@@ -150,7 +153,7 @@ layer_after(const Generation *generation, int64 slice, int level)
 	{
 		const Layer *layer = &definition->layers[l];
 
-		if (layer->slice >= current_slice(generation) - SLICES_PER_TTL &&
+		if (!layer_has_expired(generation, layer) &&
 		    (layer->slice > slice || (layer->slice == slice && layer->level > level)))
 			return layer;
 	}
@@ -187,17 +190,17 @@ unlock(Filter *filter, const char *lock)
 	redis_batch_run(batch);
 }
 
-Definition *
-sized_with_layer(const Generation *generation, const Layer *layer)
+/* The definition as last read, without the expired layers.  Raises an error if it is full. */
+static Definition *
+definition_to_extend(const Generation *generation)
 {
 	Definition *proposal = palloc(sizeof(Definition));
-	int place;
 
 	*proposal = generation->definition;
 	proposal->layer_count = 0;
 	for (int l = 0; l < generation->definition.layer_count; l++)
 	{
-		if (generation->definition.layers[l].slice >= current_slice(generation) - SLICES_PER_TTL)
+		if (!layer_has_expired(generation, &generation->definition.layers[l]))
 			proposal->layers[proposal->layer_count++] = generation->definition.layers[l];
 	}
 	if (proposal->layer_count == MAX_LAYERS)
@@ -205,6 +208,14 @@ sized_with_layer(const Generation *generation, const Layer *layer)
 		                errmsg("filter \"%s\" cannot have more than %d layers",
 		                       generation->filter->handle->name, MAX_LAYERS),
 		                errhint("Rebuild it with a larger capacity.")));
+	return proposal;
+}
+
+static void
+propose_with_layer(Generation *generation, Definition *proposal, const Layer *layer)
+{
+	int place;
+
 	for (place = proposal->layer_count++; place > 0; place--)
 	{
 		const Layer *before = &proposal->layers[place - 1];
@@ -215,23 +226,27 @@ sized_with_layer(const Generation *generation, const Layer *layer)
 		proposal->layers[place] = *before;
 	}
 	proposal->layers[place] = *layer;
-	return proposal;
+	if (!generation_is_draft(generation))
+		layer_set_lease(generation, layer, 0);
+	sized_propose(generation, proposal);
+}
+
+void
+sized_adopt(Generation *generation, const Layer *layer)
+{
+	propose_with_layer(generation, definition_to_extend(generation), layer);
 }
 
 /* Try to append a layer to the definition as last read. */
 static void
-append_layer(Generation *generation, const Layer *layer)
+append_layer(Generation *generation, Layer *layer)
 {
-	Filter *filter = generation->filter;
-	Definition *proposal = sized_with_layer(generation, layer);
+	Definition *proposal = definition_to_extend(generation);
 
-	sized_require_room(filter, layer, (double) layer_bytes(layer));
 	sized_allocate(generation, layer);
-	if (!generation_is_draft(generation))
-		layer_set_lease(generation, layer, 0);
-	sized_propose(generation, proposal);
+	propose_with_layer(generation, proposal, layer);
 	if (sized_find_layer(generation, layer->id) == NULL)
-		layer_unlink(filter, layer);
+		layer_unlink(generation->filter, layer);
 }
 
 /* Add the layer that follows the last, unless another writer does so first. */

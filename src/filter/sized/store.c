@@ -1,12 +1,12 @@
 /*
- * sized.c
- *	  The sized store: its keys, look-ups and statistics.
+ * store.c
+ *	  The sized store: its keys, look-ups, statistics and table of methods.
  */
 #include "postgres.h"
 
 #include "utils/builtins.h"
 
-#include "filter/sized.h"
+#include "filter/sized/sized.h"
 #include "layout/sized.h"
 
 /* The name of the latest block asked for.  Most of it is the same for the next. */
@@ -157,11 +157,20 @@ sized_describe(Generation *generation, FilterInfo *info)
 		sized_note_restart(generation, &restarts);
 }
 
+static const Layering sized_layering = {
+	.require_free_key = sized_require_free_key,
+	.allocate = sized_allocate,
+	.adopt = sized_adopt,
+	.judge_union = sized_judge_union,
+	.remove = sized_remove,
+};
+
 const Store sized_store = {
 	.init = sized_init,
 	.block_key = sized_block_key,
 	.refresh = sized_refresh,
 	.block_missing = sized_block_missing,
+	.describe = sized_describe,
 	.fetch = sized_fetch,
 	.claim = sized_claim,
 	.check = sized_check,
@@ -170,5 +179,8 @@ const Store sized_store = {
 	.prepare_switch = sized_prepare_switch,
 	.finish_switch = sized_finish_switch,
 	.cancel_switch = sized_cancel_switch,
-	.describe = sized_describe,
+	.read_piece = sized_read_piece,
+	.write_piece = sized_write_piece,
+	.check_blocks = sized_check_blocks,
+	.layering = &sized_layering,
 };

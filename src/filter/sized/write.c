@@ -1,5 +1,5 @@
 /*
- * sized_write.c
+ * write.c
  *	  Taking values through a sized filter's layers.
  *
  * A value goes to its block in each layer in turn, until it is found there or
@@ -14,7 +14,7 @@
 
 #include "utils/memutils.h"
 
-#include "filter/sized.h"
+#include "filter/sized/update.h"
 
 static void
 warn_if_over_capacity(const LayerUpdate *update)

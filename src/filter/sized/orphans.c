@@ -1,5 +1,5 @@
 /*
- * sized_orphans.c
+ * orphans.c
  *	  Removing the blocks of a sized filter whose definition has been lost.
  *
  * Nothing names them any more, so they have to be found by scanning.
@@ -8,7 +8,7 @@
 
 #include "lib/stringinfo.h"
 
-#include "filter/sized.h"
+#include "filter/sized/sized.h"
 
 #define KEYS_PER_SCAN 1000
 

@@ -1,16 +1,15 @@
 /*
- * flat_write.c
- *	  Writing to the flat store.
+ * write.c
+ *	  Writing marks to the flat store.
  *
  * A chunk that gets few bits has them set one by one.  One that gets many is
  * built here as a bitmap and ORed into place.
  */
 #include "postgres.h"
 
-#include "mb/pg_wchar.h"
 #include "miscadmin.h"
 
-#include "filter/flat.h"
+#include "filter/flat/flat.h"
 #include "filter/memory.h"
 #include "filter/settings.h"
 
@@ -24,139 +23,6 @@
 /* Bitmaps get the memory meant for copies, but at least this much, and 8 bytes a value. */
 #define MIN_BITMAP_BYTES ((size_t) 16 * 1024 * 1024)
 
-/* jemalloc rounds a power of two and a header up by a quarter. */
-#define ALLOCATION_EXCESS 1.25
-
-/* OR ARGV[2] into KEYS[1] at offset ARGV[1].  BITOP takes whole keys only, hence two more. */
-static const char merge_script[] =
-	"local old = redis.call('GETRANGE', KEYS[1], ARGV[1], ARGV[1] + #ARGV[2] - 1)\n"
-	"redis.call('SET', KEYS[2], old, 'PX', 60000)\n"
-	"redis.call('SET', KEYS[3], ARGV[2], 'PX', 60000)\n"
-	"redis.call('BITOP', 'OR', KEYS[2], KEYS[2], KEYS[3])\n"
-	"local new = redis.call('GET', KEYS[2])\n"
-	"redis.call('UNLINK', KEYS[2], KEYS[3])\n"
-	"return redis.call('SETRANGE', KEYS[1], ARGV[1], new)";
-
-/* Ask for a write of nothing, which Redis vets like any other.  Returns each block's length. */
-static int64 *
-probe_blocks(Filter *filter, const Layer *layer, const bool *wanted)
-{
-	RedisBatch *batch = redis_batch_create(filter_redis(filter), REDIS_WRITES);
-	int64 *lengths = palloc(layer->blocks * sizeof(int64));
-	int request = 0;
-
-	for (uint32 block = 0; block < layer->blocks; block++)
-	{
-		if (!wanted[block])
-			continue;
-		redis_command(batch, "SETRANGE", block_key(filter, layer, block));
-		redis_arg_int(batch, 0);
-		redis_arg_text(batch, "");
-		redis_command(batch, "BITFIELD", block_key(filter, layer, block));
-	}
-	redis_batch_run(batch);
-	for (uint32 block = 0; block < layer->blocks; block++)
-	{
-		lengths[block] = layer->block_bytes;
-		if (!wanted[block])
-			continue;
-		lengths[block] = redis_reply_integer(batch, request++, 0, PG_INT64_MAX);
-		redis_reply_integers(batch, request++, 0, 0);
-		if (layer->id == 0)
-			flat_allocated_flags(filter)[block] = lengths[block] >= layer->block_bytes;
-	}
-	redis_batch_free(batch);
-	return lengths;
-}
-
-static void
-extend_block(Filter *filter, const Layer *layer, uint32 block)
-{
-	RedisBatch *batch = redis_batch_create(filter_redis(filter), REDIS_WRITES);
-
-	redis_command(batch, "BITFIELD", block_key(filter, layer, block));
-	redis_arg_text(batch, "INCRBY");
-	redis_arg_text(batch, "u1");
-	redis_arg_int(batch, (int64) layer->block_bytes * BITS_PER_BYTE - 1);
-	redis_arg_int(batch, 0);
-	if (layer->id != 0)
-	{
-		redis_command(batch, "PEXPIRE", block_key(filter, layer, block));
-		redis_arg_int(batch, filter_settings.draft_lease_ms);
-	}
-	redis_batch_run(batch);
-	redis_reply_integers(batch, 0, 1, 1);
-	redis_batch_free(batch);
-}
-
-/*
- * A block is allocated whole, before anything is marked in it.  Growing it bit
- * by bit would stall Redis many times, and could push it past maxmemory after
- * the commit, when it is too late to refuse.
- */
-void
-flat_allocate(Generation *generation, const Layer *layer, const bool *wanted)
-{
-	Filter *filter = generation->filter;
-	int64 *lengths = probe_blocks(filter, layer, wanted);
-	char *new_keys[CLASSIC_MAX_BLOCKS];
-	int new_count = 0;
-	bool any_short = false;
-
-	for (uint32 block = 0; block < layer->blocks; block++)
-	{
-		if (lengths[block] < layer->block_bytes)
-			any_short = filter->store->block_missing(generation, layer->id, block);
-		if (lengths[block] <= layer->block_bytes / 2)
-			new_keys[new_count++] = pstrdup(block_key(filter, layer, block));
-	}
-	if (!any_short)
-		return;
-	redis_require_room(filter_redis(filter), new_keys, new_count,
-	                   layer->block_bytes * ALLOCATION_EXCESS);
-	for (uint32 block = 0; block < layer->blocks; block++)
-	{
-		if (lengths[block] >= layer->block_bytes)
-			continue;
-		extend_block(filter, layer, block);
-		if (generation_is_draft(generation) && layer->id == generation->definition.layers[0].id)
-			generation->draft_has_block[block] = true;
-	}
-
-	lengths = probe_blocks(filter, layer, wanted);
-	for (uint32 block = 0; block < layer->blocks; block++)
-	{
-		if (lengths[block] < layer->block_bytes)
-			ereport(ERROR,
-			        (errcode(ERRCODE_INSUFFICIENT_RESOURCES),
-			         errmsg("not enough memory in Redis for filter \"%s\"", filter->handle->name),
-			         errdetail("A block was evicted as soon as it was allocated."),
-			         errhint("Raise Redis's maxmemory, or use a smaller filter.")));
-	}
-}
-
-void
-flat_request_merge(RedisBatch *batch, Filter *filter, const Layer *layer, Chunk chunk,
-                   const uint8 *bytes)
-{
-	/* The names take a search to find, and the same block comes up hundreds of times in a row. */
-	static char block[MAX_KEY_BYTES * MAX_CONVERSION_GROWTH + 64];
-	static char scratch[2][sizeof(block) + 16];
-	const char *key = block_key(filter, layer, chunk.block);
-
-	if (strcmp(block, key) != 0)
-	{
-		strlcpy(scratch[0], redis_sibling_key(key, ":old"), sizeof(scratch[0]));
-		strlcpy(scratch[1], redis_sibling_key(key, ":new"), sizeof(scratch[1]));
-		strlcpy(block, key, sizeof(block));
-	}
-	redis_script(batch, merge_script, 3, key);
-	redis_arg_text(batch, scratch[0]);
-	redis_arg_text(batch, scratch[1]);
-	redis_arg_int(batch, chunk.offset);
-	redis_arg(batch, bytes, chunk.length);
-}
-
 /* The fewest bits for which merging a chunk beats setting them. */
 static int64
 dense_bits(const Layer *layer)
@@ -168,15 +34,6 @@ static bool
 may_merge(const Layer *layer, Marks marks)
 {
 	return (int64) marks.count * layer->hashes >= dense_bits(layer);
-}
-
-static void
-run_merges(RedisBatch *batch)
-{
-	redis_batch_run(batch);
-	for (int i = 0; i < redis_batch_length(batch); i++)
-		redis_reply_integer(batch, i, 1, PG_INT64_MAX);
-	redis_batch_reset(batch);
 }
 
 void
@@ -198,46 +55,7 @@ flat_check(Generation *generation, Marks marks)
 		if (touched[block])
 			flat_request_merge(batch, filter, layer, (Chunk){block, 0, 1}, (const uint8 *) "");
 	}
-	run_merges(batch);
-}
-
-void
-flat_claim(Generation *generation, Marks marks, Claim *claims)
-{
-	Filter *filter = generation->filter;
-	const Layer *layer = &generation->definition.layers[0];
-	BitList list = bit_list_create(marks.count * layer->hashes);
-	bool *wanted = palloc0(layer->blocks * sizeof(bool));
-	bool *allocated = flat_allocated_flags(filter);
-	int64 lengths[CLASSIC_MAX_BLOCKS];
-	bool unsure = false;
-	uint32 cells[MAX_HASHES];
-	bool *old;
-
-	for (int i = 0; i < marks.count; i++)
-	{
-		uint32 block =
-			filter->layout->locate(filter->layout, layer, mark_of(filter, marks, i), cells);
-
-		wanted[block] = true;
-		unsure |= layer->id != 0 || !allocated[block];
-		for (int h = 0; h < layer->hashes; h++)
-			bit_list_add(&list, block, cells[h]);
-	}
-	if (unsure)
-		flat_allocate(generation, layer, wanted);
-
-	old = flat_exchange_bits(filter, layer, list, REDIS_WRITES_ONCE, lengths);
-
-	/* A block that was evicted or deleted since we allocated it may not fit any more. */
-	unsure = false;
-	for (uint32 block = 0; block < layer->blocks; block++)
-		unsure |= wanted[block] && lengths[block] < layer->block_bytes;
-	if (unsure)
-		flat_allocate(generation, layer, wanted);
-
-	for (int i = 0; i < marks.count; i++, old += layer->hashes)
-		claims[i] = (Claim){memchr(old, false, layer->hashes) != NULL, true, layer->id};
+	flat_run_merges(batch);
 }
 
 typedef struct Scatter
@@ -387,7 +205,7 @@ merge_dense_chunks(Scatter *scatter)
 				                   scatter->bitmaps[first]);
 			scatter->bitmaps[first] = NULL;
 			if (redis_batch_is_full(batch) || first == end - 1)
-				run_merges(batch);
+				flat_run_merges(batch);
 		}
 	}
 }

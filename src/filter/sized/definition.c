@@ -1,6 +1,6 @@
 /*
- * sized_definition.c
- *	  The key that defines a sized filter: reading it, changing it, and switching generations.
+ * definition.c
+ *	  The key that defines a sized filter: reading it and changing it.
  *
  * A draft's definition lives only in this backend until its commit.
  */
@@ -8,10 +8,9 @@
 
 #include "access/xact.h"
 #include "utils/builtins.h"
-#include "utils/memutils.h"
 
 #include "clock.h"
-#include "filter/sized.h"
+#include "filter/sized/sized.h"
 
 /* How long a reader waits for another database's TRUNCATE to commit. */
 #define SWITCH_WAIT_MS 1000
@@ -19,9 +18,6 @@
 
 /* Far more than racing writers can cause, as each layer that they add doubles the filter. */
 #define MAX_RESTARTS 50
-
-/* How long a new filter's key stays reserved if its creator crashes while committing. */
-#define RESERVATION_MS 60000
 
 /*
  * If KEYS[1] holds ARGV[1], replace that by ARGV[2], with a lease of ARGV[3]
@@ -61,9 +57,8 @@ static void __attribute__((noreturn)) report_lost(const Generation *generation, 
 	         : errhint_rebuild(filter)));
 }
 
-/* Raise an error for a key that we must neither use nor overwrite. */
-static void
-refuse_foreign(const Filter *filter, DefinitionStatus status)
+void
+sized_refuse_foreign(const Filter *filter, DefinitionStatus status)
 {
 	if (status == DEFINITION_FOREIGN)
 		ereport(ERROR,
@@ -78,8 +73,8 @@ refuse_foreign(const Filter *filter, DefinitionStatus status)
 		                errhint("Upgrade bloomredis.")));
 }
 
-static char *
-format_definition(const Definition *definition)
+char *
+sized_format_definition(const Definition *definition)
 {
 	char *text = palloc(MAX_DEFINITION_BYTES);
 
@@ -96,8 +91,8 @@ reply_text(const RedisBatch *batch, int request)
 	return strlen(reply->string) == reply->length ? reply->string : "?";
 }
 
-static char *
-swap_text(Filter *filter, const char *expected, const char *replacement, int lease_ms)
+char *
+sized_swap_text(Filter *filter, const char *expected, const char *replacement, int lease_ms)
 {
 	RedisBatch *batch = redis_batch_create(filter_redis(filter), REDIS_WRITES);
 
@@ -110,8 +105,8 @@ swap_text(Filter *filter, const char *expected, const char *replacement, int lea
 	return reply_text(batch, 0);
 }
 
-static char *
-read_text(Filter *filter)
+char *
+sized_read_text(Filter *filter)
 {
 	RedisBatch *batch = redis_batch_create(filter_redis(filter), REDIS_READS);
 
@@ -168,7 +163,7 @@ absorb_text(Generation *generation, const char *text)
 	if (*text == '\0' || status == DEFINITION_DAMAGED)
 		report_lost(generation, psprintf("Key \"%s\" is %s", filter->options.key,
 		                                 *text == '\0' ? "missing" : "damaged"));
-	refuse_foreign(filter, status);
+	sized_refuse_foreign(filter, status);
 	if (parsed->successor != 0)
 		return false;
 
@@ -265,11 +260,16 @@ sized_find_layer(const Generation *generation, uint64 id)
 bool
 sized_block_missing(Generation *generation, uint64 layer_id, uint32 block)
 {
+	Filter *filter = generation->filter;
+	const Layer *layer;
+
 	sized_refresh(generation);
-	if (sized_find_layer(generation, layer_id) != NULL)
-		report_lost(generation, psprintf("Key \"%s:%016llx:%u\" is missing or damaged",
-		                                 generation->filter->options.key,
-		                                 (unsigned long long) layer_id, block));
+	layer = sized_find_layer(generation, layer_id);
+
+	/* Keys are in UTF-8, and messages in the database's encoding. */
+	if (layer != NULL)
+		report_lost(generation, psprintf("Key \"%s%s\" is missing or damaged", filter->options.key,
+		                                 block_key(filter, layer, block) + strlen(filter->key)));
 	return false;
 }
 
@@ -289,119 +289,7 @@ sized_propose(Generation *generation, const Definition *proposal)
 	if (generation_is_draft(generation))
 		generation->definition = *proposal;
 	else
-		swap_text(generation->filter, generation->stored_text, format_definition(proposal), 0);
+		sized_swap_text(generation->filter, generation->stored_text,
+		                sized_format_definition(proposal), 0);
 	sized_refresh(generation);
-}
-
-static void __attribute__((noreturn)) report_key_in_use(const Filter *filter)
-{
-	ereport(ERROR,
-	        (errcode(ERRCODE_DUPLICATE_OBJECT),
-	         errmsg("Redis key \"%s\" is already in use", filter->options.key),
-	         errhint("Choose another key, or share that filter with bf_attach.  If no database "
-	                 "lists the key in bf_filters, bf_attach and then bf_drop free it.")));
-}
-
-void
-sized_require_free_key(Filter *filter)
-{
-	RedisBatch *batch = redis_batch_create(filter_redis(filter), REDIS_READS);
-
-	redis_command(batch, "EXISTS", filter->key);
-	redis_batch_run(batch);
-	if (filter->current->kind == GENERATION_DROPPED)
-		return;
-	if (generation_is_draft(filter->current) || redis_reply_integer(batch, 0, 0, 1) != 0)
-		report_key_in_use(filter);
-}
-
-/* Whether the transaction found the key free, and so has no right to what is there now. */
-static bool
-began_with_create(const Generation *generation)
-{
-	while (generation->older->kind != GENERATION_LIVE)
-		generation = generation->older;
-	return generation->kind == GENERATION_CREATED;
-}
-
-/*
- * Flag the definition.  If the switch is then never finished, readers get an
- * error, instead of old marks that would drop the rows being reloaded.
- */
-void
-sized_prepare_switch(Generation *generation)
-{
-	Filter *filter = generation->filter;
-	Definition *flagged = palloc(sizeof(Definition));
-	char *text;
-
-	if (generation->kind == GENERATION_DROPPED && began_with_create(generation))
-		return;
-	text = read_text(filter);
-	while (!generation->switching || strcmp(text, generation->flagged_text) != 0)
-	{
-		DefinitionStatus status = definition_parse(text, strlen(text), flagged);
-
-		if (*text != '\0' && began_with_create(generation))
-			report_key_in_use(filter);
-		if (*text != '\0')
-			refuse_foreign(filter, status);
-		if (status != DEFINITION_OK && !began_with_create(generation))
-			sized_remove_orphans(filter);
-		if (status != DEFINITION_OK && generation->kind == GENERATION_DROPPED)
-		{
-			swap_text(filter, text, "", 0);
-			return;
-		}
-		if (status != DEFINITION_OK)
-			*flagged = generation->definition;
-		flagged->successor =
-			generation_is_draft(generation) ? generation->definition.generation : random_id();
-
-		generation->displaced_text = MemoryContextStrdup(TopTransactionContext, text);
-		generation->flagged_text =
-			MemoryContextStrdup(TopTransactionContext, format_definition(flagged));
-		generation->switching = true;
-		text =
-			swap_text(filter, text, generation->flagged_text, *text == '\0' ? RESERVATION_MS : 0);
-	}
-}
-
-void
-sized_finish_switch(Generation *generation)
-{
-	Filter *filter = generation->filter;
-	Definition *displaced = palloc(sizeof(Definition));
-	const char *wanted = "";
-	const char *text;
-
-	if (generation_is_draft(generation))
-	{
-		wanted = format_definition(&generation->definition);
-		for (int l = 0; l < generation->definition.layer_count; l++)
-			layer_set_lease(generation, &generation->definition.layers[l], 0);
-	}
-	text = swap_text(filter, generation->flagged_text, wanted, 0);
-
-	/* A slow commit can outlast the reservation. */
-	if (*text == '\0' && *wanted != '\0')
-		text = swap_text(filter, "", wanted, 0);
-	if (strcmp(text, wanted) != 0)
-	{
-		for (int l = 0; l < generation->definition.layer_count; l++)
-			layer_unlink(filter, &generation->definition.layers[l]);
-		ereport(ERROR, (errcode(ERRCODE_REBUILD_UNFINISHED),
-		                errmsg("another database replaced the filter at the same time")));
-	}
-	if (definition_parse(generation->displaced_text, strlen(generation->displaced_text),
-	                     displaced) != DEFINITION_OK)
-		return;
-	for (int l = 0; l < displaced->layer_count; l++)
-		layer_unlink(filter, &displaced->layers[l]);
-}
-
-void
-sized_cancel_switch(Generation *generation)
-{
-	swap_text(generation->filter, generation->flagged_text, generation->displaced_text, 0);
 }
