@@ -163,6 +163,31 @@ def test_tryagain_waits_for_the_move_to_end(db, cluster):
     assert count(db, "bf_exists", 1, 20_000) == 20_000
 
 
+def test_truncate_replaces_a_block_that_reappears_in_a_migrating_slot(db, redis, cluster):
+    db.run("SELECT bf_create_classic('f', 'bf:f', bits => 16, server => 's'),"
+           " bf_create_classic('later', 'later', bits => 16)")
+    db.run("SELECT bf_insert('f', 'old')")
+    source, target = cluster.owner("bf:f0"), other_node(cluster, "bf:f0")
+    slot = cluster.slot("bf:f0")
+    db.run("SET bloomredis.timeout = '60s'; BEGIN; TRUNCATE f; SELECT bf_insert('f', 'new');"
+           " SELECT bf_drop('later')")
+
+    # The second filter holds the commit up, once the first one's block has stepped aside.
+    redis.pause()
+    commit = db.start("COMMIT")
+    try:
+        wait_until(lambda: not source.client.exists("bf:f0"), "the block to step aside")
+        source.client.setbit("bf:f0", 0, 1)
+        command(source, "CLUSTER", "SETSLOT", slot, "MIGRATING", command(target, "CLUSTER", "MYID"))
+        redis.resume()
+        commit.result(30)
+    finally:
+        redis.resume()
+        command(source, "CLUSTER", "SETSLOT", slot, "STABLE")
+    assert db.notices() == []
+    assert db.value("SELECT bf_exists_many('f', '{old,new}')") == [False, True]
+
+
 def test_scripts_survive_a_flush_of_the_script_cache(db, cluster):
     create_spread_filter(db)
     assert count(db, "bf_claim", 1, 50) == 50

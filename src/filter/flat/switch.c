@@ -7,9 +7,12 @@
 #include "filter/flat/flat.h"
 #include "filter/settings.h"
 
-/* Give KEYS[2] the string at KEYS[1], if there is one, and a lease of ARGV[1] unless that is 0. */
+/*
+ * Give KEYS[2] the string at KEYS[1], if there is one, and a lease of ARGV[1]
+ * unless that is 0.  KEYS[2] must not be removed first: in a slot that is
+ * migrating, Redis would then refuse the RENAME.
+ */
 static const char move_script[] = "if redis.call('STRLEN', KEYS[1]) == 0 then return 0 end\n"
-								  "redis.call('UNLINK', KEYS[2])\n"
 								  "redis.call('RENAME', KEYS[1], KEYS[2])\n"
 								  "if ARGV[1] == '0' then redis.call('PERSIST', KEYS[2])\n"
 								  "else redis.call('PEXPIRE', KEYS[2], ARGV[1]) end\n"
