@@ -73,45 +73,60 @@ allowed_commands(Relation table)
 }
 
 static bool
-looks_like_bytea(const char *text)
+has_text_parameter(ParamListInfo parameters, const char *string)
 {
-	size_t length = strlen(text);
+	for (int i = 0; parameters != NULL && i < parameters->numParams; i++)
+	{
+		ParamExternData space;
+		const ParamExternData *given = parameters->paramFetch != NULL
+		                                   ? parameters->paramFetch(parameters, i + 1, true, &space)
+		                                   : &parameters->params[i];
 
-	return strncmp(text, "\\x", 2) == 0 && length % 2 == 0 &&
-	       strspn(text + 2, "0123456789abcdef") == length - 2;
+		if ((given->ptype == TEXTOID || given->ptype == VARCHAROID) && !given->isnull &&
+		    strcmp(TextDatumGetCString(given->value), string) == 0)
+			return true;
+	}
+	return false;
+}
+
+/* The planner may have done the cast.  What the user gave has a location or is a parameter. */
+static bool
+is_folded_bytea(const Const *constant, ParamListInfo parameters)
+{
+	const char *string;
+
+	if (constant->consttype != TEXTOID || constant->constisnull || constant->location >= 0)
+		return false;
+	string = TextDatumGetCString(constant->constvalue);
+	return strncmp(string, "\\x", 2) == 0 && strlen(string) % 2 == 0 &&
+	       string[2 + strspn(string + 2, "0123456789abcdef")] == '\0' &&
+	       !has_text_parameter(parameters, string);
 }
 
 /* Whether an inserted expression is a bytea that the parser has quietly cast to its hex text. */
 static bool
-is_bytea_as_text(Node *node, void *context)
+is_bytea_as_text(Node *node, void *parameters)
 {
 	if (node == NULL)
 		return false;
 	if (IsA(node, List) || IsA(node, TargetEntry))
-		return expression_tree_walker(node, is_bytea_as_text, context);
+		return expression_tree_walker(node, is_bytea_as_text, parameters);
 	if (IsA(node, CoerceViaIO))
 		return ((CoerceViaIO *) node)->coerceformat == COERCE_IMPLICIT_CAST &&
 		       getBaseType(exprType((Node *) ((CoerceViaIO *) node)->arg)) == BYTEAOID;
-
-	/* The planner may have done the cast already.  What the user typed has a location. */
-	if (IsA(node, Const))
-	{
-		Const *constant = (Const *) node;
-
-		return constant->consttype == TEXTOID && !constant->constisnull && constant->location < 0 &&
-		       looks_like_bytea(TextDatumGetCString(constant->constvalue));
-	}
-	return false;
+	return IsA(node, Const) && is_folded_bytea((Const *) node, parameters);
 }
 
 static List *
 plan_insert(PlannerInfo *root, ModifyTable *plan, Index target, int subplan)
 {
-	bool refused = is_bytea_as_text((Node *) root->parse->targetList, NULL);
+	ParamListInfo parameters = root->glob->boundParams;
+	bool refused = is_bytea_as_text((Node *) root->parse->targetList, parameters);
 	ListCell *cell;
 
 	foreach(cell, root->parse->rtable)
-		refused |= is_bytea_as_text((Node *) lfirst_node(RangeTblEntry, cell)->values_lists, NULL);
+		refused |=
+			is_bytea_as_text((Node *) lfirst_node(RangeTblEntry, cell)->values_lists, parameters);
 	if (refused)
 		ereport(ERROR,
 		        (errcode(ERRCODE_DATATYPE_MISMATCH),

@@ -110,6 +110,16 @@ def test_what_a_filter_cannot_do(db):
         refused(db, "0A000", statement)
 
 
+def test_text_parameter_may_look_like_bytea(db):
+    db.run(f"""{CREATE_SEEN['sized']}; PREPARE as_text (text) AS INSERT INTO seen VALUES ($1);
+               PREPARE as_bytea (bytea) AS INSERT INTO seen VALUES ($1)""")
+    refused(db, "42804", r"EXECUTE as_bytea ('\x01')")
+    db.run(r"""EXECUTE as_text ('\x02');
+               DO $$ DECLARE v varchar = '\x03'; BEGIN INSERT INTO seen VALUES (v); END $$""")
+    assert db.value(r"SELECT bf_exists_many('seen', ARRAY['\x01', '\x02', '\x03'])") == [
+        False, True, True]
+
+
 def test_column_replaced_by_another(db):
     db.run(f"{CREATE_SEEN['sized']}; ALTER FOREIGN TABLE seen ADD digest bytea")
     refused(db, "42804", "INSERT INTO seen VALUES ('a', 'b')")
