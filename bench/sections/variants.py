@@ -13,6 +13,9 @@ from statements import AUTOMATIC, count_kept, lookup, query
 
 WINDOW_SECONDS = 12
 
+# For two contenders that differ by less than one run does from the next.
+CLOSE_RACE_REPEATS = 25
+
 # Well under the length of a slice, which is a quarter of the window.
 WRITE_EVERY_SECONDS = 0.5
 
@@ -68,7 +71,8 @@ def variants(stage: Stage) -> Outcome:
         value = value_lookup(stage, table)
         time.sleep(max(0, all_slices_exist - time.monotonic()))
         window = window_lookup(stage, windowed, table)
-        contenders = race("variants", plain, counting, window, value)
+        contenders = race("variants", replace(plain, repeats=CLOSE_RACE_REPEATS), counting, window,
+                          replace(value, repeats=CLOSE_RACE_REPEATS))
     stage.drop_filters(counters, windowed)
     return Outcome(f"{table.rows:,} look-ups, capacity {stage.seen_rows:,}", contenders,
                    [within(contender, plain, "the plain filter", limit)

@@ -165,17 +165,11 @@ packed_begin_lookup(const PackedView *view, const HashInput *input)
 	Window window = packed_window(&view->layer, input);
 	size_t offset = packed_offset(&view->layer, window);
 	uint32 length = window_bytes(&view->layer);
-	const uint8 *bytes;
 
 	if (unlikely(view->bytes == NULL))
 		return (PackedLookup){(const uint8 *) VARDATA(
 								  detoast_attr_slice(view->stored, (int32) offset, (int32) length)),
 		                      window.pattern};
 
-	/* A value that came in memory need not be aligned. */
-	bytes = view->bytes + offset;
-	for (uint32 line = 0; line < length; line += CACHE_LINE_BYTES)
-		__builtin_prefetch(bytes + line);
-	__builtin_prefetch(bytes + length - 1);
-	return (PackedLookup){bytes, window.pattern};
+	return (PackedLookup){view->bytes + offset, window.pattern};
 }

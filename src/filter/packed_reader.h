@@ -31,7 +31,6 @@ extern PackedReader *packed_reader_create(MemoryContext context);
 extern PackedView packed_open(PackedReader *reader, Datum datum, double lookups);
 extern PackedLookup packed_begin_lookup(const PackedView *view, const HashInput *input);
 
-/* The later this is called, the less it waits for memory. */
 static inline bool
 packed_finish_lookup(const PackedView *view, PackedLookup lookup)
 {

@@ -7,9 +7,6 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-/* Marks between the one being prefetched and the one being tested. */
-#define PREFETCH_DISTANCE 16
-
 static MarkStatus
 sized_mark(const Layout *layout, const HashInput *input, uint8_t *mark)
 {
@@ -42,13 +39,12 @@ sized_probe(const Layout *layout, const Layer *shared, const uint8_t *bytes, con
 	{
 		Window window = window_of(&layer, marks + i * sizeof(SizedMark));
 
-		for (; fetched < count && fetched <= i + PREFETCH_DISTANCE; fetched++)
+		for (; fetched < count && fetched <= i + WINDOW_PREFETCH_DISTANCE; fetched++)
 		{
 			Window later = window_of(&layer, marks + fetched * sizeof(SizedMark));
-			const uint8_t *start = bytes + (size_t) later.block * layer.block_bytes + later.offset;
 
-			for (uint32_t line = 0; line < window_bytes(&layer); line += CACHE_LINE_BYTES)
-				__builtin_prefetch(start + line);
+			window_prefetch(&layer,
+			                bytes + (size_t) later.block * layer.block_bytes + later.offset);
 		}
 		counts[i] +=
 			window_count(&layer, window.pattern,

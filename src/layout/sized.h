@@ -47,6 +47,21 @@ window_of(const Layer *layer, const uint8_t *mark)
 	};
 }
 
+/* Windows between the one being prefetched and the one being tested. */
+#define WINDOW_PREFETCH_DISTANCE 16
+
+/* The window need not be aligned.  Unless this is inlined early, GCC drops it as having no effect.
+ */
+static inline __attribute__((always_inline)) void
+window_prefetch(const Layer *layer, const uint8_t *bytes)
+{
+	uint32_t length = window_bytes(layer);
+
+	for (uint32_t line = 0; line < length; line += CACHE_LINE_BYTES)
+		__builtin_prefetch(bytes + line);
+	__builtin_prefetch(bytes + length - 1);
+}
+
 /* Step the pattern, and return the next cell's number within the window. */
 static inline uint32_t
 window_next_cell(uint64_t *pattern, int window_shift)

@@ -2,8 +2,8 @@
  * matcher.c
  *	  Computing bf_contains for a batch of rows.
  *
- * Each value is hashed as its row is read, and its window loads while the next
- * rows are.  The function is immutable, so these answers need no later check.
+ * Each value is hashed as its row is read, and so need not be copied.  The
+ * function is immutable, so its answers need no later check.
  */
 #include "postgres.h"
 
@@ -46,15 +46,40 @@ matcher_begin_batch(Matcher *matcher, int rows)
 }
 
 void
-matcher_take(Matcher *matcher, int row, NullableDatum value)
+matcher_take(Matcher *matcher, int row, const NullableDatum *value)
 {
 	HashInput input;
 
-	if (value.isnull || !matcher->has_view)
+	if (value->isnull || !matcher->has_view)
 	{
 		matcher->lookups[row].window = NULL;
 		return;
 	}
-	input = value_input(value.value, matcher->is_text);
+	input = value_input(value->value, matcher->is_text);
 	matcher->lookups[row] = packed_begin_lookup(&matcher->view, &input);
+}
+
+void
+matcher_finish_batch(Matcher *matcher, int rows)
+{
+	const PackedLookup *lookups = matcher->lookups;
+	int kept = rows;
+
+	for (int row = 0, fetched = 1; row < rows; row++)
+	{
+		for (; fetched < rows && fetched <= row + WINDOW_PREFETCH_DISTANCE; fetched++)
+		{
+			if (lookups[fetched].window != NULL)
+				window_prefetch(&matcher->view.layer, lookups[fetched].window);
+		}
+		matcher->answers[row] =
+			lookups[row].window != NULL && packed_finish_lookup(&matcher->view, lookups[row]);
+	}
+
+	/* Found here, without a branch that half the rows would mispredict. */
+	for (int row = rows - 1; row >= 0; row--)
+	{
+		kept = matcher->answers[row] == matcher->keeps_seen ? row : kept;
+		matcher->next_kept[row] = kept;
+	}
 }

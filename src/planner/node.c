@@ -78,6 +78,8 @@ begin(CustomScanState *scan, EState *estate, int flags)
 	outerPlanState(scan) = ExecInitNode(outerPlan(plan), estate, flags);
 	rows_init(&node->rows, scan);
 	scan->ss.ps.ps_ExprContext->ecxt_scantuple = node->rows.slot;
+	if (node->rows.matcher != NULL)
+		node->rows.matcher->keeps_seen = node->spec.match_screen == SCREEN_KEEPS_SEEN;
 
 	node->hints.count = node->spec.probe_count;
 	node->hints.hints = palloc(node->hints.count * sizeof(Hint));
@@ -214,8 +216,10 @@ screen_rows(ReadAhead *node)
 	if (first == rows->count || ScanDirectionIsBackward(state->state->es_direction))
 		return false;
 	if (rows->matcher != NULL)
-		passes = rows_skip_to_answer(rows, node->spec.match_screen == SCREEN_KEEPS_SEEN) &&
-		         is_only_condition;
+	{
+		rows->next = rows->matcher->next_kept[first];
+		passes = rows->next < rows->count && is_only_condition;
+	}
 	else
 		passes = probe_screen(&node->probes[0], &rows->next, is_only_condition);
 	InstrCountFiltered1(state, rows->next - first);

@@ -83,8 +83,9 @@ match_passed_row(Rows *rows)
 	bool *is_null = &rows->slot->tts_isnull[rows->matched_column];
 
 	matcher_begin_batch(rows->matcher, 1);
-	matcher_take(rows->matcher, 0, (NullableDatum){*value, *is_null});
-	*value = matcher_answer(rows->matcher, 0).value;
+	matcher_take(rows->matcher, 0, &(NullableDatum){*value, *is_null});
+	matcher_finish_batch(rows->matcher, 1);
+	*value = BoolGetDatum(rows->matcher->answers[0]);
 	*is_null = false;
 	MemoryContextSwitchTo(caller);
 }
@@ -194,7 +195,7 @@ read_row(Rows *rows, int capacity)
 
 		if (rows->count == 0)
 			matcher_begin_batch(rows->matcher, capacity);
-		matcher_take(rows->matcher, rows->count, cells[rows->matched_column]);
+		matcher_take(rows->matcher, rows->count, &cells[rows->matched_column]);
 		MemoryContextSwitchTo(caller);
 	}
 	return true;
@@ -213,8 +214,12 @@ rows_read(Rows *rows, int wanted)
 	while (!rows->ended && ++rows->count < capacity &&
 	       rows->context->mem_allocated + rows->expanded_bytes <= allowed_bytes);
 
-	for (int row = 0; rows->matcher != NULL && row < rows->count; row++)
-		rows->cells[row * rows->width + rows->matched_column] = matcher_answer(rows->matcher, row);
+	if (rows->matcher == NULL)
+		return;
+	matcher_finish_batch(rows->matcher, rows->count);
+	for (int row = 0; row < rows->count; row++)
+		rows->cells[row * rows->width + rows->matched_column] =
+			(NullableDatum){BoolGetDatum(rows->matcher->answers[row]), false};
 }
 
 void

@@ -66,20 +66,6 @@ rows_advance(Rows *rows)
 	rows->next++;
 }
 
-/* Move on to the batch's next row that has this answer from the matcher.  False if there is none.
- */
-static inline bool
-rows_skip_to_answer(Rows *rows, bool answer)
-{
-	const NullableDatum *answers = rows->cells + rows->matched_column;
-	int next = rows->next;
-
-	while (next < rows->count && DatumGetBool(answers[next * rows->width].value) != answer)
-		next++;
-	rows->next = next;
-	return next < rows->count;
-}
-
 /* When the scan has turned backward: step the child back to the current row. */
 extern void rows_unread(Rows *rows);
 
