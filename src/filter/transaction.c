@@ -17,10 +17,13 @@
 #include "filter/transaction.h"
 #include "filter/work.h"
 
-/* Marks that a load into a draft gathers between writes.  Large filters need more to be dense. */
-#define STREAM_MARKS (1024 * 1024)
-#define LARGE_LAYER_BYTES ((uint64) 64 * 1024 * 1024)
-#define LARGE_STREAM_MARKS (4 * STREAM_MARKS)
+/*
+ * Marks that a load into a draft gathers between writes.  Each write moves the
+ * whole filter, so a larger one waits for more.
+ */
+#define FILTER_BYTES_PER_STREAM_MARK 4
+#define MIN_STREAM_MARKS (1024 * 1024)
+#define MAX_STREAM_MARKS (4 * MIN_STREAM_MARKS)
 
 /* Enough marks to have taken megabytes to hold or to write. */
 #define BULK_MARKS 10000
@@ -61,6 +64,14 @@ transaction_touch(const Handle *handle)
 	return generation;
 }
 
+static int
+stream_marks(const Generation *draft)
+{
+	uint64 marks = layer_bytes(&draft->definition.layers[0]) / FILTER_BYTES_PER_STREAM_MARK;
+
+	return (int) Min(marks, (uint64) MAX_STREAM_MARKS);
+}
+
 /* Nobody else can see a draft, and undoing its own subtransaction undoes all of it. */
 static void
 make_room(const Handle *handle, Generation *generation)
@@ -69,8 +80,7 @@ make_room(const Handle *handle, Generation *generation)
 		generation_is_draft(generation) && generation->born_in == GetCurrentSubTransactionId();
 	bool at_limit = generation->waiting.length >= filter_settings.max_waiting;
 
-	if (can_stream && (at_limit || generation->waiting.length >= LARGE_STREAM_MARKS ||
-	                   layer_bytes(&generation->definition.layers[0]) < LARGE_LAYER_BYTES))
+	if (can_stream && (at_limit || generation->waiting.length >= stream_marks(generation)))
 	{
 		reading_forget(handle->filter);
 		work_run(handle, draft_flush, NULL);
@@ -90,7 +100,7 @@ transaction_add(const Handle *handle, const uint8 *mark, int change)
 {
 	Generation *generation = transaction_touch(handle);
 
-	if (unlikely(generation->waiting.length >= Min(STREAM_MARKS, filter_settings.max_waiting)))
+	if (unlikely(generation->waiting.length >= Min(MIN_STREAM_MARKS, filter_settings.max_waiting)))
 		make_room(handle, generation);
 	if (change < 0)
 		markset_start_counting(&generation->waiting);

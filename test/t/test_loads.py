@@ -139,8 +139,10 @@ def test_rows_are_not_routed_into_a_filter(db):
     assert db.column("INSERT INTO seen VALUES ('b') ON CONFLICT DO NOTHING RETURNING *") == ["b"]
 
 
-@pytest.mark.parametrize("begin", ["SELECT bf_create('seen', 5e6)",
-                                   "SELECT bf_create('seen', 5e6); COMMIT; BEGIN; TRUNCATE seen"])
+STREAMED = "SELECT bf_create('seen', 5e6, 0.05, growth => false)"
+
+
+@pytest.mark.parametrize("begin", [STREAMED, f"{STREAMED}; COMMIT; BEGIN; TRUNCATE seen"])
 def test_load_into_a_draft_streams_in_constant_memory(db, begin):
     db.run(f"SET bloomredis.max_waiting = 2000000; BEGIN; {begin}")
     load(db, 1, 1_200_000, "n::text")
