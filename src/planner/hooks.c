@@ -9,12 +9,14 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_proc.h"
 #include "executor/executor.h"
 #include "nodes/pathnodes.h"
 #include "nodes/supportnodes.h"
 #include "optimizer/planner.h"
 #include "tcop/pquery.h"
 #include "utils/guc.h"
+#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
 #include "compat.h"
@@ -24,6 +26,10 @@
 
 /* The marker is a dependency on a catalog cache that does not exist. */
 #define MARKER_CACHE_ID (-0xB100)
+
+/* Flags in its hash value. */
+#define MARKER_UNFINISHED 1 /* the plan has yet to be rewritten */
+#define MARKER_VOLATILE 2   /* it calls a filter in Redis */
 
 bool enable_readahead;
 
@@ -53,23 +59,38 @@ Datum
 bf_support(PG_FUNCTION_ARGS)
 {
 	SupportRequestSimplify *request = (SupportRequestSimplify *) PG_GETARG_POINTER(0);
+	PlannerGlobal *plan;
+	PlanInvalItem *marker;
 
-	if (IsA(request, SupportRequestSimplify) && request->root != NULL &&
-	    request->root->glob != NULL && find_marker(request->root->glob->invalItems) == NULL)
+	if (!IsA(request, SupportRequestSimplify) || request->root == NULL ||
+	    request->root->glob == NULL)
+		PG_RETURN_POINTER(NULL);
+	plan = request->root->glob;
+	marker = find_marker(plan->invalItems);
+	if (marker == NULL)
 	{
-		PlanInvalItem *marker = makeNode(PlanInvalItem);
-
+		marker = makeNode(PlanInvalItem);
 		marker->cacheId = MARKER_CACHE_ID;
-		request->root->glob->invalItems = lappend(request->root->glob->invalItems, marker);
+		plan->invalItems = lappend(plan->invalItems, marker);
 	}
+	marker->hashValue |= MARKER_UNFINISHED;
+	if (func_volatile(request->fcall->funcid) == PROVOLATILE_VOLATILE)
+		marker->hashValue |= MARKER_VOLATILE;
 	PG_RETURN_POINTER(NULL);
+}
+
+static bool
+is_marked(const PlannedStmt *statement, uint32 flag)
+{
+	const PlanInvalItem *marker = find_marker(statement->invalItems);
+
+	return marker != NULL && (marker->hashValue & flag) != 0;
 }
 
 static void
 finish_marked_plan(PlannedStmt *statement, int cursor_options)
 {
-	statement->invalItems =
-		list_delete_ptr(statement->invalItems, find_marker(statement->invalItems));
+	find_marker(statement->invalItems)->hashValue &= ~MARKER_UNFINISHED;
 	warn_of_discarded_marks(statement);
 	if (enable_readahead)
 		rewrite_statement(statement, (cursor_options & CURSOR_OPT_FAST_PLAN) != 0);
@@ -80,7 +101,7 @@ plan_query(Query *query, const char *text, int cursor_options, ParamListInfo par
 {
 	PlannedStmt *statement = next_planner(query, text, cursor_options, parameters);
 
-	if (find_marker(statement->invalItems) != NULL)
+	if (is_marked(statement, MARKER_UNFINISHED))
 		finish_marked_plan(statement, cursor_options);
 	return statement;
 }
@@ -90,7 +111,7 @@ start_executor(QueryDesc *query, int flags)
 {
 	PlannedStmt *statement = query->plannedstmt;
 
-	if (find_marker(statement->invalItems) != NULL)
+	if (is_marked(statement, MARKER_UNFINISHED))
 	{
 		/* The plan may be a cached one, which an error must not leave half rewritten. */
 		MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(statement));
@@ -103,11 +124,32 @@ start_executor(QueryDesc *query, int flags)
 	next_executor_start(query, flags);
 }
 
+/*
+ * To keep a scrollable cursor past a commit, PostgreSQL runs its query again and
+ * skips as many rows as were fetched.  If those are now seen, it skips others.
+ */
+static void
+refuse_rerun(const QueryDesc *query)
+{
+	Portal cursor = ActivePortal;
+
+	if (cursor != NULL && cursor->queryDesc == query && cursor->holdStore != NULL &&
+	    (cursor->cursorOptions & CURSOR_OPT_SCROLL) && !cursor->atStart && !cursor->atEnd &&
+	    is_marked(query->plannedstmt, MARKER_VOLATILE))
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+		     errmsg("cannot keep cursor \"%s\", which calls a filter, past a commit", cursor->name),
+		     errdetail("Its query would run again with other answers, and rows would be missed."),
+		     errhint("Declare it NO SCROLL, or commit before the first FETCH.")));
+}
+
 static void
 run_executor(QueryDesc *query, ScanDirection direction, uint64 count EXECUTOR_RUN_ONCE_PARAMETER)
 {
 	const EState *outer = unlimited_query;
 
+	refuse_rerun(query);
 	unlimited_query = count == 0 ? query->estate : NULL;
 	next_executor_run(query, direction, count EXECUTOR_RUN_ONCE_ARGUMENT);
 	unlimited_query = outer;

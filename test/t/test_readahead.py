@@ -223,7 +223,7 @@ def test_a_cursor_moves_both_ways(db):
 
 
 def test_a_held_cursor_outlasts_its_transaction(db):
-    db.run(f"BEGIN; DECLARE c CURSOR WITH HOLD FOR {NEW_IDS}; FETCH 10 c; COMMIT")
+    db.run(f"BEGIN; DECLARE c NO SCROLL CURSOR WITH HOLD FOR {NEW_IDS}; FETCH 10 c; COMMIT")
     assert db.column("FETCH ALL c") == NEW[10:]
 
 
