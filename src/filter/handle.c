@@ -69,8 +69,8 @@ on_relation_change(Datum argument, Oid relation_id)
 void
 handles_init(void)
 {
-	static const int caches[] = {FOREIGNTABLEREL, FOREIGNSERVEROID, USERMAPPINGOID, AUTHOID,
-	                             AUTHMEMROLEMEM};
+	static const int caches[] = {FOREIGNTABLEREL, FOREIGNSERVEROID, USERMAPPINGOID,
+	                             AUTHOID,         AUTHMEMROLEMEM,   DATABASEOID};
 
 	handle_context =
 		AllocSetContextCreate(TopMemoryContext, "bloomredis handles", ALLOCSET_SMALL_SIZES);

@@ -113,3 +113,11 @@ def test_check_passes_over_a_filter_that_is_dropped_meanwhile(db, etl):
     wait_until(lambda: db.value("SELECT pg_blocking_pids(%s)", etl.pid), "the check to wait")
     db.run("COMMIT")
     assert checking.result() == [(True,)]
+
+
+def test_rights_follow_the_owner_of_the_database(db, etl):
+    db.run("GRANT SELECT ON seen TO pg_database_owner;"
+           f" ALTER DATABASE {db.database} OWNER TO {etl.role}")
+    assert not etl.value("SELECT bf_exists('seen', 'x')")
+    db.run(f"ALTER DATABASE {db.database} OWNER TO CURRENT_USER")
+    refused(etl, "42501", "SELECT bf_exists('seen', 'x')")
