@@ -86,11 +86,19 @@ def test_pgxn_archive(clone, root, redis, tmp_path):
     assert (source / provided["file"]).exists() and (source / provided["docfile"]).exists()
 
 
-def test_debian_package(clone, root, redis):
+def test_debian_package(clone, root, redis, tmp_path):
     major = pg_config("version").split()[1].split(".")[0]
     make(clone, "deb")
     (package,) = clone.glob(f"build/postgresql-{major}-bloomredis_*.deb")
     depends = run_quietly(["dpkg-deb", "--field", package, "Depends"])
     assert all(name in depends for name in (f"postgresql-{major}", "libhiredis", "libssl"))
-    run_quietly(["dpkg-deb", "--extract", package, root])
+
+    # The private installation has a package database of its own, which lists nothing else.
+    before = files_under(root)
+    dpkg = ["dpkg", f"--instdir={root}", f"--admindir={tmp_path / 'dpkg'}", "--log=/dev/null",
+            "--force-depends,not-root,bad-path"]
+    (tmp_path / "dpkg").mkdir()
+    run_quietly([*dpkg, "--install", package])
     assert run_quietly(["dpkg-deb", "--field", package, "Version"]) == f"{dedup(redis)}.0\n"
+    run_quietly([*dpkg, "--remove", f"postgresql-{major}-bloomredis"])
+    assert files_under(root) == before

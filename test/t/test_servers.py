@@ -7,7 +7,7 @@ import pytest
 from checks import refused
 from deployments import (LAYOUTS, count, create_filter, create_mapping, create_server,
                          least_acl, use_every_function)
-from harness import Redis
+from harness import Redis, wait_until
 
 
 @pytest.fixture
@@ -92,7 +92,8 @@ def test_altered_and_dropped_servers_leave_no_connection(db, redis):
         db.run("ALTER SERVER s OPTIONS (SET url %s)", f"{redis.url}/{database}")
         assert count(db, "bf_exists", 1, 1) == 0
     assert db.descriptors() < descriptors + 10
-    assert [client["db"] for client in redis.client.client_list() if client["db"] != "0"] == ["15"]
+    wait_until(lambda: [client["db"] for client in redis.client.client_list()
+                        if client["db"] != "0"] == ["15"], "Redis to see the others close")
 
 
 @pytest.mark.parametrize("sqlstate, options", [
