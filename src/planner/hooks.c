@@ -30,6 +30,7 @@
 /* Flags in its hash value. */
 #define MARKER_UNFINISHED 1 /* the plan has yet to be rewritten */
 #define MARKER_VOLATILE 2   /* it calls a filter in Redis */
+#define MARKER_WRITES 4     /* and changes one */
 
 bool enable_readahead;
 
@@ -76,6 +77,8 @@ bf_support(PG_FUNCTION_ARGS)
 	marker->hashValue |= MARKER_UNFINISHED;
 	if (func_volatile(request->fcall->funcid) == PROVOLATILE_VOLATILE)
 		marker->hashValue |= MARKER_VOLATILE;
+	if (func_parallel(request->fcall->funcid) == PROPARALLEL_UNSAFE)
+		marker->hashValue |= MARKER_WRITES;
 	PG_RETURN_POINTER(NULL);
 }
 
@@ -127,6 +130,7 @@ start_executor(QueryDesc *query, int flags)
 /*
  * To keep a scrollable cursor past a commit, PostgreSQL runs its query again and
  * skips as many rows as were fetched.  If those are now seen, it skips others.
+ * Even at its end, the query must not mark rows that it never returned.
  */
 static void
 refuse_rerun(const QueryDesc *query)
@@ -134,8 +138,8 @@ refuse_rerun(const QueryDesc *query)
 	Portal cursor = ActivePortal;
 
 	if (cursor != NULL && cursor->queryDesc == query && cursor->holdStore != NULL &&
-	    (cursor->cursorOptions & CURSOR_OPT_SCROLL) && !cursor->atStart && !cursor->atEnd &&
-	    is_marked(query->plannedstmt, MARKER_VOLATILE))
+	    (cursor->cursorOptions & CURSOR_OPT_SCROLL) && !cursor->atStart &&
+	    is_marked(query->plannedstmt, cursor->atEnd ? MARKER_WRITES : MARKER_VOLATILE))
 		ereport(
 			ERROR,
 			(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
@@ -165,7 +169,7 @@ void
 planner_init(void)
 {
 	DefineCustomBoolVariable("bloomredis.enable_readahead",
-	                         "Reads rows ahead, so that their look-ups share a round trip.", NULL,
+	                         "Reads rows ahead, to make their look-ups in batches.", NULL,
 	                         &enable_readahead, true, PGC_USERSET, GUC_EXPLAIN, NULL, NULL, NULL);
 	RegisterCustomScanMethods(&read_ahead_methods);
 
