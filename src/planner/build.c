@@ -21,6 +21,12 @@ varies_by_row(Node *node, void *context)
 }
 
 static bool
+takes_text(const FuncExpr *call)
+{
+	return exprType(llast(call->args)) != BYTEAOID;
+}
+
+static bool
 has_probe_like(const Split *split, const FuncExpr *call)
 {
 	ListCell *cell;
@@ -49,7 +55,7 @@ consider_call(Split *split, const FilterCall *call)
 	if (!has_probe_like(split, call->expression))
 		spec->probes[spec->probe_count++] =
 			(ProbeSpec){.column = split_column(split, value)->varattno - 1,
-		                .is_text = exprType(llast(call->expression->args)) != BYTEAOID,
+		                .is_text = takes_text(call->expression),
 		                .guarded = call->guarded};
 	split->calls = lappend(split->calls, call->expression);
 	split->values = lappend(split->values, value);
@@ -150,10 +156,10 @@ consider_match(Split *split, Node *condition)
 	    !(IsA(call_filter(call), Const) || IsA(call_filter(call), Param)))
 		return false;
 	split->match = call;
-	split->spec.match_screen = screen;
+	split->spec.match = (MatchSpec){.is_text = takes_text(call), .screen = screen};
 
 	/* Some encodings have characters that UTF-8 lacks. */
-	split->spec.may_fail = exprType(llast(call->args)) != BYTEAOID && text_needs_conversion();
+	split->spec.may_fail = takes_text(call) && text_needs_conversion();
 	return true;
 }
 

@@ -7,35 +7,44 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
 #include "executor/executor.h"
-#include "nodes/nodeFuncs.h"
-#include "utils/lsyscache.h"
 
 #include "filter/value.h"
+#include "planner/calls.h"
 #include "planner/matcher.h"
 
 Matcher *
-matcher_create(const FuncExpr *call, PlanState *node)
+matcher_create(MatchSpec spec, CustomScanState *node)
 {
+	List *columns = ((CustomScan *) node->ss.ps.plan)->custom_scan_tlist;
+	FuncExpr *call = castNode(FuncExpr, list_nth_node(TargetEntry, columns, spec.column)->expr);
 	Matcher *matcher = palloc0(sizeof(Matcher));
 
-	matcher->filter = ExecInitExpr(linitial(call->args), node);
-	matcher->context = node->ps_ExprContext;
-	matcher->is_text = getBaseType(exprType(lsecond(call->args))) != BYTEAOID;
+	matcher->spec = spec;
+	matcher->filter = ExecInitExpr((Expr *) call_filter(call), &node->ss.ps);
+	matcher->expressions = node->ss.ps.ps_ExprContext;
 	matcher->reader = packed_reader_create(CurrentMemoryContext);
 	return matcher;
 }
 
 void
-matcher_begin_batch(Matcher *matcher, int rows)
+matcher_begin_batch(Matcher *matcher, int capacity, MemoryContext context)
+{
+	Assert(capacity <= LOCAL_BATCH_ROWS);
+	matcher->context = context;
+	matcher->capacity = capacity;
+	matcher->count = 0;
+}
+
+static void
+open_filter(Matcher *matcher)
 {
 	bool is_null;
-	Datum filter = ExecEvalExpr(matcher->filter, matcher->context, &is_null);
-	double lookups = rows;
+	Datum filter = ExecEvalExpr(matcher->filter, matcher->expressions, &is_null);
+	double lookups = matcher->capacity;
 
 	/* An estimate is trusted only once the scan has come to full batches. */
-	if (rows == LOCAL_BATCH_ROWS)
+	if (matcher->capacity == LOCAL_BATCH_ROWS)
 	{
 		lookups = Max(lookups, matcher->expected_rows);
 		matcher->expected_rows = 0;
@@ -45,41 +54,70 @@ matcher_begin_batch(Matcher *matcher, int rows)
 		matcher->view = packed_open(matcher->reader, filter, lookups);
 }
 
-void
-matcher_take(Matcher *matcher, int row, const NullableDatum *value)
+static inline void
+take_value(Matcher *matcher, Datum value, bool is_null)
 {
-	HashInput input;
+	MemoryContext caller = MemoryContextSwitchTo(matcher->context);
+	PackedLookup *lookup = &matcher->lookups[matcher->count];
 
-	if (value->isnull || !matcher->has_view)
+	/* With no row, the query would not compute the filter. */
+	if (matcher->count++ == 0)
+		open_filter(matcher);
+	lookup->window = NULL;
+	if (!is_null && matcher->has_view)
 	{
-		matcher->lookups[row].window = NULL;
-		return;
+		HashInput input = value_input(value, matcher->spec.is_text);
+
+		*lookup = packed_begin_lookup(&matcher->view, &input);
 	}
-	input = value_input(value->value, matcher->is_text);
-	matcher->lookups[row] = packed_begin_lookup(&matcher->view, &input);
+	MemoryContextSwitchTo(caller);
 }
 
 void
-matcher_finish_batch(Matcher *matcher, int rows)
+matcher_take(Matcher *matcher, const NullableDatum *row)
 {
-	const PackedLookup *lookups = matcher->lookups;
-	int kept = rows;
+	take_value(matcher, row[matcher->spec.column].value, row[matcher->spec.column].isnull);
+}
 
-	for (int row = 0, fetched = 1; row < rows; row++)
+static inline bool
+answer(const Matcher *matcher, int row)
+{
+	PackedLookup lookup = matcher->lookups[row];
+
+	return lookup.window != NULL && packed_finish_lookup(&matcher->view, lookup);
+}
+
+void
+matcher_finish_batch(Matcher *matcher, NullableDatum *rows, int width)
+{
+	NullableDatum *column = rows + matcher->spec.column;
+	bool keeps_seen = matcher->spec.screen == SCREEN_KEEPS_SEEN;
+	int kept = matcher->count;
+
+	/* Backward, to find next_kept here, without a branch that half the rows would mispredict. */
+	for (int row = matcher->count - 1, fetched = row - 1; row >= 0; row--)
 	{
-		for (; fetched < rows && fetched <= row + WINDOW_PREFETCH_DISTANCE; fetched++)
+		bool seen;
+
+		for (; fetched >= 0 && fetched >= row - WINDOW_PREFETCH_DISTANCE; fetched--)
 		{
-			if (lookups[fetched].window != NULL)
-				window_prefetch(&matcher->view.layer, lookups[fetched].window);
+			if (matcher->lookups[fetched].window != NULL)
+				window_prefetch(&matcher->view.layer, matcher->lookups[fetched].window);
 		}
-		matcher->answers[row] =
-			lookups[row].window != NULL && packed_finish_lookup(&matcher->view, lookups[row]);
-	}
-
-	/* Found here, without a branch that half the rows would mispredict. */
-	for (int row = rows - 1; row >= 0; row--)
-	{
-		kept = matcher->answers[row] == matcher->keeps_seen ? row : kept;
+		seen = answer(matcher, row);
+		column[(size_t) row * width] = (NullableDatum){BoolGetDatum(seen), false};
+		kept = seen == keeps_seen ? row : kept;
 		matcher->next_kept[row] = kept;
 	}
+}
+
+void
+matcher_answer(Matcher *matcher, TupleTableSlot *row)
+{
+	int column = matcher->spec.column;
+
+	matcher_begin_batch(matcher, 1, matcher->expressions->ecxt_per_tuple_memory);
+	take_value(matcher, row->tts_values[column], row->tts_isnull[column]);
+	row->tts_values[column] = BoolGetDatum(answer(matcher, 0));
+	row->tts_isnull[column] = false;
 }

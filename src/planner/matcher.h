@@ -12,29 +12,32 @@
 
 typedef struct Matcher
 {
+	MatchSpec spec;
 	ExprState *filter; /* the same for all rows of a scan */
-	ExprContext *context;
-	bool is_text;
-	bool keeps_seen; /* the answer of the rows that the query keeps */
+	ExprContext *expressions;
 	PackedReader *reader;
 	double expected_rows; /* yet to be told to the reader, or 0 */
 
 	/* The batch. */
+	MemoryContext context;
+	int capacity;
+	int count;
 	bool has_view; /* false if the filter is NULL */
 	PackedView view;
 	PackedLookup lookups[LOCAL_BATCH_ROWS]; /* with no window where the answer is false */
-	bool answers[LOCAL_BATCH_ROWS];
-	int next_kept[LOCAL_BATCH_ROWS]; /* the first such row from here on, or the batch's end */
+	int next_kept[LOCAL_BATCH_ROWS]; /* from each row on, the first that passes the screen, or
+	                                    "count" */
 } Matcher;
 
-extern Matcher *matcher_create(const FuncExpr *call, PlanState *node);
+extern Matcher *matcher_create(MatchSpec spec, CustomScanState *node);
 
-/* These allocate what a batch needs in the current memory context.  Call the first at its first
- * row. */
-extern void matcher_begin_batch(Matcher *matcher, int rows);
-extern void matcher_take(Matcher *matcher, int row, const NullableDatum *value);
+/* Begin a batch, take each row while its value is at hand, and put the answers in place of the
+ * values. */
+extern void matcher_begin_batch(Matcher *matcher, int capacity, MemoryContext context);
+extern void matcher_take(Matcher *matcher, const NullableDatum *row);
+extern void matcher_finish_batch(Matcher *matcher, NullableDatum *rows, int width);
 
-/* Fill in the answers, and next_kept. */
-extern void matcher_finish_batch(Matcher *matcher, int rows);
+/* All of that for a row that is not part of a batch. */
+extern void matcher_answer(Matcher *matcher, TupleTableSlot *row);
 
 #endif

@@ -78,8 +78,8 @@ begin(CustomScanState *scan, EState *estate, int flags)
 	outerPlanState(scan) = ExecInitNode(outerPlan(plan), estate, flags);
 	rows_init(&node->rows, scan);
 	scan->ss.ps.ps_ExprContext->ecxt_scantuple = node->rows.slot;
-	if (node->rows.matcher != NULL)
-		node->rows.matcher->keeps_seen = node->spec.match_screen == SCREEN_KEEPS_SEEN;
+	if (node->spec.match.screen != SCREEN_NONE)
+		node->rows.matcher = matcher_create(node->spec.match, scan);
 
 	node->hints.count = node->spec.probe_count;
 	node->hints.hints = palloc(node->hints.count * sizeof(Hint));

@@ -42,14 +42,22 @@ typedef struct ProbeSpec
 	Oid table_id;  /* that the screen names, or invalid for the default filter */
 } ProbeSpec;
 
+/* A column that is bf_contains, of which the first condition keeps one answer. */
+typedef struct MatchSpec
+{
+	int column;
+	bool is_text;
+	Screen screen; /* SCREEN_NONE if there is no such column */
+} MatchSpec;
+
 /* Kept in custom_private, as a bytea. */
 typedef struct ReadAheadSpec
 {
 	Extent extent;
-	bool may_fail;       /* reading a row that is not needed could raise an error */
-	bool feeds_parent;   /* the calls are in the node above */
-	int bound;           /* the most rows that a LIMIT will take, or 0 */
-	Screen match_screen; /* if the node is there for bf_contains, and so has no probes */
+	bool may_fail;     /* reading a row that is not needed could raise an error */
+	bool feeds_parent; /* the calls are in the node above */
+	int bound;         /* the most rows that a LIMIT will take, or 0 */
+	MatchSpec match;   /* a node has either this or probes */
 	int probe_count;
 	ProbeSpec probes[MAX_PROBES];
 } ReadAheadSpec;

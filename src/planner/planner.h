@@ -1,6 +1,6 @@
 /*
  * planner.h
- *	  Reading rows ahead, so that their look-ups share a round trip.  See docs/read-ahead.md.
+ *	  Reading rows ahead, to make their look-ups in batches.  See docs/read-ahead.md.
  */
 #ifndef PLANNER_PLANNER_H
 #define PLANNER_PLANNER_H

@@ -52,6 +52,13 @@ passes_bound_down(const Plan *plan)
 }
 
 static bool
+returns_unmatched_outer_rows(const Join *join)
+{
+	return join->jointype == JOIN_LEFT || join->jointype == JOIN_FULL ||
+	       join->jointype == JOIN_ANTI;
+}
+
+static bool
 may_stop_reading(const Plan *plan, const Plan *child)
 {
 	switch (nodeTag(plan))
@@ -64,8 +71,7 @@ may_stop_reading(const Plan *plan, const Plan *child)
 			                                    ((const Join *) plan)->inner_unique);
 		case T_HashJoin:
 			/* It reads one row, and no more if the inner side then turns out empty. */
-			return child == plan->lefttree && (((const Join *) plan)->jointype == JOIN_INNER ||
-			                                   ((const Join *) plan)->jointype == JOIN_SEMI);
+			return child == plan->lefttree && !returns_unmatched_outer_rows((const Join *) plan);
 		case T_MergeJoin:
 		case T_WindowAgg:
 		case T_SetOp:

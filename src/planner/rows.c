@@ -8,6 +8,7 @@
 #include "access/relscan.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
+#include "optimizer/optimizer.h"
 #include "utils/datum.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
@@ -34,15 +35,8 @@ rows_init(Rows *rows, CustomScanState *node)
 		int i = foreach_current_index(cell);
 		Expr *column = lfirst_node(TargetEntry, cell)->expr;
 		Form_pg_attribute attribute = TupleDescAttr(rows->slot->tts_tupleDescriptor, i);
-		int source;
+		int source = ((Var *) linitial(pull_var_clause((Node *) column, 0)))->varattno - 1;
 
-		if (IsA(column, FuncExpr))
-		{
-			rows->matcher = matcher_create((FuncExpr *) column, &node->ss.ps);
-			rows->matched_column = i;
-			column = lsecond(((FuncExpr *) column)->args);
-		}
-		source = castNode(Var, column)->varattno - 1;
 		rows->columns[i] = (RowColumn){source, attribute->attlen, attribute->attbyval, false};
 		rows->last_source = Max(rows->last_source, source);
 	}
@@ -75,21 +69,6 @@ next_from_child(Rows *rows)
 	return from;
 }
 
-static void
-match_passed_row(Rows *rows)
-{
-	MemoryContext caller = MemoryContextSwitchTo(rows->matcher->context->ecxt_per_tuple_memory);
-	Datum *value = &rows->slot->tts_values[rows->matched_column];
-	bool *is_null = &rows->slot->tts_isnull[rows->matched_column];
-
-	matcher_begin_batch(rows->matcher, 1);
-	matcher_take(rows->matcher, 0, &(NullableDatum){*value, *is_null});
-	matcher_finish_batch(rows->matcher, 1);
-	*value = BoolGetDatum(rows->matcher->answers[0]);
-	*is_null = false;
-	MemoryContextSwitchTo(caller);
-}
-
 bool
 rows_pass(Rows *rows)
 {
@@ -106,7 +85,7 @@ rows_pass(Rows *rows)
 	if (rows->table_scan != NULL)
 		slot->tts_tid = *child_position(rows);
 	if (rows->matcher != NULL)
-		match_passed_row(rows);
+		matcher_answer(rows->matcher, slot);
 	ExecStoreVirtualTuple(slot);
 	return true;
 }
@@ -131,6 +110,8 @@ begin_batch(Rows *rows, int capacity)
 	rows->positions = MemoryContextAlloc(rows->context, capacity * sizeof(ItemPointerData));
 	rows->space_bytes = 0;
 	rows->expanded_bytes = 0;
+	if (rows->matcher != NULL)
+		matcher_begin_batch(rows->matcher, capacity, rows->context);
 }
 
 /* For a value that the space at hand cannot take. */
@@ -169,9 +150,9 @@ keep_value(Rows *rows, const RowColumn *column, Datum value)
 	return PointerGetDatum(memcpy(copy, bytes, size));
 }
 
-/* Append the child's next row to a batch of up to "capacity".  False at the end. */
+/* Append the child's next row to the batch.  False at the end. */
 static inline bool
-read_row(Rows *rows, int capacity)
+read_row(Rows *rows)
 {
 	TupleTableSlot *from = next_from_child(rows);
 	NullableDatum *cells = rows->cells + rows->count * rows->width;
@@ -190,14 +171,7 @@ read_row(Rows *rows, int capacity)
 	if (rows->table_scan != NULL)
 		rows->positions[rows->count] = *child_position(rows);
 	if (rows->matcher != NULL)
-	{
-		MemoryContext caller = MemoryContextSwitchTo(rows->context);
-
-		if (rows->count == 0)
-			matcher_begin_batch(rows->matcher, capacity);
-		matcher_take(rows->matcher, rows->count, &cells[rows->matched_column]);
-		MemoryContextSwitchTo(caller);
-	}
+		matcher_take(rows->matcher, cells);
 	return true;
 }
 
@@ -210,16 +184,11 @@ rows_read(Rows *rows, int wanted)
 
 	begin_batch(rows, capacity);
 	do
-		rows->ended = !read_row(rows, capacity);
+		rows->ended = !read_row(rows);
 	while (!rows->ended && ++rows->count < capacity &&
 	       rows->context->mem_allocated + rows->expanded_bytes <= allowed_bytes);
-
-	if (rows->matcher == NULL)
-		return;
-	matcher_finish_batch(rows->matcher, rows->count);
-	for (int row = 0; row < rows->count; row++)
-		rows->cells[row * rows->width + rows->matched_column] =
-			(NullableDatum){BoolGetDatum(rows->matcher->answers[row]), false};
+	if (rows->matcher != NULL)
+		matcher_finish_batch(rows->matcher, rows->cells, rows->width);
 }
 
 void

@@ -24,7 +24,6 @@ typedef struct Rows
 	RowColumn *columns;
 	const ScanState *table_scan; /* the child, if WHERE CURRENT OF could ask for its position */
 	Matcher *matcher;            /* if not NULL, it replaces the values of one column by answers */
-	int matched_column;
 
 	/* The batch. */
 	MemoryContext context;

@@ -55,10 +55,13 @@ static Var *
 match_column(Split *split)
 {
 	FuncExpr *call = copyObject(split->match);
+	TargetEntry *column;
 
 	llast(call->args) =
 		makeVarFromTargetEntry(OUTER_VAR, entry_for(&split->outputs, (Expr *) call_value(call)));
-	return makeVarFromTargetEntry(INDEX_VAR, entry_for(&split->columns, (Expr *) call));
+	column = entry_for(&split->columns, (Expr *) call);
+	split->spec.match.column = column->resno - 1;
+	return makeVarFromTargetEntry(INDEX_VAR, column);
 }
 
 /* Restate an expression for the upper half. */
@@ -119,11 +122,9 @@ copy_properties(Plan *to, const Plan *from)
 	to->plan_rows = from->plan_rows;
 	to->plan_width = from->plan_width;
 	to->parallel_safe = from->parallel_safe;
+	to->plan_node_id = from->plan_node_id;
 	to->extParam = bms_copy(from->extParam);
 	to->allParam = bms_copy(from->allParam);
-
-	/* Parallel workers report by this number, and the planner gives out no negative ones. */
-	to->plan_node_id = -1 - from->plan_node_id;
 }
 
 static Plan *
@@ -145,6 +146,9 @@ make_node(const Split *split, Plan *child, List *targets, List *conditions)
 	plan->targetlist = targets;
 	plan->qual = conditions;
 	plan->lefttree = child;
+
+	/* Parallel workers report by this number, and the planner gives out no negative ones. */
+	plan->plan_node_id = -1 - child->plan_node_id;
 	return plan;
 }
 

@@ -349,3 +349,9 @@ def test_a_hash_join_that_ends_early_raises_no_error_from_later_rows(db):
              " WHERE NOT bf_exists('seen', p.url || left('', 1 / (p.id - 5)))")
     assert "Hash Join" in [node["Node Type"] for node in plan_nodes(db, query)]
     assert db.column(query) == []
+
+
+def test_nor_does_a_semi_join_whichever_side_it_hashes(db):
+    db.run("DELETE FROM sites; SET enable_mergejoin = off; SET enable_nestloop = off")
+    assert db.column("SELECT id FROM sites WHERE id IN (SELECT id FROM pages"
+                     " WHERE NOT bf_exists('seen', url || left('', 1 / (id - 5))))") == []

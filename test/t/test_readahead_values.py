@@ -107,3 +107,12 @@ def test_text_that_utf8_lacks_fails_only_if_its_row_is_needed(new_database):
     assert db.column(f"{query} LIMIT 2") == [1, 2]
     with pytest.raises(UntranslatableCharacter):
         db.run(query)
+
+
+def test_a_value_cast_to_bytea_is_not_taken_for_text(new_database):
+    db = new_database("ENCODING LATIN1")
+    db.run("CREATE TABLE few AS SELECT bf_agg(n::text, 9, 0.01) AS f"
+           " FROM generate_series(1, 5) n GROUP BY n")
+    query = ("SELECT FROM few"
+             " WHERE bf_contains((SELECT bf_agg(f::bytea, 9, 0.01) FROM few), f::bytea)")
+    assert read_ahead_nodes(db, query) and db.run(query) == 5
