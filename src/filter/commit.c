@@ -11,7 +11,6 @@
 
 #include "access/xact.h"
 #include "storage/ipc.h"
-#include "storage/lmgr.h"
 #include "utils/memutils.h"
 
 #include "filter/commit.h"
@@ -70,11 +69,7 @@ check_filter(Filter *filter, Marks *removals)
 		return;
 
 	if (generation->staged != NIL)
-	{
-		/* Merges commit in turn, so that each is judged with the others' values in place. */
-		LockRelationOid(filter->writer->table_id, ShareUpdateExclusiveLock);
 		work_run(filter->writer, merge_check, NULL);
-	}
 	caller = MemoryContextSwitchTo(TopTransactionContext);
 	markset_settle(&generation->waiting, &generation->inserts, removals);
 	MemoryContextSwitchTo(caller);
@@ -88,6 +83,7 @@ before_commit(void)
 	Marks *removals = NULL;
 	ListCell *cell;
 
+	merges_lock();
 	foreach(cell, all_filters)
 	{
 		/* Writing wants the memory that copies have. */

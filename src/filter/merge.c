@@ -9,6 +9,8 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/pg_foreign_table.h"
+#include "storage/lmgr.h"
 #include "utils/memutils.h"
 
 #include "filter/copy.h"
@@ -152,6 +154,26 @@ find_counterpart(const Generation *generation, const Stage *stage, Layer *layer)
 			return true;
 	}
 	return false;
+}
+
+/* The lock is one that nothing else takes, and all take them in the same order. */
+void
+merges_lock(void)
+{
+	List *tables = NIL;
+	ListCell *cell;
+
+	foreach(cell, all_filters)
+	{
+		const Filter *filter = lfirst(cell);
+		const Generation *live = &filter->live;
+
+		if (filter->current == live && live->staged != NIL && live->definition.shape.growth)
+			tables = lappend_oid(tables, filter->writer->table_id);
+	}
+	list_sort(tables, list_oid_cmp);
+	foreach(cell, tables)
+		LockDatabaseObject(ForeignTableRelationId, lfirst_oid(cell), 0, ExclusiveLock);
 }
 
 void

@@ -10,6 +10,10 @@
 /* Copy a filter to the target's server, where only this transaction sees it. */
 extern void merge_stage(const Handle *target, const Handle *from);
 
+/* Before a commit: wait for others that merge into the same growing filters, and so may fill them.
+ */
+extern void merges_lock(void);
+
 /* Work for the end of the transaction.  The first raises the error that the second would. */
 extern void merge_check(Generation *generation, void *argument);
 extern void merge_fold(Generation *generation, void *argument);

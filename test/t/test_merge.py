@@ -107,22 +107,39 @@ def test_target_that_fills_before_the_commit_refuses_it(db):
     refused(db, "54000", "COMMIT")
 
 
-def test_of_two_merges_that_only_fit_alone_one_commits(db):
-    db.run("SELECT bf_create(name, 5000, 0.01) FROM unnest('{target,a,b}'::text[]) name")
+def commit_together(db, redis, sessions):
+    """The SQLSTATEs of those that fail. The first holds its turn, and the second waits for it."""
+    redis.pause()
+    try:
+        commits = [session.start("COMMIT") for session in sessions]
+        wait_until(lambda: db.value("SELECT count(*) FROM pg_locks WHERE NOT granted"), "a queue")
+    finally:
+        redis.resume()
+    return [commit.exception().pgcode for commit in commits if commit.exception()]
+
+
+def merging(db, *pairs):
+    session = db.another()
+    session.run("SET bloomredis.timeout = '60s'; BEGIN")
+    for target, source in pairs:
+        session.run("SELECT bf_merge(%s, %s)", target, source)
+    return session
+
+
+def test_of_two_merges_that_only_fit_alone_one_commits(db, redis):
+    db.run("SELECT bf_create(name, 5000, 0.01) FROM unnest('{t,a,b}'::text[]) name")
     load(db, "a", 1, 4500)
     load(db, "b", 4501, 9000)
-    mergers = [db.another(), db.another()]
-    for merger, source in zip(mergers, "ab"):
-        merger.run("BEGIN; SELECT bf_merge('target', %s)", source)
+    assert commit_together(db, redis, [merging(db, "ta"), merging(db, "tb")]) == ["54000"]
+    assert len(seen(db, "t", -50000, -1)) <= at_most_by_chance(50000, 0.01)
 
-    # A comment takes the lock that their commits queue for.
-    db.run("BEGIN; COMMENT ON FOREIGN TABLE target IS 'held'")
-    commits = [merger.start("COMMIT") for merger in mergers]
-    wait_until(lambda: db.value("SELECT count(*) FROM pg_locks WHERE NOT granted") == 2,
-               "both commits to wait")
-    db.run("ROLLBACK")
-    assert [commit.exception().pgcode for commit in commits if commit.exception()] == ["54000"]
-    assert len(seen(db, "target", -50000, -1)) <= at_most_by_chance(50000, 0.01)
+
+def test_merges_in_opposite_orders_both_commit(db, redis):
+    db.run("SELECT bf_create(name, 5000, 1e-6) FROM unnest('{t,u,a,b}'::text[]) name")
+    load(db, "a", 1, 100)
+    load(db, "b", 101, 200)
+    assert commit_together(db, redis, [merging(db, "ta", "ua"), merging(db, "ub", "tb")]) == []
+    assert seen(db, "t", 1, 300) == seen(db, "u", 1, 300) == numbers(1, 200)
 
 
 def test_load_that_streams_after_a_merge_grows_around_it(db):
@@ -205,7 +222,7 @@ def test_lost_copy_or_full_redis_aborts_the_commit(db, redis, far, shape):
     before = contents([redis])
     db.run(f"BEGIN; {MERGE}")
     redis.client.delete(max(contents([redis]).keys() - before.keys()))
-    refused(db, "55000", "COMMIT")
+    assert "Retry the transaction" in refused(db, "55000", "COMMIT")
     db.run(f"BEGIN; {MERGE}")
     redis.client.config_set("maxmemory", 1)
     refused(db, "53000", "COMMIT")
