@@ -73,3 +73,13 @@ def test_bad_parameters(db):
     for arguments in ["0", "1e10", "10, 1", "10, size => 0", "10, hashes => 65",
                       "10, size => 4294967297", "1, size => 1000"]:
         refused(db, "22023", f"SELECT bf_create_keyed('f', 'k', {arguments})")
+
+
+@pytest.mark.parametrize("create", ["bf_create_keyed('flat', 'urls', 1e4)",
+                                    "bf_create_classic('flat', 'urls', blocks => 0, bits => 16)"])
+def test_the_key_of_a_sized_filter_is_never_written(db, create):
+    db.run("SELECT bf_create('sized', 1e4, key => 'urls'); INSERT INTO sized VALUES ('a')")
+    db.run(f"SELECT {create}")
+    for write in ("SELECT bf_claim('flat', 'b')", "INSERT INTO flat VALUES ('b')"):
+        assert "holds a sized filter" in refused(db, "42809", write)
+    assert db.value("SELECT bf_exists('sized', 'a')")

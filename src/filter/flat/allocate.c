@@ -42,6 +42,27 @@ probe_blocks(Filter *filter, const Layer *layer, const bool *wanted)
 	return lengths;
 }
 
+/* Extending a sized filter's definition as if it were a short block would destroy that filter. */
+static void
+refuse_definition(Filter *filter, const Layer *layer, uint32 block)
+{
+	RedisBatch *batch = redis_batch_create(filter_redis(filter), REDIS_READS);
+	const RedisReply *reply;
+
+	request_range(batch, block_key(filter, layer, block), 0, MAX_DEFINITION_BYTES);
+	redis_batch_run(batch);
+	reply = redis_reply_string(batch, 0, MAX_DEFINITION_BYTES);
+	if (definition_parse(reply->string, reply->length, palloc(sizeof(Definition))) !=
+	    DEFINITION_FOREIGN)
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_WRONG_OBJECT_TYPE),
+		     errmsg("a Redis key of filter \"%s\" holds a sized filter", filter->handle->name),
+		     errhint(
+				 "Remove this one with DROP FOREIGN TABLE, and choose another key or use bf_attach.")));
+	redis_batch_free(batch);
+}
+
 static void
 extend_block(Filter *filter, const Layer *layer, uint32 block)
 {
@@ -80,6 +101,8 @@ flat_allocate(Generation *generation, const Layer *layer, const bool *wanted)
 	{
 		if (lengths[block] < layer->block_bytes)
 			any_short = filter->store->block_missing(generation, layer->id, block);
+		if (lengths[block] < layer->block_bytes && lengths[block] > 0)
+			refuse_definition(filter, layer, block);
 		if (lengths[block] <= layer->block_bytes / 2)
 			new_keys[new_count++] = pstrdup(block_key(filter, layer, block));
 	}

@@ -132,7 +132,7 @@ flat_claim(Generation *generation, Marks marks, Claim *claims)
 	BitList list = bit_list_create(marks.count * layer->hashes);
 	bool *wanted = palloc0(layer->blocks * sizeof(bool));
 	bool *allocated = flat_state(filter)->allocated;
-	int64 lengths[CLASSIC_MAX_BLOCKS];
+	int64 *lengths = palloc0(layer->blocks * sizeof(int64));
 	bool unsure = false;
 	uint32 cells[MAX_HASHES];
 	bool *old;
