@@ -78,6 +78,7 @@ typedef struct Outage
 {
 	int64 retry_at_us; /* 0 if there is no outage */
 	int probe_ms;
+	bool lost; /* it has been announced that only a rebuild will end it */
 } Outage;
 
 /* Committed inserts that Redis did not take. */

@@ -82,16 +82,18 @@ note_failure(const Handle *handle, bool writing, ErrorData *error, int64 spent_u
 
 	if (stops_reads)
 		is_new = back_off(&filter->read_outage, spent_us);
+	filter_stats.outages += is_new;
+
+	/* Redis has come back empty, so the remedy first given no longer helps. */
+	if (stops_reads && error->sqlerrcode == ERRCODE_FILTER_LOST && !filter->read_outage.lost)
+		is_new = filter->read_outage.lost = true;
 	if (is_new)
-	{
-		filter_stats.outages++;
 		ereport(WARNING,
 		        (errcode(error->sqlerrcode),
 		         stops_reads ? errmsg("filter \"%s\" is letting every row through", handle->name)
 		                     : errmsg("filter \"%s\" is not recording new values", handle->name),
 		         errdetail_internal("%s", redis_error_text(error)),
 		         error->hint ? errhint("%s", error->hint) : 0));
-	}
 	FreeErrorData(error);
 }
 

@@ -159,3 +159,17 @@ def test_what_does_not_pass(db, redis):
     redis.kill()
     refused(db, "08006", "SELECT bf_count('f', 'x')")
     refused(db, "08001", "TRUNCATE f")
+
+
+def test_redis_that_comes_back_empty_is_announced_once_more(db, redis):
+    create_passing(db, redis.url, "sized")
+    redis.kill()
+    assert "Start Redis" in ingest(db)[1]
+    redis.start()
+    warnings = []
+    wait_until(lambda: count(db, "bf_exists", 1, 1) or warnings.extend(db.notices()) or warnings,
+               "a second warning")
+    time.sleep(2 * SHORTEST_PAUSE)
+    assert count(db, "bf_exists", 1, 1) == 0
+    (warning,) = warnings + db.notices()
+    assert "Rebuild it" in warning and db.stats()["outages"] == 1
