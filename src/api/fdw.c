@@ -132,7 +132,8 @@ plan_insert(PlannerInfo *root, ModifyTable *plan, Index target, int subplan)
 		        (errcode(ERRCODE_DATATYPE_MISMATCH),
 		         errmsg("cannot insert bytea into the text column of a filter"),
 		         errdetail("Its hex text would be stored, which a bytea look-up misses."),
-		         errhint("Use bf_insert, or ALTER FOREIGN TABLE ... ALTER value TYPE bytea.")));
+		         errhint("For a trigger's filter, insert bf_key(value).  Otherwise use bf_insert, "
+		                 "or ALTER FOREIGN TABLE ... ALTER value TYPE bytea.")));
 	return NIL;
 }
 

@@ -47,7 +47,8 @@ server_open(const char *name)
 	if (object_aclcheck_server(server->serverid, GetUserId(), ACL_USAGE) != ACLCHECK_OK)
 		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 		                errmsg("permission denied for foreign server %s", name),
-		                errhint("Its owner can run: GRANT USAGE ON FOREIGN SERVER %s TO %s;",
+		                errhint("Name another with server => '...', or have its owner run: "
+		                        "GRANT USAGE ON FOREIGN SERVER %s TO %s;",
 		                        quote_identifier(name),
 		                        quote_identifier(GetUserNameFromId(GetUserId(), false)))));
 	return server->serverid;

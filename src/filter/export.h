@@ -1,6 +1,6 @@
 /*
  * export.h
- *	  A filter as a series of parts, and back.  docs/variants.md gives their format.
+ *	  A filter as a series of parts, and back.  docs/format.md gives their format.
  */
 #ifndef FILTER_EXPORT_H
 #define FILTER_EXPORT_H

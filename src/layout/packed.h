@@ -1,6 +1,6 @@
 /*
  * packed.h
- *	  A bloomfilter value: a header, then the blocks of one sized layer.  See docs/variants.md.
+ *	  A bloomfilter value: a header, then the blocks of one sized layer.  See docs/format.md.
  */
 #ifndef LAYOUT_PACKED_H
 #define LAYOUT_PACKED_H

@@ -1,6 +1,6 @@
 /*
  * part.h
- *	  One part of an export.  See docs/variants.md.
+ *	  One part of an export.  See docs/format.md.
  */
 #ifndef LAYOUT_PART_H
 #define LAYOUT_PART_H

@@ -165,3 +165,7 @@ BAD_PARAMETERS = [
 def test_bad_parameters(db):
     for sqlstate, named, sql in BAD_PARAMETERS:
         assert named in refused(db, sqlstate, f"SELECT {sql}")
+
+
+def test_a_computed_capacity_is_rounded_up(db):
+    assert as_bytes(db, aggregate(1, 5, "7 * 1.1")) == as_bytes(db, aggregate(1, 5, 8))

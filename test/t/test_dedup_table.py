@@ -149,3 +149,13 @@ def test_hint_never_drops_what_is_in_use(db):
 def test_load_of_existing_rows_has_no_limit(db):
     db.run("SET bloomredis.max_waiting = 100; SELECT bf_dedup_table('pages', 'url', 1e4)")
     assert load(db, 1000) == 0
+
+
+@pytest.mark.parametrize("kind, value", [("numeric(8, 2)", "1.5"), ("bytea", r"\x01"),
+                                         ("timestamptz", "2030-01-01 09:00")])
+def test_a_filter_rebuilt_from_bf_key_suits_its_trigger(db, kind, value):
+    db.run(f"SET TimeZone = 'Asia/Tokyo'; CREATE TABLE keys (k {kind});"
+           " SELECT bf_dedup_table('keys', 'k', 100)")
+    assert db.run("INSERT INTO keys VALUES (%s)", value) == 1
+    db.run("TRUNCATE keys_seen; INSERT INTO keys_seen SELECT bf_key(k) FROM keys")
+    assert db.run("INSERT INTO keys TABLE keys") == 0

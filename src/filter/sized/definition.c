@@ -39,11 +39,13 @@ errhint_rebuild(const Filter *filter)
 {
 	const char *name = quote_identifier(filter->handle->name);
 
-	return errhint("Rebuild it: BEGIN; TRUNCATE %s; INSERT INTO %s SELECT ...; COMMIT;", name,
-	               name);
+	return errhint("Rebuild it: BEGIN; TRUNCATE %s; INSERT INTO %s SELECT ...; COMMIT;  For a "
+	               "trigger's filter, select bf_key() of its columns.",
+	               name, name);
 }
 
-static void __attribute__((noreturn)) report_lost(const Generation *generation, const char *what)
+static void __attribute__((noreturn))
+report_lost(const Generation *generation, bool leased, const char *what)
 {
 	const Filter *filter = generation->filter;
 
@@ -52,7 +54,7 @@ static void __attribute__((noreturn)) report_lost(const Generation *generation, 
 		(errcode(ERRCODE_FILTER_LOST),
 	     errmsg("filter \"%s\" has lost its data in Redis", filter->handle->name),
 	     errdetail("%s.  Redis may have been flushed, restarted or short of memory.", what),
-	     generation_is_draft(generation)
+	     leased
 	         ? errhint("Retry the transaction.  If it was long idle, raise bloomredis.draft_lease.")
 	         : errhint_rebuild(filter)));
 }
@@ -161,8 +163,9 @@ absorb_text(Generation *generation, const char *text)
 	char *kept;
 
 	if (*text == '\0' || status == DEFINITION_DAMAGED)
-		report_lost(generation, psprintf("Key \"%s\" is %s", filter->options.key,
-		                                 *text == '\0' ? "missing" : "damaged"));
+		report_lost(generation, false,
+		            psprintf("Key \"%s\" is %s", filter->options.key,
+		                     *text == '\0' ? "missing" : "damaged"));
 	sized_refuse_foreign(filter, status);
 	if (parsed->successor != 0)
 		return false;
@@ -257,6 +260,20 @@ sized_find_layer(const Generation *generation, uint64 id)
 	return NULL;
 }
 
+/* Whether a layer is this transaction's own: a draft's, or the copy that a merge made. */
+static bool
+is_private(const Generation *generation, uint64 layer_id)
+{
+	ListCell *cell;
+
+	foreach(cell, generation->staged)
+	{
+		if (((const Layer *) lfirst(cell))->id == layer_id)
+			return true;
+	}
+	return generation_is_draft(generation);
+}
+
 bool
 sized_block_missing(Generation *generation, uint64 layer_id, uint32 block)
 {
@@ -268,8 +285,9 @@ sized_block_missing(Generation *generation, uint64 layer_id, uint32 block)
 
 	/* Keys are in UTF-8, and messages in the database's encoding. */
 	if (layer != NULL)
-		report_lost(generation, psprintf("Key \"%s%s\" is missing or damaged", filter->options.key,
-		                                 block_key(filter, layer, block) + strlen(filter->key)));
+		report_lost(generation, is_private(generation, layer_id),
+		            psprintf("Key \"%s%s\" is missing or damaged", filter->options.key,
+		                     block_key(filter, layer, block) + strlen(filter->key)));
 	return false;
 }
 
