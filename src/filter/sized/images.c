@@ -10,7 +10,7 @@
 #include "layout/sized.h"
 
 #define IMAGES_PER_BATCH 8
-#define PREFETCH_DISTANCE 16
+#define MARKS_PER_TURN 128
 
 /* Redis cannot add counters in bulk, so a block of them is rewritten until no writer interferes. */
 #define WRITE_ATTEMPTS 500
@@ -133,38 +133,63 @@ write_images(Generation *generation, const Layer *layer, BlockImage *images, int
 	redis_batch_free(batch);
 }
 
-/* Do to an image what the script in values.c would do to its block. */
+/* Do to a window what the script in values.c would. */
+static inline Outcome
+add_to_window(const Layer *layer, Window window, BlockImage *image, Trailer *trailer)
+{
+	uint8 *bytes = image->bytes + window.offset;
+	int fresh;
+
+	if (trailer->sealed)
+		return window_count(layer, window.pattern, bytes) ? OUTCOME_PRESENT : OUTCOME_ABSENT;
+	fresh = window_add(layer, window.pattern, bytes);
+	image->changed |= fresh > 0 || layer->cell_bits > 1;
+	trailer->fill += fresh;
+	trailer->sealed = layer->limit > 0 && trailer->fill >= layer->limit;
+	return fresh > 0 ? OUTCOME_CHANGED : OUTCOME_PRESENT;
+}
+
+/* Add up to MARKS_PER_TURN marks.  Each step is taken for all, so that cache misses overlap. */
 static void
-add_share_to_image(const LayerUpdate *update, const Share *share, BlockImage *image)
+add_marks_to_image(const LayerUpdate *update, const uint32 *positions, int count, BlockImage *image)
 {
 	const Layer layer = update->layer;
-	const uint8 *marks = update->marks.bytes;
-	Trailer trailer = trailer_read(image->seen_trailer);
+	Trailer trailer = trailer_read(image->bytes + layer.block_bytes);
+	Window windows[MARKS_PER_TURN];
 
-	CHECK_FOR_INTERRUPTS();
-	for (int i = 0; i < share->count; i++)
+	for (int i = 0; i < count; i++)
+		__builtin_prefetch(update->marks.bytes + positions[i] * sizeof(SizedMark));
+
+	for (int i = 0; i < count; i++)
 	{
-		Window window = window_of(&layer, marks + share->positions[i] * sizeof(SizedMark));
-		uint8 *bytes = image->bytes + window.offset;
-		uint8 *outcome = &update->outcomes[share->positions[i]];
-		int fresh;
-
-		if (i + PREFETCH_DISTANCE < share->count)
-			__builtin_prefetch(marks + share->positions[i + PREFETCH_DISTANCE] * sizeof(SizedMark));
-		if (trailer.sealed)
-		{
-			*outcome =
-				window_count(&layer, window.pattern, bytes) ? OUTCOME_PRESENT : OUTCOME_ABSENT;
-			continue;
-		}
-		fresh = window_add(&layer, window.pattern, bytes);
-		*outcome = fresh > 0 ? OUTCOME_CHANGED : OUTCOME_PRESENT;
-		image->changed |= fresh > 0 || layer.cell_bits > 1;
-		trailer.fill += fresh;
-		trailer.sealed = layer.limit > 0 && trailer.fill >= layer.limit;
+		windows[i] = window_of(&layer, update->marks.bytes + positions[i] * sizeof(SizedMark));
+		window_prefetch(&layer, image->bytes + windows[i].offset);
 	}
+	for (int i = 0; i < count; i++)
+		update->outcomes[positions[i]] = add_to_window(&layer, windows[i], image, &trailer);
 	trailer.changes = (trailer.changes + 1) & PG_INT32_MAX;
 	trailer_write(trailer, image->bytes + layer.block_bytes);
+}
+
+/* The shares take turns, so that together they make one pass over the marks and not one each. */
+static void
+add_shares_to_images(const LayerUpdate *update, const Share *shares, BlockImage *images, int count)
+{
+	bool more = true;
+
+	for (int done = 0; more; done += MARKS_PER_TURN)
+	{
+		CHECK_FOR_INTERRUPTS();
+		more = false;
+		for (int i = 0; i < count; i++)
+		{
+			if (done >= shares[i].count)
+				continue;
+			add_marks_to_image(update, shares[i].positions + done,
+			                   Min(shares[i].count - done, MARKS_PER_TURN), &images[i]);
+			more = true;
+		}
+	}
 }
 
 int
@@ -184,10 +209,11 @@ sized_send_images(LayerUpdate *update, Share *shares, int share_count)
 		for (int i = 0; i < count; i++)
 			images[i] = (BlockImage){shares[first + i].block, .bytes = space + i * length};
 		readable = read_images(update->generation, layer, images, count);
-		for (int i = 0; readable && i < count; i++)
-			add_share_to_image(update, &shares[first + i], &images[i]);
 		if (readable)
+		{
+			add_shares_to_images(update, &shares[first], images, count);
 			write_images(update->generation, layer, images, count, false);
+		}
 		for (int i = 0; i < count; i++)
 		{
 			if (!readable || images[i].refused)
