@@ -10,8 +10,7 @@
 /* Copy a filter to the target's server, where only this transaction sees it. */
 extern void merge_stage(const Handle *target, const Handle *from);
 
-/* Before a commit: wait for others that merge into the same growing filters, and so may fill them.
- */
+/* Before a commit: wait for others that merge into the same growing filters. */
 extern void merges_lock(void);
 
 /* Work for the end of the transaction.  The first raises the error that the second would. */

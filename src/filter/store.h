@@ -81,14 +81,12 @@ typedef struct Store
 	/* Fill in an empty draft of the given shape. */
 	void (*begin_draft)(Generation *draft, const FilterOptions *options);
 
-	/* Put a draft, or nothing, in place of the live generation: before, after and without commit.
-	 */
+	/* Replace the live generation by a draft, or nothing: before, after and without commit. */
 	void (*prepare_switch)(Generation *generation);
 	void (*finish_switch)(Generation *generation);
 	void (*cancel_switch)(Generation *generation);
 
-	/* Fill in the cells of a piece whose number and length are set.  False if the layer is retired.
-	 */
+	/* Fill in a piece whose number and length are set.  False if the layer is retired. */
 	bool (*read_piece)(Generation *generation, const Layer *layer, Piece *piece);
 
 	/* Add a piece to its chunk.  With "only", nothing but this piece has ever been put there. */
@@ -103,8 +101,7 @@ typedef struct Store
 /* What a store can do only if it keeps a definition in Redis, whose layers come and go. */
 typedef struct Layering
 {
-	/* Raise an error if something other than what this transaction dropped is at the filter's key.
-	 */
+	/* Raise an error if the key holds anything but what this transaction dropped. */
 	void (*require_free_key)(Generation *generation);
 
 	/* Give a layer a fresh id, and then its blocks, empty and leased. */

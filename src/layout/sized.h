@@ -50,8 +50,7 @@ window_of(const Layer *layer, const uint8_t *mark)
 /* Windows between the one being prefetched and the one being tested. */
 #define WINDOW_PREFETCH_DISTANCE 16
 
-/* The window need not be aligned.  Unless this is inlined early, GCC drops it as having no effect.
- */
+/* The window need not be aligned.  Unless inlined early, GCC drops this as having no effect. */
 static inline __attribute__((always_inline)) void
 window_prefetch(const Layer *layer, const uint8_t *bytes)
 {

@@ -31,8 +31,7 @@ typedef struct Matcher
 
 extern Matcher *matcher_create(MatchSpec spec, CustomScanState *node);
 
-/* Begin a batch, take each row while its value is at hand, and put the answers in place of the
- * values. */
+/* Each row is taken while its value is at hand.  Finishing replaces the values by answers. */
 extern void matcher_begin_batch(Matcher *matcher, int capacity, MemoryContext context);
 extern void matcher_take(Matcher *matcher, const NullableDatum *row);
 extern void matcher_finish_batch(Matcher *matcher, NullableDatum *rows, int width);

@@ -12,8 +12,7 @@
 
 #define MAX_PROBES 8
 
-/* With the cells at hand, batches only overlap cache misses, and should themselves stay in cache.
- */
+/* With the cells at hand, batches only overlap cache misses, and should stay in cache. */
 #define LOCAL_BATCH_ROWS 256
 
 /* How many of a node's rows will be read. */

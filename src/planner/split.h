@@ -39,8 +39,7 @@ typedef struct Split
 extern Split split_begin_above(const RiskScope *scope, Plan *plan, const Demand *demand);
 extern Split split_begin_below(const RiskScope *scope, Plan *aggregation, const Demand *demand);
 
-/* "late" is the tail of the conditions that goes up.  Returns the upper half, or the node
- * unchanged. */
+/* "late" is the tail of the conditions that goes up.  Returns the plan's new top. */
 extern Plan *split_finish_above(Split *split, List *late);
 extern void split_finish_below(Split *split);
 

@@ -62,8 +62,7 @@ extern void sized_send_values(LayerUpdate *update, Share *shares, int share_coun
 /* Update them block by block.  Those refused are moved to the front, and counted. */
 extern int sized_send_images(LayerUpdate *update, Share *shares, int share_count);
 
-/* Rehearse a write to the wanted blocks, and get their mean fill.  False if the layer is retired.
- */
+/* Rehearse writing the wanted blocks and get their mean fill.  False if the layer is gone. */
 extern bool sized_probe_blocks(Generation *generation, const Layer *layer, const bool *wanted,
                                double *fill);
 
