@@ -54,11 +54,19 @@ struct PackedReader
 	MemoryContext context; /* of the table and the copies */
 	stored_hash *table;
 	uint64 copied_bytes;
+	MemoryContextCallback on_release;
 
 	/* The latest value that came in memory. */
 	uint8 header_bytes[PACKED_HEADER_BYTES];
 	PackedHeader header;
 };
+
+/* Called for the reader's own context, and so after the copies have been freed. */
+static void
+note_release(void *reader)
+{
+	memory_released(((PackedReader *) reader)->copied_bytes);
+}
 
 PackedReader *
 packed_reader_create(MemoryContext context)
@@ -66,6 +74,8 @@ packed_reader_create(MemoryContext context)
 	PackedReader *reader = MemoryContextAllocZero(context, sizeof(PackedReader));
 
 	reader->context = AllocSetContextCreate(context, "bloomredis values", ALLOCSET_SMALL_SIZES);
+	reader->on_release = (MemoryContextCallback){.func = note_release, .arg = reader};
+	MemoryContextRegisterResetCallback(context, &reader->on_release);
 	return reader;
 }
 

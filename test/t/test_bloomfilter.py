@@ -169,3 +169,12 @@ def test_bad_parameters(db):
 
 def test_a_computed_capacity_is_rounded_up(db):
     assert as_bytes(db, aggregate(1, 5, "7 * 1.1")) == as_bytes(db, aggregate(1, 5, 8))
+
+
+def test_a_copy_is_given_back_after_the_query(db):
+    db.another().run(f"CREATE TABLE stored AS SELECT {aggregate(1, 1000, 8e6)} AS f")
+    hits(db, "(SELECT f FROM stored)", 1, 5)
+    before = db.memory()
+    for _ in range(3):
+        assert hits(db, "(SELECT f FROM stored)", 1, 5000) == 1000
+    assert db.memory() - before < 4 * 2**20
