@@ -11,10 +11,13 @@ from .writes import check_inserted
 READ_AHEAD_SAMPLE = 100_000
 ROUND_TRIP_SAMPLE = 1000
 
+# Up to here a run is cheap, and one busy moment can spoil it.
+SHORT_JOB_ROWS = 100_000
+
 
 def strategies(stage: Stage, filter_name: str, table: Table) -> list[Contender]:
     """The automatic choice, then the forced ones."""
-    repeats = 3 if table.rows < stage.seen_rows else 1
+    repeats = 1 if table.rows == stage.seen_rows else 3 if table.rows > SHORT_JOB_ROWS else 7
     return race(f"choice, {table.rows:,} rows, {filter_name}", *(
         lookup(stage, name, filter_name, table, settings=settings, most_rows=most_rows,
                repeats=repeats)
