@@ -96,6 +96,16 @@ parse_ttl(char *text)
 	return TYPEALIGN64(SLICES_PER_TTL, (int64) (milliseconds + 0.5));
 }
 
+/* As a clock time, since PostgreSQL 14 cannot read a number of seconds past 68 years. */
+static char *
+format_ttl(int64 milliseconds)
+{
+	int minutes = (int) (milliseconds / 60000);
+
+	return psprintf("%02d:%02d:%06.3f", minutes / MINS_PER_HOUR, minutes % MINS_PER_HOUR,
+	                (double) (milliseconds % 60000) / 1000);
+}
+
 static void
 parse_sized(List *list, SizedShape *shape)
 {
@@ -171,7 +181,7 @@ sized_shape_options(const SizedShape *shape)
 	list = options_append(list, "growth", shape->growth ? "true" : "false");
 	list = options_append(list, "counting", shape->counting ? "true" : "false");
 	if (shape->ttl_ms > 0)
-		list = options_append(list, "ttl", psprintf("%.3f seconds", (double) shape->ttl_ms / 1000));
+		list = options_append(list, "ttl", format_ttl(shape->ttl_ms));
 	return list;
 }
 

@@ -185,3 +185,10 @@ def test_racing_claims_have_one_winner_across_slices(db, nodes):
     for _, repeats in itertools.groupby(sorted(wins), key=lambda win: win[0]):
         _, began, ended = zip(*repeats)
         assert len(began) == 1 or (max(ended) - min(began)).total_seconds() > ttl
+
+
+@pytest.mark.parametrize("ttl", ["100 ms", "1 day 01:02:03.5", "36600 days"])
+def test_the_table_stores_any_ttl_exactly(db, ttl):
+    db.run("SELECT bf_create('f', 10, ttl => %s)", ttl)
+    assert db.value("SELECT (options ->> 'ttl')::interval = %s FROM bf_filters"
+                    " WHERE filter = 'f'::regclass", ttl)
