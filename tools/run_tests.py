@@ -1,6 +1,7 @@
 """Run the suites side by side, in one configuration or several, and end with "N passed, N failed".
 
-A suite is regress, isolation, unit, or the topic of test/t/test_<topic>.py.
+A suite is regress, isolation, unit, or <folder>/<topic> for test/<folder>/test_<topic>.py.
+A folder's name alone stands for all its suites, and any other topic's for its own.
 """
 
 import argparse
@@ -45,7 +46,8 @@ class Suite:
     def command(self, is_repeat: bool) -> list[str]:
         if self.name in C_SUITES:
             return [*PYTHON, "tools/c_suites.py", self.name]
-        return [*PYTEST, f"test/t/test_{self.name}.py", *["--repeat"] * is_repeat]
+        folder, topic = self.name.split("/")
+        return [*PYTEST, f"test/{folder}/test_{topic}.py", *["--repeat"] * is_repeat]
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,8 @@ CONFIGURATIONS = {configuration.name: configuration for configuration in [
 
 
 def all_suites() -> Mapping[str, Suite]:
-    topics = sorted(path.stem.removeprefix("test_") for path in ROOT.glob("test/t/test_*.py"))
+    topics = sorted(f"{path.parent.name}/{path.stem.removeprefix('test_')}"
+                    for path in ROOT.glob("test/*/test_*.py") if path.parent.name != "packages")
     suites = {name: Suite(name) for name in [*C_SUITES, *topics]}
     for line in (ROOT / "test" / "suites.txt").read_text().splitlines():
         if words := line.partition("#")[0].split():
@@ -88,6 +91,16 @@ def all_suites() -> Mapping[str, Suite]:
                 sys.exit(f"test/suites.txt names an unknown suite or reason: {line}")
             suites[name] = Suite(name, float(seconds), frozenset(reasons))
     return suites
+
+
+def chosen_suites(names: Sequence[str]) -> list[Suite]:
+    known = all_suites()
+    chosen: list[str] = []
+    for name in names:
+        chosen += ([each for each in known if f"{each}/".startswith(f"{name.rstrip('/')}/")]
+                   or [each for each in known if each.endswith(f"/{name}")]
+                   or sys.exit(f"no suite is called {name}; there are: {' '.join(known)}"))
+    return [known[name] for name in dict.fromkeys(chosen or known)]
 
 
 def main() -> int:
@@ -100,10 +113,7 @@ def main() -> int:
     parser.add_argument("--checks", action="store_true", help="also lint, fuzz and try packages")
     arguments = parser.parse_args()
 
-    known = all_suites()
-    if unknown := set(arguments.suites) - set(known):
-        sys.exit(f"no suite is called {', '.join(unknown)}; there are: {' '.join(known)}")
-    suites = [known[name] for name in arguments.suites or known]
+    suites = chosen_suites(arguments.suites)
 
     os.environ.setdefault("ASSERTIONS", "yes")
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"

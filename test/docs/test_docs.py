@@ -1,6 +1,6 @@
 """Every SQL example in the manual runs, and does what its comments say.
 
-test/examples.py tells how a page marks set-up, expected rows and expected errors.
+test/support/examples.py tells how a page marks set-up, expected rows and expected errors.
 """
 
 import pytest
