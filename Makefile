@@ -3,7 +3,7 @@ MODULE_big = bloomredis
 DATA = sql/bloomredis--1.0.sql
 DATA_built = sql/bloomredis--1.0--1.1.sql
 
-SOURCES = $(sort $(wildcard src/*.c src/*/*.c src/*/*/*.c))
+SOURCES = $(sort $(wildcard src/*.c src/*/*.c))
 OBJS = $(SOURCES:.c=.o)
 
 PG_CPPFLAGS = -Isrc
@@ -50,7 +50,7 @@ sql/bloomredis--1.0--1.1.sql: $(sort $(wildcard sql/upgrade/*.sql))
 $(OBJS): override CFLAGS += -MMD -MP
 -include $(OBJS:.o=.d)
 
-test/unit/%.test: test/unit/%.c $(wildcard test/unit/*.h) $(filter src/layout/%,$(OBJS))
+test/unit/%.test: test/unit/%.c $(wildcard test/unit/*.h) $(filter src/bloom/%,$(OBJS))
 	$(CC) $(CPPFLAGS) $(CFLAGS) $(filter-out %.h,$^) $(LDFLAGS) $(SHLIB_LINK) -o $@
 
 unit-programs: $(UNIT_PROGRAMS)

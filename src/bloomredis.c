@@ -7,15 +7,15 @@
 #include "fmgr.h"
 #include "utils/guc.h"
 
+#include "filter/commit.h"
+#include "guard/ddl.h"
+#include "guard/overload.h"
 #include "options/settings.h"
-#include "planner/planner.h"
-#include "session/handle.h"
+#include "query/planner.h"
+#include "shared/handle.h"
 #include "shmem/layer_copy.h"
 #include "shmem/region.h"
-#include "trigger/overload.h"
-#include "trigger/unique/ddl.h"
 #include "util/compat.h"
-#include "xact/commit.h"
 
 PG_MODULE_MAGIC;
 

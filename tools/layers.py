@@ -16,12 +16,12 @@ from harness.install import build, run_quietly
 # From the top. "" stands for the files directly in src/.
 LAYERS = [
     [""],
-    ["api", "trigger", "planner", "readahead"],
-    ["transfer", "lookup", "xact"],
-    ["owned"],
-    ["session", "shmem"],
-    ["store"],
-    ["options", "redis", "layout", "url", "util"],
+    ["api", "guard", "query"],
+    ["filter"],
+    ["owned", "shared"],
+    ["pending"],
+    ["store", "shmem"],
+    ["options", "redis", "bloom", "url", "util"],
 ]
 DEPTH = {folder: depth for depth, folders in enumerate(LAYERS) for folder in folders}
 

@@ -10,8 +10,7 @@
 #include "fmgr.h"
 #include "utils/builtins.h"
 
-#include "lookup/packed.h"
-#include "lookup/packed_reader.h"
+#include "filter/packed.h"
 #include "util/value.h"
 
 /* The arguments that a call site of bf_agg saw last, and what they came to. */

@@ -23,15 +23,14 @@
 #include "utils/rel.h"
 #include "utils/syscache.h"
 
-#include "api/call.h"
-#include "options/ddl.h"
-#include "options/option_text.h"
+#include "api/values.h"
+#include "guard/dedup_guard.h"
+#include "guard/definition.h"
+#include "options/catalog.h"
 #include "options/options.h"
-#include "trigger/guard.h"
-#include "trigger/unique/definition.h"
+#include "owned/owned_lifecycle.h"
+#include "shared/lifecycle.h"
 #include "util/compat.h"
-#include "xact/lifecycle.h"
-#include "xact/owned_lifecycle.h"
 
 PG_FUNCTION_INFO_V1(bf_create);
 PG_FUNCTION_INFO_V1(bf_create_owned);

@@ -17,12 +17,12 @@
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 
-#include "lookup/lookup.h"
-#include "options/option_text.h"
-#include "trigger/load.h"
-#include "trigger/unique/health.h"
+#include "filter/filter.h"
+#include "guard/dedup_table.h"
+#include "guard/maintenance.h"
+#include "options/options.h"
+#include "shared/lifecycle.h"
 #include "util/value.h"
-#include "xact/lifecycle.h"
 
 PG_FUNCTION_INFO_V1(bf_handler);
 PG_FUNCTION_INFO_V1(bf_validator);

@@ -1,21 +1,38 @@
 /*
  * info.c
- *	  bf_info and bf_stats.
+ *	  bf_info, bf_stats and bf_check.
  */
 #include "postgres.h"
 
 #include <math.h>
 
+#include "access/genam.h"
 #include "access/htup_details.h"
+#include "access/reloptions.h"
+#include "access/table.h"
+#include "catalog/pg_foreign_table.h"
 #include "funcapi.h"
+#include "mb/pg_wchar.h"
+#include "miscadmin.h"
+#include "utils/acl.h"
 #include "utils/builtins.h"
+#include "utils/rel.h"
 
-#include "api/call.h"
+#include "api/values.h"
+#include "options/catalog.h"
+#include "options/deployment.h"
+#include "options/options.h"
 #include "options/settings.h"
+#include "owned/owned_changes.h"
+#include "redis/health.h"
+#include "shared/lifecycle.h"
+#include "shared/write.h"
 #include "util/clock.h"
-#include "xact/lifecycle.h"
-#include "xact/owned_changes.h"
-#include "xact/unsent.h"
+
+/* ----
+ * bf_info and bf_stats.
+ * ----
+ */
 
 PG_FUNCTION_INFO_V1(bf_info);
 PG_FUNCTION_INFO_V1(bf_stats);
@@ -79,4 +96,90 @@ bf_stats(PG_FUNCTION_ARGS)
 	bool nulls[lengthof(values)] = {0};
 
 	return result_row(fcinfo, values, nulls);
+}
+
+/* ----
+ * bf_check: a server's health, a row a check.
+ * ----
+ */
+
+PG_FUNCTION_INFO_V1(bf_check);
+
+static const char *const verdict_names[] = {
+	[VERDICT_OK] = "ok",
+	[VERDICT_WARNING] = "warning",
+	[VERDICT_FAILED] = "failed",
+	[VERDICT_UNKNOWN] = "unknown",
+};
+
+/* The keys, in UTF-8, of the server's filters that the caller may use. */
+static List *
+filter_keys(Oid server_id)
+{
+	Relation catalog = table_open(ForeignTableRelationId, AccessShareLock);
+	SysScanDesc scan = systable_beginscan(catalog, InvalidOid, false, NULL, 0, NULL);
+	List *keys = NIL;
+	HeapTuple row;
+
+	while (HeapTupleIsValid(row = systable_getnext(scan)))
+	{
+		Form_pg_foreign_table table = (Form_pg_foreign_table) GETSTRUCT(row);
+		FilterOptions options;
+		bool is_dropped = false;
+		bool is_null;
+		Datum stored;
+
+		/* The table is not locked, so all else comes from this row. */
+		if (table->ftserver != server_id ||
+		    pg_class_aclcheck_ext(table->ftrelid, GetUserId(), ACL_SELECT | ACL_INSERT,
+		                          &is_dropped) != ACLCHECK_OK)
+			continue;
+		stored =
+			heap_getattr(row, Anum_pg_foreign_table_ftoptions, RelationGetDescr(catalog), &is_null);
+		filter_options_parse(is_null ? NIL : untransformRelOptions(stored), &options);
+		keys = lappend(keys, pg_server_to_any(options.key, (int) strlen(options.key), PG_UTF8));
+	}
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return keys;
+}
+
+static List *
+examine(const char *server_name)
+{
+	Oid server_id = server_find_usable(server_name);
+	RedisClient client = {deployment_get(server_id, GetUserId())->redis, filter_settings.timeout_ms,
+	                      STAKE_MARKS};
+
+	return redis_examine(&client, filter_keys(server_id));
+}
+
+Datum
+bf_check(PG_FUNCTION_ARGS)
+{
+	FuncCallContext *call;
+	const Finding *found;
+
+	if (SRF_IS_FIRSTCALL())
+	{
+		MemoryContext caller;
+		TupleDesc columns;
+
+		call = SRF_FIRSTCALL_INIT();
+		caller = MemoryContextSwitchTo(call->multi_call_memory_ctx);
+		get_call_result_type(fcinfo, NULL, &columns);
+		call->attinmeta = TupleDescGetAttInMetadata(columns);
+		call->user_fctx = examine(text_to_cstring(PG_GETARG_TEXT_PP(0)));
+		MemoryContextSwitchTo(caller);
+	}
+	call = SRF_PERCALL_SETUP();
+	if (call->call_cntr == (uint64) list_length(call->user_fctx))
+		SRF_RETURN_DONE(call);
+
+	found = list_nth(call->user_fctx, (int) call->call_cntr);
+	SRF_RETURN_NEXT(
+		call, HeapTupleGetDatum(BuildTupleFromCStrings(
+				  call->attinmeta, (char **) (const char *[]){found->node, found->item,
+	                                                          verdict_names[found->verdict],
+	                                                          found->detail, found->remedy})));
 }

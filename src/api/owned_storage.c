@@ -14,12 +14,12 @@
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 
-#include "owned/directory.h"
-#include "owned/filter.h"
+#include "guard/restore.h"
 #include "owned/link.h"
-#include "owned/restore.h"
-#include "trigger/restore.h"
-#include "xact/owned_lifecycle.h"
+#include "owned/mirror.h"
+#include "owned/owned_filter.h"
+#include "owned/owned_lifecycle.h"
+#include "owned/storage.h"
 
 PG_FUNCTION_INFO_V1(bf_storage_loading);
 PG_FUNCTION_INFO_V1(bf_storage_guard);

@@ -5,6 +5,7 @@
 #ifndef OPTIONS_CATALOG_H
 #define OPTIONS_CATALOG_H
 
+#include "nodes/pg_list.h"
 #include "nodes/primnodes.h"
 
 /* Find one of our servers, and check that the current role may use it. */
@@ -34,5 +35,16 @@ extern char *relation_sql_name(Oid relation_id);
 /* Read a name as SQL would.  "kind" is what an error calls the relation. */
 extern RangeVar *parse_relation_name(const char *kind, const char *name);
 extern RangeVar *parse_filter_name(const char *name);
+
+extern void ddl_run(const char *command);
+
+/* A list of options as it stands between the parentheses of OPTIONS. */
+extern char *ddl_options(List *options);
+
+/* The Redis key of a sized filter that was given none. */
+extern char *ddl_default_key(Oid schema_id, const char *name);
+
+/* Create a filter's foreign table, and return its OID. */
+extern Oid ddl_create_filter(Oid schema_id, const char *name, const char *server, List *options);
 
 #endif

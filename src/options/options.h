@@ -5,12 +5,31 @@
 #ifndef OPTIONS_OPTIONS_H
 #define OPTIONS_OPTIONS_H
 
+#include "nodes/parsenodes.h"
 #include "nodes/pg_list.h"
 
-#include "layout/classic.h"
-#include "layout/generation_number.h"
-#include "layout/keyed.h"
-#include "layout/sizing.h"
+#include "bloom/classic.h"
+#include "bloom/format.h"
+#include "bloom/keyed.h"
+#include "bloom/sizing.h"
+
+/* Raise an error for an option that is not in "valid", a list of names that ends in NULL. */
+extern void options_check_names(List *options, const char *const *valid, const char *owner);
+
+/* The option of this name, whatever its case, or NULL. */
+extern DefElem *option_find(List *options, const char *name);
+
+/*
+ * Each raises an error if the option's value is not valid.  If there is no such
+ * option it returns "absent", which is not checked.
+ */
+extern char *option_text(List *options, const char *name, char *absent);
+extern bool option_bool(List *options, const char *name, bool absent);
+extern int64 option_integer(List *options, const char *name, int64 min, int64 max, int64 absent);
+extern int option_choice(List *options, const char *name, const char *const *choices, int absent);
+
+extern void option_invalid(const char *name, const char *value, const char *hint)
+	__attribute__((noreturn));
 
 #define MAX_KEY_BYTES 1024
 

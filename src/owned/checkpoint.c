@@ -14,7 +14,7 @@
 #include "storage/procarray.h"
 
 #include "owned/checkpoint.h"
-#include "owned/locks.h"
+#include "owned/owned_filter.h"
 #include "owned/storage.h"
 
 /*

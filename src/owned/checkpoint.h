@@ -5,7 +5,7 @@
 #ifndef OWNED_CHECKPOINT_H
 #define OWNED_CHECKPOINT_H
 
-#include "owned/filter.h"
+#include "owned/owned_filter.h"
 
 /* The journal's size over the size at which a checkpoint pays.  One is due from 1 up. */
 extern double checkpoint_urgency(const OwnedFilter *filter);

@@ -31,7 +31,6 @@
 #include "utils/syscache.h"
 
 #include "options/catalog.h"
-#include "options/option_text.h"
 #include "options/options.h"
 #include "owned/link.h"
 #include "owned/storage.h"

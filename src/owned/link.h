@@ -11,7 +11,7 @@
 #include "nodes/pg_list.h"
 #include "storage/lockdefs.h"
 
-#include "layout/sizing.h"
+#include "bloom/sizing.h"
 
 typedef struct Link
 {

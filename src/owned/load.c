@@ -10,7 +10,7 @@
 #include "access/transam.h"
 
 #include "owned/load.h"
-#include "owned/mirror_queue.h"
+#include "owned/mirror.h"
 #include "owned/storage.h"
 #include "util/compat.h"
 

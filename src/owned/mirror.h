@@ -1,6 +1,6 @@
 /*
  * mirror.h
- *	  An owned filter's committed bits in shared memory, in the layers and blocks of format 1.
+ *	  An owned filter's committed bits in shared memory, and the server's list of such mirrors.
  */
 #ifndef OWNED_MIRROR_H
 #define OWNED_MIRROR_H
@@ -8,11 +8,42 @@
 #include "port/atomics.h"
 #include "storage/lwlock.h"
 
-#include "layout/definition.h"
-#include "layout/sized.h"
-#include "owned/cursor.h"
-#include "owned/layer.h"
+#include "bloom/format.h"
+#include "bloom/sized.h"
+#include "owned/record.h"
+#include "owned/storage.h"
 #include "shmem/region.h"
+
+/* A block is compared, and sent, in pages of this size. */
+#define PUBLISH_PAGE_BYTES 1024
+
+typedef enum BlockState
+{
+	BLOCK_UNKNOWN, /* as in a new mirror; Redis may have it from an earlier one */
+	BLOCK_SENT,    /* Redis was last known to have what the record describes */
+	BLOCK_WRONG    /* it must be sent whole */
+} BlockState;
+
+/* Only the holder of the filter's publishing lock reads or writes these. */
+typedef struct BlockRecord
+{
+	BlockState state;
+	uint32 changes; /* the mirror's count for the block */
+	Trailer trailer;
+	uint64 page_hashes[FLEXIBLE_ARRAY_MEMBER];
+} BlockRecord;
+
+static inline uint32
+block_pages(const Layer *layer)
+{
+	return (layer->block_bytes + PUBLISH_PAGE_BYTES - 1) / PUBLISH_PAGE_BYTES;
+}
+
+static inline size_t
+block_record_bytes(const Layer *layer)
+{
+	return sizeof(BlockRecord) + block_pages(layer) * sizeof(uint64);
+}
 
 #define MIRROR_BLOCK_LOCKS 64
 
@@ -86,9 +117,6 @@ extern void mirror_create(Mirror *mirror);
 extern bool mirror_attach(Mirror *mirror, RegionId id);
 extern void mirror_detach(Mirror *mirror);
 
-/* Free the memory of a mirror that has no writers.  Its readers find out from its version. */
-extern void mirror_retire(RegionId id);
-
 /* Bring the view's layers up to date.  Returns false if the mirror has been retired. */
 extern bool mirror_refresh(Mirror *mirror);
 
@@ -137,5 +165,66 @@ extern uint32 mirror_read_block(const MirrorLayer *layer, uint32 block, uint8 *c
 
 /* The size of the live layers' cells. */
 extern uint64 mirror_bytes(const Mirror *mirror);
+
+/*
+ * Setting very many values in a mirror's layer, a block at a time.
+ *
+ * Values in the order in which they came each miss the cache many times.  A queue holds them back
+ * until a block has enough to share its misses.  It takes a sixteenth of the layer's size.
+ */
+
+typedef struct MirrorQueue
+{
+	Layer layer;
+	int capacity; /* for each block */
+	int *lengths;
+	SizedMark *hashes;
+} MirrorQueue;
+
+extern MirrorQueue *mirror_queue_create(const Layer *layer);
+extern void mirror_queue_free(MirrorQueue *queue);
+
+/* As mirror_set(), but the bits may not be set until the queue is flushed.  Neither can fail. */
+extern void mirror_queue_add(MirrorQueue *queue, Mirror *mirror, MirrorLayer *layer,
+                             const SizedMark *hashes, int count);
+extern void mirror_queue_flush(MirrorQueue *queue, Mirror *mirror, MirrorLayer *layer);
+
+/* What a mirror was loaded from.  It is the filter's only while all of this stays the same. */
+typedef struct MirrorSource
+{
+	uint64 database_stamp; /* tells a database from an earlier one with its OID */
+	TransactionId version; /* of the filter's foreign table */
+	Oid file;              /* of its storage, or InvalidOid if it had none */
+	bool standby;
+} MirrorSource;
+
+typedef struct DirectoryEntry
+{
+	Oid database_id;
+	Oid table_id;
+	MirrorSource source;
+	bool loaded;
+	RegionId mirror;
+} DirectoryEntry;
+
+/* The source that a locked filter of this database has now. */
+extern MirrorSource directory_source(Oid table_id, Oid storage_id);
+
+/* Whether a mirror from "loaded" serves a backend that sees "wanted". */
+extern bool directory_source_serves(MirrorSource loaded, MirrorSource wanted);
+
+/* All these are about a filter of this database. */
+extern bool directory_find(Oid table_id, DirectoryEntry *entry);
+extern void directory_enter(Oid table_id, MirrorSource source, bool loaded, RegionId mirror);
+
+/* Free a filter's mirror, if it has one.  No other transaction may be writing to it. */
+extern void directory_discard(Oid table_id);
+
+/* Free the mirrors of dropped databases, and of this database's dropped filters. */
+extern void directory_sweep(void);
+
+/* The same if a foreign table or a database has changed since this backend began to watch. */
+extern void directory_watch_drops(void);
+extern void directory_sweep_if_due(void);
 
 #endif

@@ -1,28 +1,369 @@
 /*
  * publish.c
- *	  One pass of the publisher over one owned filter.
- *
- * A pass checks that the key is the filter's, sends the blocks, and then stores the definition.
- * Each step can be repeated, so a pass that fails is simply run again later.
+ *	  Bringing an owned filter's copy in Redis into line with its mirror.
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "access/xact.h"
+#include "access/xlog.h"
+#include "catalog/pg_class.h"
+#include "foreign/foreign.h"
 #include "miscadmin.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 #include "utils/timestamp.h"
 
-#include "layout/sized.h"
+#include "bloom/sized.h"
+#include "options/catalog.h"
+#include "options/deployment.h"
+#include "options/options.h"
 #include "options/settings.h"
 #include "owned/publish.h"
-#include "owned/publish_blocks.h"
-#include "session/deployment.h"
-#include "store/blocks.h"
 #include "store/open.h"
-#include "store/sized/orphans.h"
-#include "store/sized/published.h"
+#include "store/published.h"
+#include "store/sized_definition.h"
 #include "util/clock.h"
+
+/* ----
+ * Where an owned filter is to be published, and whether it may be, from the catalogs.
+ * ----
+ */
+
+static char *publish_token(Oid table_id);
+
+static Oid
+table_owner(Oid table_id)
+{
+	HeapTuple row = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(table_id));
+
+	if (!HeapTupleIsValid(row))
+		elog(ERROR, "cache lookup failed for relation %u", table_id);
+	return ((Form_pg_class) GETSTRUCT(row))->relowner;
+}
+
+bool
+publish_target_read(Oid table_id, PublishTarget *target)
+{
+	ForeignTable *table;
+	FilterOptions options;
+
+	if (!table_is_filter(table_id))
+		return false;
+	table = GetForeignTable(table_id);
+	if (!option_bool(table->options, "owned", false))
+		return false;
+	filter_options_parse(table->options, &options);
+	*target = (PublishTarget){
+		.place = {table->serverid, table_owner(table_id)},
+		.is_adopted =
+			strcmp(option_text(table->options, "publisher", ""), publish_token(table_id)) == 0,
+		.replaces = strtoull(option_text(table->options, "replaces", "0"), NULL, 16),
+	};
+	strlcpy(target->place.key, options.key, sizeof(target->place.key));
+	return true;
+}
+
+bool
+publish_target_is_uncommitted(Oid table_id)
+{
+	return TransactionIdIsCurrentTransactionId(directory_source(table_id, InvalidOid).version);
+}
+
+/*
+ * The owner token of a filter of this database.  A dump or a template carries it along in the
+ * option "publisher", where it then no longer matches.
+ */
+static char *
+publish_token(Oid table_id)
+{
+	return psprintf(UINT64_FORMAT ".%u.%u", GetSystemIdentifier(), MyDatabaseId, table_id);
+}
+
+/* Whether we know that the token's filter, or its database, is dropped.  Needs a transaction. */
+static bool
+publish_token_is_obsolete(const char *token)
+{
+	char *next;
+	Oid database_id;
+
+	if (strtoull(token, &next, 10) != GetSystemIdentifier() || *next != '.')
+		return false;
+	database_id = (Oid) strtoul(next + 1, &next, 10);
+	if (*next != '.')
+		return false;
+	if (database_id != MyDatabaseId)
+		return !SearchSysCacheExists1(DATABASEOID, ObjectIdGetDatum(database_id));
+	return !SearchSysCacheExists1(RELOID, ObjectIdGetDatum(atooid(next + 1)));
+}
+
+void
+publish_target_adopt(Oid table_id, const char *key)
+{
+	table_set_option(table_id, "publisher", publish_token(table_id));
+	if (key != NULL)
+		table_set_option(table_id, "key", key);
+}
+
+void
+publish_target_replace(Oid table_id, uint64 layer_id)
+{
+	table_set_option(table_id, "replaces", psprintf("%016llx", (unsigned long long) layer_id));
+}
+
+static bool
+places_equal(const Place *a, const Place *b)
+{
+	return a->server_id == b->server_id && strcmp(a->key, b->key) == 0;
+}
+
+void
+publish_state_move(PublishState *state, const Place *place)
+{
+	static const Place nowhere;
+
+	if (place == NULL)
+		place = &nowhere;
+	if (!places_equal(&state->place, place))
+		*state = (PublishState){.abandoned = OidIsValid(state->place.server_id) ? state->place
+		                                                                        : state->abandoned};
+	if (places_equal(&state->abandoned, place))
+		state->abandoned = nowhere;
+	state->place = *place;
+}
+
+/* ----
+ * Bringing the blocks of one published layer into line with the mirror.
+ *
+ * A changed block is compared with the hashes of the pages last sent, and only the pages that
+ * differ go to Redis.  The trailer holds a hash of the whole block, so twelve bytes tell whether
+ * Redis has a given version of it, even one that was sent before a restart.
+ * ----
+ */
+
+typedef struct LayerSync
+{
+	StoreCall *call;
+	const Mirror *mirror;
+	const MirrorLayer *layer;
+	bool unnamed; /* the definition in Redis does not have the layer yet */
+
+	/*
+	 * An audit checks the trailer of every block, changed or not.  It also has Redis count the
+	 * cells of the blocks whose number is count_phase, modulo count_stride.
+	 */
+	bool audit;
+	uint32 count_stride;
+	uint32 count_phase;
+
+	int64 surprises; /* counted up for each block that was not as it had been left */
+} LayerSync;
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include "owned/mirror.h"
+#include "owned/publish.h"
+#include "store/published.h"
+#include "store/sized_definition.h"
+
+#define MAX_PAGES (MAX_BLOCK_BYTES / PUBLISH_PAGE_BYTES)
+
+/* Redis runs a pipeline without a pause, and takes up to 0.1 ms to count a block's cells. */
+#define BLOCKS_PER_BATCH 64
+
+typedef struct Sender
+{
+	LayerSync *sync;
+	const Layer *layer;
+	uint8 *bytes; /* the block last read from the mirror, with its trailer */
+	Patch patches[MAX_PAGES];
+	int patch_count;
+	uint32 patch_bytes;
+
+	RedisBatch *batch;
+	uint32 blocks[BLOCKS_PER_BATCH]; /* of each request */
+	bool expected[BLOCKS_PER_BATCH]; /* whether Redis was believed to have that block */
+} Sender;
+
+static BlockRecord *
+block_record(const Sender *sender, uint32 block)
+{
+	return (BlockRecord *) (sender->sync->layer->records +
+	                        block * block_record_bytes(sender->layer));
+}
+
+static void
+add_patch(Sender *sender, uint32 offset, uint32 length)
+{
+	Patch *last = sender->patch_count > 0 ? &sender->patches[sender->patch_count - 1] : NULL;
+
+	if (last != NULL && last->offset + last->length == offset)
+		last->length += length;
+	else
+		sender->patches[sender->patch_count++] = (Patch){offset, length};
+	sender->patch_bytes += length;
+}
+
+/*
+ * Copy a block from the mirror, make its record describe the copy, and list the pages in which
+ * that differs from before.  The block counts as wrong until Redis has confirmed it.
+ */
+static bool
+read_block(Sender *sender, uint32 block)
+{
+	const Layer *layer = sender->layer;
+	BlockRecord *record = block_record(sender, block);
+	uint32 changes = mirror_read_block(sender->sync->layer, block, sender->bytes);
+	uint64 hash;
+
+	if (!mirror_is_current(sender->sync->mirror))
+		return false;
+	record->state = BLOCK_WRONG;
+	record->changes = changes;
+	sender->patch_count = 0;
+	sender->patch_bytes = 0;
+	for (uint32 page = 0; page < block_pages(layer); page++)
+	{
+		uint32 offset = page * PUBLISH_PAGE_BYTES;
+		uint32 length = Min(PUBLISH_PAGE_BYTES, layer->block_bytes - offset);
+
+		hash = XXH3_64bits(sender->bytes + offset, length);
+		if (hash != record->page_hashes[page])
+			add_patch(sender, offset, length);
+		record->page_hashes[page] = hash;
+	}
+	hash = XXH3_64bits(record->page_hashes, block_pages(layer) * sizeof(uint64));
+	record->trailer = (Trailer){.fill = (uint32) cells_in_use(sender->bytes, layer->block_bytes, 1),
+	                            .changes = (uint32) (hash & PG_INT32_MAX),
+	                            .sealed = 1};
+	trailer_write(record->trailer, sender->bytes + layer->block_bytes);
+	return true;
+}
+
+static void
+run_requests(Sender *sender)
+{
+	redis_batch_run(sender->batch);
+	for (int i = 0; i < redis_batch_length(sender->batch); i++)
+	{
+		bool succeeded = published_request_succeeded(sender->batch, i);
+
+		block_record(sender, sender->blocks[i])->state = succeeded ? BLOCK_SENT : BLOCK_WRONG;
+		sender->sync->surprises += sender->expected[i] && !succeeded;
+	}
+	redis_batch_reset(sender->batch);
+}
+
+static void
+note_request(Sender *sender, uint32 block, bool expected)
+{
+	int count = redis_batch_length(sender->batch);
+
+	sender->blocks[count - 1] = block;
+	sender->expected[count - 1] = expected;
+	if (count == BLOCKS_PER_BATCH || redis_batch_is_full(sender->batch))
+		run_requests(sender);
+}
+
+/* Find out which blocks Redis has, among those in doubt. */
+static bool
+check_blocks(Sender *sender)
+{
+	const LayerSync *sync = sender->sync;
+
+	sender->batch = redis_batch_create(&sync->call->redis, REDIS_READS);
+	for (uint32 block = 0; block < sender->layer->blocks; block++)
+	{
+		const BlockRecord *record = block_record(sender, block);
+		bool is_known = record->state != BLOCK_UNKNOWN;
+
+		CHECK_FOR_INTERRUPTS();
+		if (record->state == BLOCK_WRONG || (is_known && !sync->audit && !sync->unnamed))
+			continue;
+		if (!is_known && !read_block(sender, block))
+			return false;
+		published_request_check(sender->batch, sync->call, sender->layer, block, record->trailer,
+		                        !is_known || block % sync->count_stride == sync->count_phase);
+		note_request(sender, block, is_known);
+	}
+	run_requests(sender);
+	redis_batch_free(sender->batch);
+	return true;
+}
+
+/* Send the blocks that are wrong, and with "changed_too" those that have changed. */
+static bool
+send_blocks(Sender *sender, bool changed_too)
+{
+	const LayerSync *sync = sender->sync;
+	const Layer *layer = sender->layer;
+
+	sender->batch = redis_batch_create(&sync->call->redis, REDIS_WRITES);
+	for (uint32 block = 0; block < layer->blocks; block++)
+	{
+		const BlockRecord *record = block_record(sender, block);
+		bool was_sent = record->state == BLOCK_SENT;
+		Trailer sent = record->trailer;
+
+		CHECK_FOR_INTERRUPTS();
+		if (was_sent && (!changed_too || record->changes == sync->layer->counters->changes[block]))
+			continue;
+		if (!read_block(sender, block))
+			return false;
+		if (was_sent && sender->patch_bytes <= Max(layer->block_bytes / 2, PUBLISH_PAGE_BYTES))
+			published_request_patch(sender->batch, sync->call, layer, block, sent, sender->bytes,
+			                        sender->patches, sender->patch_count);
+		else
+			published_request_write(sender->batch, sync->call, layer, block, sender->bytes,
+			                        sync->unnamed);
+		note_request(sender, block, was_sent);
+	}
+	run_requests(sender);
+	redis_batch_free(sender->batch);
+	return true;
+}
+
+/* Other filters may share the Redis, so do not fill it with part of a layer that will not fit. */
+static void
+require_room(const Sender *sender)
+{
+	double bytes = 0;
+
+	for (uint32 block = 0; block < sender->layer->blocks; block++)
+		bytes += block_record(sender, block)->state != BLOCK_SENT ? sender->layer->block_bytes : 0;
+	if (bytes > 0)
+		sized_require_room(sender->sync->call, sender->layer, bytes);
+}
+
+/*
+ * Returns once Redis has all that the layer held at the call, or false if the view of the mirror
+ * has gone out of date.  The caller holds the filter's publishing lock.
+ */
+static bool
+layer_sync(LayerSync *sync)
+{
+	Sender sender = {.sync = sync, .layer = &sync->layer->layer};
+	bool is_current;
+
+	sender.bytes = palloc(sender.layer->block_bytes + TRAILER_BYTES);
+	is_current = check_blocks(&sender);
+	if (is_current && sync->unnamed)
+		require_room(&sender);
+
+	/* The second round is for the blocks whose patches Redis refused. */
+	is_current = is_current && send_blocks(&sender, true) && send_blocks(&sender, false);
+	pfree(sender.bytes);
+	return is_current;
+}
+
+/* ----
+ * One pass of the publisher over one owned filter.
+ *
+ * A pass checks that the key is the filter's, sends the blocks, and then stores the definition.
+ * Each step can be repeated, so a pass that fails is simply run again later.
+ * ----
+ */
 
 /* Nobody waits for a routine pass, and a worker that waits for Redis holds up DROP DATABASE. */
 #define ROUTINE_TIMEOUT_MS 1500

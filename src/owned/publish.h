@@ -1,16 +1,42 @@
 /*
  * publish.h
- *	  One pass of the publisher over one owned filter.
- *
- * The caller holds the filter's OWNED_LOCK_PUBLISH from before it reads the target until the pass
- * is over.  It needs no lock on the filter's table while it waits for Redis.
+ *	  Bringing an owned filter's copy in Redis into line with its mirror.
  */
 #ifndef OWNED_PUBLISH_H
 #define OWNED_PUBLISH_H
 
 #include "owned/mirror.h"
-#include "owned/publish_target.h"
+#include "owned/workers.h"
 #include "store/store.h"
+
+typedef struct PublishTarget
+{
+	Place place;     /* with the filter's owner as its role */
+	bool is_adopted; /* false in a restored or template copy, until bf_publish() */
+	uint64 replaces; /* a layer of the shared filter that bf_own() converted, or 0 */
+} PublishTarget;
+
+/* Returns false if the table is gone or is not an owned filter.  The caller has locked it. */
+extern bool publish_target_read(Oid table_id, PublishTarget *target);
+
+/* Whether the current transaction has created, emptied, rebuilt or altered the filter. */
+extern bool publish_target_is_uncommitted(Oid table_id);
+
+/* Let this database publish the filter, under a new key unless that is NULL. */
+extern void publish_target_adopt(Oid table_id, const char *key);
+
+/* Let the filter take the place of the shared one that has this layer. */
+extern void publish_target_replace(Oid table_id, uint64 layer_id);
+
+/* Note the filter's present place, and that its former one is to be cleared.  NULL is nowhere. */
+extern void publish_state_move(PublishState *state, const Place *place);
+
+/*
+ * One pass of the publisher over one owned filter.
+ *
+ * The caller holds the filter's OWNED_LOCK_PUBLISH from before it reads the target until the pass
+ * is over.  It needs no lock on the filter's table while it waits for Redis.
+ */
 
 typedef enum PublishMode
 {

@@ -7,10 +7,9 @@
 #include "access/xact.h"
 #include "storage/lmgr.h"
 
-#include "owned/filter.h"
 #include "owned/link.h"
 #include "owned/load.h"
-#include "owned/locks.h"
+#include "owned/owned_filter.h"
 #include "owned/rebuild.h"
 #include "owned/storage.h"
 #include "util/memory.h"

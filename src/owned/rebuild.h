@@ -11,8 +11,8 @@
 #ifndef OWNED_REBUILD_H
 #define OWNED_REBUILD_H
 
-#include "layout/sized.h"
-#include "layout/sizing.h"
+#include "bloom/sized.h"
+#include "bloom/sizing.h"
 
 typedef struct Rebuild Rebuild;
 

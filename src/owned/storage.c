@@ -11,19 +11,80 @@
 #include "access/genam.h"
 #include "access/heapam.h"
 #include "access/tableam.h"
+#include "access/transam.h"
 #include "access/xact.h"
 #include "catalog/pg_am.h"
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "storage/bufmgr.h"
 #include "utils/fmgroids.h"
+#include "utils/memutils.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
 #include "options/catalog.h"
-#include "owned/layer.h"
 #include "owned/storage.h"
 #include "util/compat.h"
+
+/* ----
+ * Which transactions' rows of an owned filter's storage a reader has yet to see.
+ * ----
+ */
+
+/* Add the epoch to a transaction id that is within 2^31 of the full id "near". */
+static uint64
+widen(TransactionId xid, uint64 near)
+{
+	return near + (int32) (xid - (uint32) near);
+}
+
+void
+cursor_from_snapshot(StorageCursor *cursor, Snapshot snapshot)
+{
+	uint64 near = U64FromFullTransactionId(ReadNextFullTransactionId());
+
+	/* In recovery, top-level ids are listed among those of subtransactions. */
+	const TransactionId *open = snapshot->takenDuringRecovery ? snapshot->subxip : snapshot->xip;
+	int count = snapshot->takenDuringRecovery ? snapshot->subxcnt : (int) snapshot->xcnt;
+
+	cursor->seen_below = widen(snapshot->xmax, near);
+	cursor->next_writer = cursor->seen_below;
+	cursor->open_count = 0;
+	if (count > CURSOR_OPEN_WRITERS)
+		cursor->next_writer = widen(snapshot->xmin, near);
+	else
+	{
+		for (int i = 0; i < count; i++)
+			cursor->open_writers[cursor->open_count++] = widen(open[i], near);
+	}
+}
+
+/* ----
+ * Noticing that rows are put into an owned filter's storage from outside, as a restore does.
+ * ----
+ */
+
+static List *loaded_here;
+
+void
+restore_note_load(Oid table_id)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+
+	loaded_here = list_append_unique_oid(loaded_here, table_id);
+	MemoryContextSwitchTo(caller);
+}
+
+bool
+restore_loaded_here(Oid table_id)
+{
+	return list_member_oid(loaded_here, table_id);
+}
+
+/* ----
+ * Reading and writing the table that holds an owned filter.
+ * ----
+ */
 
 /* The tuple's header, line pointer and first two columns, and the length of the third. */
 #define ROW_OVERHEAD 44

@@ -7,10 +7,31 @@
 
 #include "nodes/pg_list.h"
 #include "storage/itemptr.h"
+#include "storage/lockdefs.h"
 #include "utils/relcache.h"
+#include "utils/snapshot.h"
 
-#include "owned/cursor.h"
 #include "owned/record.h"
+
+#define CURSOR_OPEN_WRITERS 256
+
+/* Transactions are named by their top-level ids, with the epoch.  It holds no pointers. */
+typedef struct StorageCursor
+{
+	uint64 seen_below;  /* no transaction from this one on had committed */
+	uint64 next_writer; /* yet to be seen, as are all later ones */
+	int open_count;
+	uint64 open_writers[CURSOR_OPEN_WRITERS]; /* earlier ones that were still running */
+} StorageCursor;
+
+/* The cursor of a reader that has seen all that the snapshot sees. */
+extern void cursor_from_snapshot(StorageCursor *cursor, Snapshot snapshot);
+
+/* Note that this session loads the filter's storage, without the settings of a restore. */
+extern void restore_note_load(Oid table_id);
+
+/* Whether this session has loaded the filter's storage. */
+extern bool restore_loaded_here(Oid table_id);
 
 typedef struct Storage
 {

@@ -1,12 +1,6 @@
 /*
  * workers.c
- *	  Starting our background workers, and knowing which are running.
- *
- * One LWLock guards the roster.  Only BackgroundWorkerLock is taken under it.
- *
- * No request is lost between a worker that leaves and a backend that relies on it.  The backend
- * makes its appointment and then reads the roster.  The worker leaves the roster, and then has the
- * appointments read again.
+ *	  Scheduling and starting the background workers that look after owned filters.
  */
 #include "postgres.h"
 
@@ -14,11 +8,263 @@
 #include "miscadmin.h"
 #include "postmaster/bgworker.h"
 #include "storage/latch.h"
+#include "utils/memutils.h"
 
-#include "owned/agenda.h"
 #include "owned/workers.h"
-#include "shmem/area.h"
+#include "shmem/region.h"
+#include "store/store.h"
 #include "util/clock.h"
+
+/* ----
+ * For each owned filter in use: when it next needs the publisher, and how that last went.
+ *
+ * One LWLock guards the whole table.  It is held only to copy or change an entry, and no other
+ * lock is taken under it.  Nothing here is needed for a right answer: an entry that is lost or
+ * evicted delays publishing until the filter next changes, or bf_status looks at it.
+ * ----
+ */
+
+#define FIRST_RETRY_US (250 * US_PER_MS)
+#define MAX_RETRY_DOUBLINGS 4
+#define MIN_LOCK_RETRY_US (10 * US_PER_MS)
+#define MAX_LOCK_RETRY_US (2 * US_PER_SECOND)
+#define UPKEEP_RETRY_US (5 * US_PER_SECOND)
+
+typedef struct FilterId
+{
+	Oid database_id; /* InvalidOid in a free entry */
+	Oid table_id;
+} FilterId;
+
+typedef struct Agenda
+{
+	LWLock lock;
+	uint64 instance;
+	int used; /* no entry past this many has ever been taken */
+	FilterId ids[MAX_AGENDA_ITEMS];
+	AgendaItem entries[MAX_AGENDA_ITEMS];
+} Agenda;
+
+static Agenda *table;
+
+static void
+initialize_agenda(void *area)
+{
+	Agenda *created = area;
+
+	area_init_lock(&created->lock);
+	created->instance = random_id();
+}
+
+/* Map the shared memory, which can raise an error.  After that, no call below can. */
+static void
+agenda_attach(void)
+{
+	if (table == NULL)
+		table = area_get(AREA_PUBLISHERS, sizeof(Agenda), initialize_agenda);
+}
+
+uint64
+agenda_instance(void)
+{
+	return table->instance;
+}
+
+static AgendaItem *
+find_entry(Oid database_id, Oid table_id)
+{
+	Assert(LWLockHeldByMe(&table->lock));
+	for (int i = 0; i < table->used; i++)
+	{
+		if (table->ids[i].database_id == database_id && table->ids[i].table_id == table_id)
+			return &table->entries[i];
+	}
+	return NULL;
+}
+
+/* The lowest is evicted first: 0 with no appointment, 1 for an audit, 2 for unsent changes. */
+static int
+entry_worth(const AgendaItem *entry)
+{
+	if (entry->due_us == NEVER_US)
+		return 0;
+	return entry->unsent_since_us == 0 ? 1 : 2;
+}
+
+static AgendaItem *
+entry_to_evict(void)
+{
+	AgendaItem *victim = &table->entries[0];
+
+	for (AgendaItem *entry = victim + 1; entry < table->entries + MAX_AGENDA_ITEMS; entry++)
+	{
+		int order = entry_worth(entry) - entry_worth(victim);
+
+		if (order < 0 || (order == 0 && entry->changed_at_us < victim->changed_at_us))
+			victim = entry;
+	}
+	return victim;
+}
+
+/* Find or make a filter's entry, and return with the table locked. */
+static AgendaItem *
+lock_entry(Oid table_id)
+{
+	AgendaItem *entry;
+
+	LWLockAcquire(&table->lock, LW_EXCLUSIVE);
+	entry = find_entry(MyDatabaseId, table_id);
+	if (entry != NULL)
+		return entry;
+	entry = find_entry(InvalidOid, InvalidOid);
+	if (entry == NULL)
+		entry = table->used < MAX_AGENDA_ITEMS ? &table->entries[table->used++] : entry_to_evict();
+	table->ids[entry - table->entries] = (FilterId){MyDatabaseId, table_id};
+	*entry = (AgendaItem){.due_us = NEVER_US, .changed_at_us = clock_us()};
+	return entry;
+}
+
+/* Note that a filter of this database has changed.  Returns whether it is now due sooner. */
+static bool
+agenda_note_change(Oid table_id)
+{
+	int64 now = clock_us();
+	AgendaItem *entry = lock_entry(table_id);
+	int64 due_us = Max(now, entry->resting_until_us);
+	bool is_sooner = due_us < entry->due_us;
+
+	entry->due_us = Min(entry->due_us, due_us);
+	entry->changed_at_us = Max(entry->changed_at_us, now);
+	if (entry->unsent_since_us == 0)
+		entry->unsent_since_us = now;
+	LWLockRelease(&table->lock);
+	return is_sooner;
+}
+
+void
+agenda_suggest_place(Oid table_id, const Place *place)
+{
+	AgendaItem *entry = lock_entry(table_id);
+
+	if (!OidIsValid(entry->state.place.server_id))
+		entry->state.place = *place;
+	LWLockRelease(&table->lock);
+}
+
+bool
+agenda_get(Oid table_id, AgendaItem *item)
+{
+	const AgendaItem *entry;
+
+	LWLockAcquire(&table->lock, LW_SHARED);
+	entry = find_entry(MyDatabaseId, table_id);
+	*item = entry != NULL ? *entry : (AgendaItem){0};
+	LWLockRelease(&table->lock);
+	return entry != NULL;
+}
+
+void
+agenda_put_state(Oid table_id, const PublishState *state)
+{
+	lock_entry(table_id)->state = *state;
+	LWLockRelease(&table->lock);
+}
+
+void
+agenda_remove(Oid table_id)
+{
+	table->ids[lock_entry(table_id) - table->entries] = (FilterId){0};
+	LWLockRelease(&table->lock);
+}
+
+void
+agenda_succeed(Oid table_id, int64 started_us, int64 rest_us, int64 due_us)
+{
+	int64 now = clock_us();
+	AgendaItem *entry = lock_entry(table_id);
+	bool has_changed = entry->changed_at_us >= started_us;
+
+	entry->setbacks = 0;
+	entry->resting_until_us = now + rest_us;
+	entry->unsent_since_us = has_changed ? started_us : 0;
+	entry->due_us = has_changed ? entry->resting_until_us : Max(due_us, entry->resting_until_us);
+	LWLockRelease(&table->lock);
+}
+
+void
+agenda_postpone(Oid table_id)
+{
+	int64 now = clock_us();
+	AgendaItem *entry = lock_entry(table_id);
+	int doublings = Min(entry->setbacks, MAX_RETRY_DOUBLINGS);
+
+	entry->setbacks++;
+	entry->resting_until_us = now + (FIRST_RETRY_US << doublings);
+	entry->due_us = entry->resting_until_us;
+	LWLockRelease(&table->lock);
+}
+
+/* A transaction still has its locks when it notes its commit, so the first tries come quickly. */
+void
+agenda_retry(Oid table_id)
+{
+	int64 now = clock_us();
+	AgendaItem *entry = lock_entry(table_id);
+
+	entry->due_us =
+		now + Min(Max(now - entry->changed_at_us, MIN_LOCK_RETRY_US), MAX_LOCK_RETRY_US);
+	LWLockRelease(&table->lock);
+}
+
+void
+agenda_note_upkeep(Oid table_id, const char *problem)
+{
+	int64 now = clock_us();
+	AgendaItem *entry = lock_entry(table_id);
+
+	strlcpy(entry->upkeep_problem, problem != NULL ? problem : "", sizeof(entry->upkeep_problem));
+	entry->upkeep_after_us = problem != NULL ? now + UPKEEP_RETRY_US : 0;
+	LWLockRelease(&table->lock);
+}
+
+int
+agenda_appointments(Appointment *appointments)
+{
+	int count = 0;
+
+	LWLockAcquire(&table->lock, LW_SHARED);
+	for (int i = 0; i < table->used; i++)
+	{
+		if (OidIsValid(table->ids[i].database_id) && table->entries[i].due_us != NEVER_US)
+			appointments[count++] = (Appointment){table->ids[i].database_id, table->ids[i].table_id,
+			                                      table->entries[i].due_us};
+	}
+	LWLockRelease(&table->lock);
+	return count;
+}
+
+void
+agenda_delay(Oid database_id, int64 until_us)
+{
+	LWLockAcquire(&table->lock, LW_EXCLUSIVE);
+	for (int i = 0; i < table->used; i++)
+	{
+		if (table->ids[i].database_id == database_id)
+			table->entries[i].due_us = Max(table->entries[i].due_us, until_us);
+	}
+	LWLockRelease(&table->lock);
+}
+
+/* ----
+ * Starting our background workers, and knowing which are running.
+ *
+ * One LWLock guards the roster.  Only BackgroundWorkerLock is taken under it.
+ *
+ * No request is lost between a worker that leaves and a backend that relies on it.  The backend
+ * makes its appointment and then reads the roster.  The worker leaves the roster, and then has the
+ * appointments read again.
+ * ----
+ */
 
 #define MAX_DUTIES 64
 
@@ -51,7 +297,7 @@ static Roster *roster;
 static Duty *my_duty;
 
 static void
-initialize(void *area)
+initialize_roster(void *area)
 {
 	area_init_lock(&((Roster *) area)->lock);
 }
@@ -61,7 +307,7 @@ workers_attach(void)
 {
 	agenda_attach();
 	if (roster == NULL)
-		roster = area_get(AREA_WORKERS, sizeof(Roster), initialize);
+		roster = area_get(AREA_WORKERS, sizeof(Roster), initialize_roster);
 }
 
 static bool
@@ -211,4 +457,33 @@ worker_leave_duty(void)
 	my_duty->state = DUTY_VACANT;
 	LWLockRelease(&roster->lock);
 	my_duty = NULL;
+}
+
+/* ----
+ * The owned filters that the current transaction has changed, and so is to have published.
+ * ----
+ */
+
+static List *table_ids;
+
+void
+publish_queue_add(Oid table_id)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+
+	workers_attach();
+	table_ids = list_append_unique_oid(table_ids, table_id);
+	MemoryContextSwitchTo(caller);
+}
+
+List *
+publish_queue(void)
+{
+	return table_ids;
+}
+
+void
+publish_queue_clear(void)
+{
+	table_ids = NIL;
 }

@@ -1,6 +1,6 @@
 /*
  * batch.c
- *	  Building a batch of requests, and reading its replies.
+ *	  A pipeline of requests, each delivered to the node that serves its key.
  */
 #include "postgres.h"
 
@@ -8,7 +8,420 @@
 #include "utils/memutils.h"
 
 #include "redis/batch.h"
-#include "redis/deliver.h"
+#include "redis/failover.h"
+#include "redis/socket.h"
+#include "util/clock.h"
+
+/* ----
+ * The requests of a batch, which batch.c builds and deliver.c sends.
+ * ----
+ */
+
+typedef struct RequestList
+{
+	RedisEffect effect;
+	StringInfoData arguments; /* of all the requests, in the form in which they are sent */
+	Request *items;
+	int length;
+} RequestList;
+
+/* A copy of the request's first key. */
+static inline char *
+request_key(const RequestList *requests, const Request *request)
+{
+	Assert(request->key_length >= 0);
+	return pnstrdup(requests->arguments.data + request->key_start, request->key_length);
+}
+
+/* ----
+ * Getting each request of a batch answered, by the right node.
+ *
+ * Delivery goes in rounds.  Each round sends every unanswered request to the
+ * node that should have it, all nodes at once.  Another round follows for
+ * requests that were certainly not run: redirected, refused for now, or never
+ * sent.  One that may have run is repeated only if the batch allows that.  The
+ * same goes for one that ran on a primary that was being replaced.
+ * ----
+ */
+
+#define MAX_PAUSE_MS 100
+
+/* Rounds without a pause: enough for a stale map and then a migrating slot. */
+#define PROMPT_ROUNDS 3
+
+/* The requests that one round sends to one node. */
+typedef struct Pipeline
+{
+	RedisNode *node;
+	Exchange exchange;
+	ReplyTarget position; /* where the writes end in the replication stream, if needed */
+	ReplyTarget wait;     /* the reply to WAIT */
+	bool failed;
+} Pipeline;
+
+typedef struct Delivery
+{
+	const RedisClient *client;
+	RequestList *requests;
+	int64 deadline; /* for the start of the last round */
+	int round;
+	int unanswered;
+	int connections_lost;
+	Failure failure;       /* the latest */
+	bool abandoned;        /* another round would not help */
+	Failure final_failure; /* the one to raise, once abandoned */
+} Delivery;
+
+/* Stop after this round, and raise the latest failure unless an earlier one was final. */
+static void
+abandon_delivery(Delivery *delivery)
+{
+	if (!delivery->abandoned)
+		delivery->final_failure = delivery->failure;
+	delivery->abandoned = true;
+}
+
+/* Whether another node may take over from one that fails. */
+static bool
+can_fail_over(const RedisServer *server)
+{
+	return server->by_slot != NULL || server->config->service != NULL;
+}
+
+/* After a failure that kept requests from running, decide whether to try again. */
+static void
+handle_refusal(Delivery *delivery)
+{
+	Retry retry = delivery->failure.retry;
+
+	if (retry == RETRY_NEVER ||
+	    (retry == RETRY_AFTER_FAILOVER && !can_fail_over(delivery->client->server)))
+		abandon_delivery(delivery);
+	delivery->client->server->stale |= retry == RETRY_REROUTED || retry == RETRY_AFTER_FAILOVER;
+}
+
+/* The same after a failure that leaves it unknown which of a pipeline's requests ran. */
+static void
+handle_broken_pipeline(Delivery *delivery, Pipeline *pipeline)
+{
+	pipeline->failed = true;
+	delivery->client->server->stale = true;
+	if (delivery->failure.kind != FAILURE_LOST || delivery->requests->effect == REDIS_WRITES_ONCE ||
+	    ++delivery->connections_lost > list_length(delivery->client->server->nodes))
+		abandon_delivery(delivery);
+	for (int i = 0; i < delivery->requests->length; i++)
+	{
+		Request *request = &delivery->requests->items[i];
+
+		if (request->never_repeated && request->answered_in == 0 && request->node == pipeline->node)
+		{
+			request->answered_in = delivery->round;
+			delivery->unanswered--;
+		}
+	}
+}
+
+static Pipeline *
+pipeline_for_node(List **pipelines, RedisNode *node, const Delivery *delivery)
+{
+	Pipeline *pipeline;
+	ListCell *cell;
+
+	foreach(cell, *pipelines)
+	{
+		pipeline = lfirst(cell);
+		if (pipeline->node == node)
+			return pipeline;
+	}
+	pipeline = palloc0(sizeof(Pipeline));
+	pipeline->node = node;
+
+	/* Room for an ASKING before each request, and an INFO and a WAIT after the last. */
+	exchange_init(&pipeline->exchange, &node->connection, 2 * delivery->unanswered + 2,
+	              delivery->client->timeout_ms);
+	*pipelines = lappend(*pipelines, pipeline);
+	return pipeline;
+}
+
+static void
+append_request(Exchange *exchange, const RequestList *requests, Request *request)
+{
+	if (request->redirect.asking)
+		exchange_add(exchange, (const char *[]){"ASKING", NULL}, palloc0(sizeof(ReplyTarget)));
+	wire_append_count(&exchange->requests, request->argument_count);
+	appendBinaryStringInfo(&exchange->requests, requests->arguments.data + request->start,
+	                       request->end - request->start);
+	exchange->targets[exchange->expected++] = &request->target;
+}
+
+static List *
+build_pipelines(Delivery *delivery)
+{
+	RequestList *requests = delivery->requests;
+	RedisServer *server = delivery->client->server;
+	List *pipelines = NIL;
+
+	for (int i = 0; i < requests->length; i++)
+	{
+		Request *request = &requests->items[i];
+
+		if (request->answered_in > 0)
+			continue;
+		if (request->slot < 0 && server->by_slot != NULL)
+			request->slot = redis_key_slot(request_key(requests, request));
+		request->node = request->redirect.node != NULL ? request->redirect.node
+		                                               : topology_route(server, request->slot);
+		if (request->node != NULL)
+			append_request(&pipeline_for_node(&pipelines, request->node, delivery)->exchange,
+			               requests, request);
+		else
+		{
+			failure_set(&delivery->failure, FAILURE_NO_PRIMARY,
+			            ((RedisNode *) linitial(server->nodes))->name, "No node serves slot %d.",
+			            request->slot);
+			handle_refusal(delivery);
+		}
+		request->redirect = (Redirect){0};
+	}
+	return pipelines;
+}
+
+static int
+replicas_wanted(const Delivery *delivery)
+{
+	return delivery->requests->effect == REDIS_READS
+	           ? 0
+	           : delivery->client->server->config->wait_replicas;
+}
+
+static bool
+takes_values_away(const Delivery *delivery)
+{
+	return delivery->requests->effect != REDIS_READS && delivery->client->stake == STAKE_ROWS;
+}
+
+static bool
+writes_under_sentinel(const Delivery *delivery)
+{
+	return delivery->requests->effect != REDIS_READS &&
+	       delivery->client->server->config->service != NULL;
+}
+
+/* Connect, and make the checks that must fail before anything is written, if they are to fail. */
+static void
+pipeline_prepare(Delivery *delivery, Pipeline *pipeline)
+{
+	const RedisClient *client = delivery->client;
+
+	if (node_connect(pipeline->node, client->timeout_ms, &delivery->failure) &&
+	    failover_check_last_write(client, pipeline->node, &delivery->failure) &&
+	    (replicas_wanted(delivery) == 0 ||
+	     replicas_rehearse(pipeline->node, delivery->requests->effect, client->timeout_ms,
+	                       &delivery->failure)))
+		return;
+	pipeline->failed = true;
+	client->server->stale = true;
+	handle_refusal(delivery);
+}
+
+static void
+pipeline_send(Delivery *delivery, Pipeline *pipeline)
+{
+	Exchange *exchange = &pipeline->exchange;
+
+	if (pipeline->failed || delivery->abandoned)
+		return;
+	if (writes_under_sentinel(delivery) || takes_values_away(delivery))
+		failover_request_position(exchange, &pipeline->position);
+	if (replicas_wanted(delivery) > 0)
+		replicas_request(exchange, pipeline->node, &pipeline->wait);
+	if (!exchange_send(exchange, &delivery->failure))
+		handle_broken_pipeline(delivery, pipeline);
+}
+
+/* Handle an error reply.  Returns true if the caller asked to get it as the answer. */
+static bool
+handle_error_reply(Delivery *delivery, Request *request, RedirectSource *source)
+{
+	const char *text = request->target.reply.string;
+	Failure *failure = &delivery->failure;
+
+	failure_from_reply(failure, request->node->name, text);
+	if (failure->retry == RETRY_NEVER && request->error_allowed)
+		return true;
+	if (failure->kind == FAILURE_WRONG_TYPE && request->key_length >= 0)
+		failure_set(failure, FAILURE_WRONG_TYPE, request->node->name, "Key \"%s\" is not a string.",
+		            request_key(delivery->requests, request));
+
+	/* Before 7.2, Redis does not say which key it refuses. */
+	if (failure->kind == FAILURE_DENIED && request->key_length >= 0)
+		failure_set(failure, FAILURE_DENIED, request->node->name,
+		            "For key \"%.200s\", Redis said: %s", request_key(delivery->requests, request),
+		            text);
+	request->redirect = cluster_redirect(delivery->client, source, text);
+	handle_refusal(delivery);
+	return false;
+}
+
+static void
+pipeline_check_wait(Delivery *delivery, const Pipeline *pipeline)
+{
+	if (replicas_wanted(delivery) == 0 ||
+	    replicas_confirmed(pipeline->node, &pipeline->wait.reply, &delivery->failure))
+		return;
+	delivery->client->server->stale = true;
+	abandon_delivery(delivery);
+}
+
+/* Forget the answers of this round, so that the next sends those requests again. */
+static void
+repeat_round(Delivery *delivery)
+{
+	RequestList *requests = delivery->requests;
+
+	Assert(requests->effect == REDIS_WRITES);
+	for (int i = 0; i < requests->length; i++)
+	{
+		if (requests->items[i].answered_in == delivery->round)
+		{
+			requests->items[i].answered_in = 0;
+			delivery->unanswered++;
+		}
+	}
+}
+
+/*
+ * Under Sentinel, find out whether a failover has lost the pipeline's writes, and repeat them
+ * if that is allowed.  A round has only one pipeline there.  This also checks the reply to WAIT.
+ */
+static void
+pipeline_check_failover(Delivery *delivery, const Pipeline *pipeline)
+{
+	WriteRecord write = failover_record_write(pipeline->node, &pipeline->position.reply);
+	WriteOutcome outcome = WRITE_ON_PRIMARY;
+
+	if ((replicas_wanted(delivery) > 0 || takes_values_away(delivery)) && !delivery->abandoned)
+		outcome = failover_await_outcome(delivery->client, &write, delivery->deadline,
+		                                 &delivery->failure);
+	if (outcome == WRITE_ON_PRIMARY || outcome == WRITE_INHERITED)
+	{
+		/*
+		 * A primary that was demoted under an open connection has run only the reads.  Its
+		 * position is in its successor's stream, and would hide the loss of our last write.
+		 */
+		if (delivery->client->stake != STAKE_NOTHING &&
+		    !failover_finds_replica(&pipeline->position.reply))
+			delivery->client->server->last_write = write;
+		pipeline_check_wait(delivery, pipeline);
+	}
+	else if (outcome == WRITE_LOST && delivery->requests->effect == REDIS_WRITES)
+		repeat_round(delivery);
+	else
+		abandon_delivery(delivery);
+}
+
+static void
+pipeline_check_replies(Delivery *delivery, const Pipeline *pipeline)
+{
+	RequestList *requests = delivery->requests;
+	RedisNode *node = pipeline->node;
+	RedirectSource source = {.node = node};
+	int answered = 0;
+	bool log_in_again = false;
+
+	for (int i = 0; i < requests->length; i++)
+	{
+		Request *request = &requests->items[i];
+
+		if (request->answered_in > 0 || request->node != node)
+			continue;
+		if (request->target.reply.type != REPLY_ERROR ||
+		    handle_error_reply(delivery, request, &source))
+		{
+			request->answered_in = delivery->round;
+			answered++;
+			continue;
+		}
+
+		/* A new connection may find a new primary behind the name, or a new password in force. */
+		log_in_again |= delivery->failure.retry == RETRY_AFTER_FAILOVER ||
+		                delivery->failure.kind == FAILURE_PASSWORD;
+	}
+	delivery->unanswered -= answered;
+	if (log_in_again)
+		connection_close(&node->connection);
+	if (answered > 0 && takes_values_away(delivery))
+		failover_secure_removal(delivery->client, node, &pipeline->position.reply);
+	if (answered > 0 && writes_under_sentinel(delivery))
+		pipeline_check_failover(delivery, pipeline);
+	else if (answered > 0)
+		pipeline_check_wait(delivery, pipeline);
+}
+
+static void
+deliver_round(Delivery *delivery)
+{
+	List *pipelines;
+	ListCell *cell;
+
+	if (!discover_topology(delivery->client, &delivery->failure))
+	{
+		handle_refusal(delivery);
+		return;
+	}
+	pipelines = build_pipelines(delivery);
+	redis_stats.round_trips++;
+	foreach(cell, pipelines)
+		pipeline_prepare(delivery, lfirst(cell));
+	foreach(cell, pipelines)
+		pipeline_send(delivery, lfirst(cell));
+	foreach(cell, pipelines)
+	{
+		Pipeline *pipeline = lfirst(cell);
+
+		if (pipeline->failed || delivery->abandoned)
+			continue;
+		if (exchange_finish(&pipeline->exchange, &delivery->failure))
+			pipeline_check_replies(delivery, pipeline);
+		else
+			handle_broken_pipeline(delivery, pipeline);
+	}
+
+	/* The requests are the bulk of what a round allocates. */
+	foreach(cell, pipelines)
+		pfree(((Pipeline *) lfirst(cell))->exchange.requests.data);
+}
+
+/*
+ * Fill in every request's reply, in the current memory context, or raise an
+ * error.  After an error the caller must close the connections left busy.
+ */
+static void
+deliver_requests(const RedisClient *client, RequestList *requests)
+{
+	Delivery delivery = {.client = client,
+	                     .requests = requests,
+	                     .deadline = wait_deadline(client->timeout_ms),
+	                     .unanswered = requests->length};
+
+	while (delivery.unanswered > 0)
+	{
+		int round = ++delivery.round;
+
+		deliver_round(&delivery);
+		if (delivery.unanswered > 0 && clock_us() >= delivery.deadline)
+			abandon_delivery(&delivery);
+		if (delivery.abandoned)
+			failure_raise(&delivery.final_failure);
+		if (delivery.unanswered > 0 && round >= PROMPT_ROUNDS)
+			redis_pause(Min(round * round / 4, MAX_PAUSE_MS));
+	}
+}
+
+/* ----
+ * Building a batch of requests, and reading its replies.
+ * ----
+ */
 
 /* Enough to hide a round trip, and little for Redis to buffer or to run in one go. */
 #define FULL_BYTES ((size_t) 2 * 1024 * 1024)

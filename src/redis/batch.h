@@ -1,13 +1,30 @@
 /*
  * batch.h
- *	  A pipeline of requests to a deployment, and its replies.
+ *	  A pipeline of requests, each delivered to the node that serves its key.
  */
 #ifndef REDIS_BATCH_H
 #define REDIS_BATCH_H
 
-#include "redis/effect.h"
-#include "redis/reply.h"
-#include "redis/server.h"
+#include "redis/connection.h"
+#include "redis/node.h"
+#include "redis/topology.h"
+
+typedef struct Request
+{
+	int start; /* of its arguments, in the list's buffer */
+	int end;
+	int argument_count;
+	int key_start; /* likewise; key_length is -1 if it has none */
+	int key_length;
+	int slot; /* -1 until needed */
+	bool error_allowed;
+	bool never_repeated;
+
+	RedisNode *node;   /* where it was last sent */
+	Redirect redirect; /* where the cluster told us to send it next */
+	int answered_in;   /* the round of delivery, from 1, or 0 if it has no answer yet */
+	ReplyTarget target;
+} Request;
 
 typedef struct RedisBatch RedisBatch;
 

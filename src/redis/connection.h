@@ -1,17 +1,72 @@
 /*
  * connection.h
  *	  Exchanges of requests and replies over one socket.
- *
- * A function that returns false has closed the connection.  One that throws
- * leaves it busy, and the caller must then close it.
  */
 #ifndef REDIS_CONNECTION_H
 #define REDIS_CONNECTION_H
 
+#include "lib/stringinfo.h"
 #include "nodes/pg_list.h"
 
 #include "redis/socket.h"
-#include "redis/wire.h"
+#include "util/compat.h"
+
+typedef enum RedisReplyType
+{
+	REPLY_NONE,
+	REPLY_NIL,
+	REPLY_INTEGER,
+	REPLY_STRING,
+	REPLY_STATUS,
+	REPLY_ERROR,
+	REPLY_ARRAY
+} RedisReplyType;
+
+typedef struct RedisReply
+{
+	RedisReplyType type;
+	uint32 length; /* of a string or an array */
+	union
+	{
+		int64 integer;
+		char *string; /* ends in a zero byte, unless received by redis_reply_into() */
+		struct RedisReply *elements;
+	};
+} RedisReply;
+
+/* Where the next reply is to be built. */
+typedef struct ReplyTarget
+{
+	RedisReply reply;
+	char *destination; /* if not NULL, receives a string reply of up to "size" bytes */
+	size_t size;
+} ReplyTarget;
+
+/* A request is a count and then that many arguments. */
+extern void wire_append_count(StringInfo out, int count);
+extern void wire_append_argument(StringInfo out, const void *bytes, size_t length);
+
+extern redisReader *wire_reader_create(void);
+
+typedef enum WireStatus
+{
+	WIRE_REPLY,
+	WIRE_INCOMPLETE,
+	WIRE_MALFORMED
+} WireStatus;
+
+/* Parse what has been fed to the reader, allocating in the current memory context. */
+extern WireStatus wire_parse_reply(redisReader *reader, ReplyTarget *target);
+
+/* A text field of a map, which protocol 2 sends as names and values in turn.  Empty if absent. */
+extern const char *wire_map_field(const RedisReply *map, const char *field);
+
+/*
+ * Exchanges of requests and replies over one socket.
+ *
+ * A function that returns false has closed the connection.  One that throws
+ * leaves it busy, and the caller must then close it.
+ */
 
 typedef struct Connection
 {

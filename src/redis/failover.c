@@ -21,13 +21,11 @@
  */
 #include "postgres.h"
 
-#include "redis/discovery.h"
-#include "redis/error.h"
 #include "redis/failover.h"
-#include "redis/info.h"
-#include "redis/replicas.h"
-#include "redis/sentinel.h"
-#include "redis/wait.h"
+#include "redis/failure.h"
+#include "redis/node.h"
+#include "redis/socket.h"
+#include "redis/topology.h"
 #include "util/clock.h"
 
 #define POLL_INTERVAL_MS 20

@@ -5,7 +5,6 @@
 #ifndef REDIS_FAILOVER_H
 #define REDIS_FAILOVER_H
 
-#include "redis/server.h"
 #include "redis/topology.h"
 
 typedef enum WriteOutcome

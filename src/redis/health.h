@@ -7,8 +7,25 @@
 
 #include "nodes/pg_list.h"
 
-#include "redis/finding.h"
-#include "redis/server.h"
+#include "redis/connection.h"
+#include "redis/topology.h"
+
+typedef enum Verdict
+{
+	VERDICT_OK,
+	VERDICT_WARNING,
+	VERDICT_FAILED,
+	VERDICT_UNKNOWN
+} Verdict;
+
+typedef struct Finding
+{
+	const char *item;
+	const char *node; /* NULL if none could be reached */
+	Verdict verdict;
+	const char *detail;
+	const char *remedy; /* NULL if all is well */
+} Finding;
 
 /* Findings for each primary.  A failure of Redis is a finding, not an error.  Changes no key. */
 extern List *redis_examine(const RedisClient *client, List *prefixes);

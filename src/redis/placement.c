@@ -7,9 +7,7 @@
 #include "common/hashfn.h"
 
 #include "redis/batch.h"
-#include "redis/discovery.h"
-#include "redis/info.h"
-#include "redis/key.h"
+#include "redis/node.h"
 #include "redis/placement.h"
 #include "redis/topology.h"
 

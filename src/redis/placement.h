@@ -5,7 +5,7 @@
 #ifndef REDIS_PLACEMENT_H
 #define REDIS_PLACEMENT_H
 
-#include "redis/server.h"
+#include "redis/topology.h"
 
 #define MAX_PRIMARIES 1024
 

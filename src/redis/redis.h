@@ -14,10 +14,9 @@
 
 #include "redis/batch.h"
 #include "redis/config.h"
-#include "redis/error.h"
-#include "redis/key.h"
+#include "redis/failure.h"
 #include "redis/placement.h"
-#include "redis/server.h"
-#include "redis/wait.h"
+#include "redis/socket.h"
+#include "redis/topology.h"
 
 #endif

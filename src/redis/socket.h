@@ -12,6 +12,27 @@
 #include "redis/config.h"
 #include "redis/failure.h"
 
+/*
+ * Waiting for Redis: until a deadline, counting what it costs.
+ *
+ * While interrupts are held off, waits use poll() instead of the latch and end
+ * only by their deadline.
+ */
+
+typedef struct RedisStats
+{
+	int64 round_trips;
+	int64 wait_us;
+} RedisStats;
+
+extern RedisStats redis_stats;
+
+/* Sleep, as interruptibly as any other wait here. */
+extern void redis_pause(int milliseconds);
+
+/* When a wait that starts now must end. */
+extern int64 wait_deadline(int timeout_ms);
+
 typedef struct Socket
 {
 	pgsocket fd;

@@ -14,8 +14,8 @@
 #include "port/atomics.h"
 #include "utils/hsearch.h"
 
-#include "shmem/area.h"
 #include "shmem/counters.h"
+#include "shmem/region.h"
 #include "util/clock.h"
 
 #define SLOTS 4096

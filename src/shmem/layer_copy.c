@@ -13,7 +13,6 @@
 #include "port/atomics.h"
 #include "utils/guc.h"
 
-#include "shmem/area.h"
 #include "shmem/layer_copy.h"
 #include "shmem/region.h"
 #include "util/clock.h"

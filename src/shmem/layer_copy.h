@@ -8,7 +8,7 @@
 #ifndef SHMEM_LAYER_COPY_H
 #define SHMEM_LAYER_COPY_H
 
-#include "layout/layout.h"
+#include "bloom/layout.h"
 
 typedef struct LayerCopy LayerCopy;
 

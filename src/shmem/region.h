@@ -1,15 +1,20 @@
 /*
  * region.h
- *	  Memory that all backends can map, and that lasts until it is destroyed or the server stops.
- *
- * A region is a pinned segment of dynamic shared memory while bloomredis.shared_memory and the
- * system have room, and a mapped temporary file otherwise.  It starts as zeros.  Its space is
- * allocated before it is used, so that a full disk is an error and not a signal.
+ *	  Memory that all backends can map, without preloading.
  */
 #ifndef SHMEM_REGION_H
 #define SHMEM_REGION_H
 
 #include "storage/dsm.h"
+#include "storage/lwlock.h"
+
+/*
+ * Memory that all backends can map, and that lasts until it is destroyed or the server stops.
+ *
+ * A region is a pinned segment of dynamic shared memory while bloomredis.shared_memory and the
+ * system have room, and a mapped temporary file otherwise.  It starts as zeros.  Its space is
+ * allocated before it is used, so that a full disk is an error and not a signal.
+ */
 
 /* Names a region to other backends.  All zeros names none. */
 typedef struct RegionId
@@ -62,5 +67,28 @@ region_ids_equal(RegionId a, RegionId b)
 {
 	return a.size == b.size && a.file == b.file && a.segment == b.segment;
 }
+
+typedef enum AreaKind
+{
+	AREA_GROUP_TURNS,
+	AREA_IN_FLIGHT,
+	AREA_LARGE_SETS,
+	AREA_MIRRORS,
+	AREA_STATUS,
+	AREA_PUBLISHERS,
+	AREA_WORKERS,
+	AREA_LAYER_COPIES,
+	AREA_KINDS
+} AreaKind;
+
+/*
+ * Return an area's address, which stays valid until the backend exits.  The first caller in the
+ * server has "initialize" run on the zeroed memory.  The first call in each backend can raise an
+ * error, so it must not be made in a commit or abort callback, or under an LWLock.
+ */
+extern void *area_get(AreaKind kind, size_t size, void (*initialize)(void *area));
+
+/* Initialize an LWLock that lies in an area or a region. */
+extern void area_init_lock(LWLock *lock);
 
 #endif

@@ -4,10 +4,10 @@
  */
 #include "postgres.h"
 
-#include "store/flat/store.h"
-#include "store/native/store.h"
+#include "store/flat_store.h"
+#include "store/native_store.h"
 #include "store/open.h"
-#include "store/sized/store.h"
+#include "store/sized_store.h"
 #include "util/value.h"
 
 static const struct

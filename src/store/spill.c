@@ -16,7 +16,7 @@
 #include "storage/fd.h"
 #include "utils/wait_event.h"
 
-#include "layout/sized.h"
+#include "bloom/sized.h"
 #include "store/spill.h"
 #include "util/memory.h"
 

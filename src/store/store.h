@@ -1,6 +1,98 @@
 /*
  * store.h
- *	  The interface through which a filter is kept in Redis.
+ *	  A filter's keys in Redis: what every store offers, and the work that is the same in all.
+ */
+#ifndef STORE_STORE_H
+#define STORE_STORE_H
+
+#include "datatype/timestamp.h"
+#include "nodes/pg_list.h"
+
+#include "bloom/classic.h"
+#include "bloom/format.h"
+#include "options/options.h"
+#include "redis/redis.h"
+#include "store/spill.h"
+#include "util/markset.h"
+
+typedef enum GenerationKind
+{
+	GENERATION_LIVE,   /* what every client of Redis sees */
+	GENERATION_DRAFT,  /* in leased keys that only one transaction knows */
+	GENERATION_DROPPED /* no contents at all */
+} GenerationKind;
+
+typedef struct Generation
+{
+	GenerationKind kind;
+	MemoryContext context; /* holds stored_text */
+
+	Definition definition; /* a sized filter's has no layers until it has been read */
+	char *stored_text;     /* the definition as last read from Redis */
+	TimestampTz read_in;   /* the statement that last read it, or 0 */
+	int64 redis_time_ms;   /* with a ttl: Redis's clock at that moment... */
+	int64 read_at_us;      /* ...and ours */
+
+	List *merge_layers; /* private Layers from uncommitted merges, which look-ups read too */
+	bool draft_has_block[CLASSIC_MAX_BLOCKS]; /* in the flat store, which allocates on demand */
+	uint64 draft_id;                          /* in the native store, whose drafts have no layers */
+	bool warned_full;                         /* in this transaction */
+} Generation;
+
+static inline bool
+generation_is_draft(const Generation *generation)
+{
+	return generation->kind == GENERATION_DRAFT;
+}
+
+/* Whether the definition is sure to be no older than the given statement. */
+static inline bool
+generation_is_current(const Generation *generation, TimestampTz statement)
+{
+	return generation_is_draft(generation) || generation->read_in == statement;
+}
+
+/* The time slice that writes go to, as of the last reading of the definition. */
+extern int64 generation_slice(const Generation *generation);
+
+static inline bool
+layer_has_expired(const Generation *generation, const Layer *layer)
+{
+	return layer->slice < generation_slice(generation) - SLICES_PER_TTL;
+}
+
+/* Whether two layers have the same level of growth in the same time slice. */
+static inline bool
+layers_correspond(const Layer *a, const Layer *b)
+{
+	return a->slice == b->slice && a->level == b->level;
+}
+
+/* Whether two corresponding layers give a value the same cells. */
+static inline bool
+layers_have_same_geometry(const Layer *a, const Layer *b)
+{
+	return a->blocks == b->blocks && a->block_bytes == b->block_bytes &&
+	       a->window_shift == b->window_shift && a->hashes == b->hashes;
+}
+
+/* Copy out the layers that a look-up must consult, and return how many there are. */
+extern int generation_readable_layers(const Generation *generation, Layer **layers);
+
+/* The size of their cells. */
+extern double generation_readable_bytes(const Generation *generation);
+
+/* The time on our clock at which the oldest slice expires.  Without a ttl, never. */
+extern int64 generation_next_expiry_us(const Generation *generation);
+
+/* Raise the error for a filter that another transaction replaced under a merge or an export. */
+extern void generation_report_replaced(const char *name) __attribute__((noreturn));
+
+/* Forget a definition that was read from Redis, so that it is read again.  This cannot fail. */
+extern void generation_forget_definition(Generation *generation);
+
+/*
+ * The interface through which a filter is kept in Redis.
  *
  * There are three stores.  The flat one, for classic and keyed filters, has only
  * bitmaps, and takes a missing key for an empty one.  The sized one has a
@@ -12,14 +104,6 @@
  * be caught without a subtransaction.  It allocates freely in the current memory
  * context.
  */
-#ifndef STORE_STORE_H
-#define STORE_STORE_H
-
-#include "options/options.h"
-#include "redis/redis.h"
-#include "store/generation.h"
-#include "store/spill.h"
-#include "util/markset.h"
 
 #define ERRCODE_FILTER_LOST ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE
 #define ERRCODE_REBUILD_UNFINISHED ERRCODE_OBJECT_IN_USE
@@ -236,5 +320,108 @@ store_mark(const Store *store, Marks marks, size_t position)
 {
 	return marks.bytes + position * store->layout->mark_bytes;
 }
+
+/* The place of a chunk: as much of a block as one command moves. */
+typedef struct Chunk
+{
+	uint32 block;
+	uint32 offset;
+	uint32 length;
+} Chunk;
+
+static inline uint32
+chunks_per_block(const Layer *layer)
+{
+	return (layer->block_bytes + CHUNK_BYTES - 1) / CHUNK_BYTES;
+}
+
+static inline int64
+layer_chunks(const Layer *layer)
+{
+	return (int64) layer->blocks * chunks_per_block(layer);
+}
+
+extern Chunk layer_chunk(const Layer *layer, int64 number);
+
+/* The chunks of all layers, end to end: how many, and the layer and number there of one. */
+extern int64 definition_chunks(const Definition *definition);
+extern const Layer *definition_find_chunk(const Definition *definition, int64 index, int64 *number);
+
+/* The result is valid until the next call. */
+static inline const char *
+block_key(const StoreCall *call, const Layer *layer, uint32 block)
+{
+	return call->store->bitmaps->block_key(call->store, layer, block);
+}
+
+/* A random number that is not 0, to name a layer, a generation or an export. */
+extern uint64 random_id(void);
+
+/* Add a GETRANGE to a batch, and return its number. */
+extern int request_range(RedisBatch *batch, const char *key, uint32 offset, uint32 length);
+
+/* Read some chunks, or all if "numbers" is NULL, end to end.  False if the layer is gone. */
+extern bool layer_read_chunks(StoreCall *call, const Layer *layer, const int64 *numbers,
+                              int64 count, uint8 *bytes);
+
+/* Read one chunk.  Returns false, and no cells, if the layer has left the filter. */
+extern bool chunk_read(StoreCall *call, const Layer *layer, int64 number, ChunkCells *chunk);
+
+/* The store's write_chunk(), unless there is nothing to write. */
+extern void chunk_write(StoreCall *call, const Layer *layer, const ChunkCells *chunk, bool only);
+
+/* The length of a chunk's cells without the zeros at their end. */
+extern uint32 chunk_used_length(const ChunkCells *chunk);
+
+/* The length of each block in Redis. */
+extern int64 *layer_block_lengths(StoreCall *call, const Layer *layer);
+
+/* How many bits are set in the first "length" bytes of a block. */
+extern double block_count_bits(StoreCall *call, const Layer *layer, uint32 block, int64 length);
+
+/* Whether any block has a length. */
+extern bool layer_has_cells(StoreCall *call, const Layer *layer);
+
+/* Whether block_missing() is true of any wanted block that is short.  NULL wants them all. */
+extern bool layer_lacks_block(StoreCall *call, const Layer *layer, const bool *wanted);
+
+/* Give a layer's keys a time to live, or none if it is 0. */
+extern void layer_set_lease(StoreCall *call, const Layer *layer, int64 milliseconds);
+
+/* Remove the keys of a layer, if it has an id and so keys of its own. */
+extern void layer_unlink(StoreCall *call, const Layer *layer);
+
+/* The methods renew_draft and discard_draft of a store of bitmaps. */
+extern void draft_renew_layers(StoreCall *call);
+extern void draft_unlink_layers(StoreCall *call, const Generation *draft);
+
+/* For each block, whether any of the marks falls in it. */
+extern bool *layer_touched_blocks(StoreCall *call, const Layer *layer, Marks marks);
+
+typedef struct Grouping
+{
+	uint32 *order;  /* the items' positions, by block but otherwise as they were */
+	uint32 *starts; /* of each block in that order, and then the end */
+} Grouping;
+
+extern Grouping group_by_block(const uint32 *blocks, int count, uint32 block_count);
+
+/* Raise an error if the table's history shows that this live generation has been replaced. */
+extern void refuse_replaced_generation(const StoreCall *call, uint64 number);
+
+/* Raise the error for a filter that has been flagged as being replaced for too long. */
+extern void report_unfinished_switch(const StoreCall *call) __attribute__((noreturn));
+
+/* Raise the error for a new filter whose key holds something. */
+extern void report_key_in_use(const StoreCall *call) __attribute__((noreturn));
+
+/* Add call->skipped to the count, and clear it. */
+extern void skipped_send(StoreCall *call);
+
+/* The same at the end of a batch of writes, if that cannot make them fail. */
+extern void skipped_join_write(RedisBatch *batch, StoreCall *call);
+
+extern int64 skipped_read(StoreCall *call);
+extern void skipped_unlink(StoreCall *call);
 
 #endif

@@ -4,6 +4,625 @@
  */
 #include "postgres.h"
 
+#include <locale.h>
+#include <wctype.h>
+
+#include "mb/pg_wchar.h"
+
+#include "url/fingerprint.h"
+
+/* ----
+ * Taking a URL apart and putting it together, exactly as Python's urllib.parse does.
+ *
+ * Scrapy's fingerprints depend on every quirk of it.  The model is Python 3.11.
+ * ----
+ */
+
+typedef struct UrlParts
+{
+	Span scheme; /* in lower case */
+	Span netloc;
+	Span path;
+	Span params; /* what follows a semicolon in the last segment, once that is split off */
+	Span query;
+	Span fragment;
+} UrlParts;
+
+typedef struct Netloc
+{
+	Span username;
+	Span password;
+	Span host; /* without brackets */
+	Span port;
+} Netloc;
+
+/* One name=value of a query, decoded. */
+typedef struct QueryPair
+{
+	Span name;
+	Span value;
+} QueryPair;
+
+static Netloc urllib_split_netloc(Span netloc);
+
+static Span python_decode(Span bytes);
+
+static Span python_lower(Span text);
+
+/* This needs pg_wchar.h first. */
+#include "common/unicode_norm.h"
+
+#include "url/fingerprint.h"
+
+#define REPLACEMENT_CHARACTER "\xEF\xBF\xBD"
+#define CAPITAL_I_WITH_DOT 0x130
+#define SMALL_I_WITH_DOT "i\xCC\x87"
+
+static const char *const schemes_with_netloc[] = {
+	"ftp",   "http",  "gopher", "nntp",     "telnet", "imap",  "wais",  "file", "mms",
+	"https", "shttp", "snews",  "prospero", "rtsp",   "rtspu", "rsync", "svn",  "svn+ssh",
+	"sftp",  "nfs",   "git",    "git+ssh",  "ws",     "wss",   NULL};
+
+static const char *const schemes_with_params[] = {"ftp",   "hdl",   "prospero", "http",  "imap",
+                                                  "https", "shttp", "rtsp",     "rtspu", "sip",
+                                                  "sips",  "mms",   "sftp",     "tel",   NULL};
+
+static bool
+is_among(Span scheme, const char *const *schemes)
+{
+	while (*schemes != NULL && !span_is(scheme, *schemes))
+		schemes++;
+	return *schemes != NULL;
+}
+
+static Span
+without_tabs_and_newlines(Span url)
+{
+	StringInfoData out;
+
+	initStringInfo(&out);
+	for (int i = 0; i < url.length; i++)
+	{
+		if (url.start[i] != '\t' && url.start[i] != '\n' && url.start[i] != '\r')
+			appendStringInfoCharMacro(&out, url.start[i]);
+	}
+	return span_of(&out);
+}
+
+static Span
+without_userinfo(Span netloc)
+{
+	return span_has(netloc, '@') ? span_cut_last(&netloc, '@') : netloc;
+}
+
+/* An IPv6 address, perhaps with a zone, or an address of a future version. */
+static bool
+is_bracketed_host(Span host)
+{
+	static const CharSet hex = {{CHARS_DIGIT, ['A' ... 'F'] = true, ['a' ... 'f'] = true}};
+	Span zone;
+
+	if (span_starts_with(host, "v"))
+	{
+		int dot = 1 + span_count(span_from(host, 1), &hex);
+
+		return dot > 1 && dot + 1 < host.length && host.start[dot] == '.';
+	}
+	zone = span_cut(&host, '%');
+	return (zone.start == NULL || (zone.length > 0 && !span_has(zone, '%'))) &&
+	       span_is_ipv6_address(host);
+}
+
+static bool
+brackets_are_valid(Span netloc)
+{
+	Span before = without_userinfo(netloc);
+	Span host = span_cut(&before, '[');
+	Span after = span_cut(&host, ']');
+
+	if (!span_has(netloc, '[') || !span_has(netloc, ']'))
+		return span_has(netloc, '[') == span_has(netloc, ']');
+	if (host.start != NULL && (before.length > 0 || (after.length > 0 && after.start[0] != ':')))
+		return false;
+	return is_bracketed_host(urllib_split_netloc(netloc).host);
+}
+
+/* Whether a character would turn into a delimiter under IDNA, as the fullwidth slash does. */
+static bool
+hides_delimiter(Span netloc)
+{
+	for (int offset = 0, length; offset < netloc.length; offset += Max(length, 1))
+	{
+		pg_wchar character[2] = {0};
+
+		length = span_character_length(netloc, offset);
+		if (length < 2)
+			continue;
+		character[0] = utf8_to_unicode((const uint8 *) netloc.start + offset);
+		for (const pg_wchar *code = unicode_normalize(UNICODE_NFKC, character); *code != 0; code++)
+		{
+			if (*code < 0x80 && strchr("/?#@:", (int) *code) != NULL)
+				return true;
+		}
+	}
+	return false;
+}
+
+/* urlsplit() of text with no leading space.  Returns false where Python raises ValueError. */
+static bool
+urllib_split(Span url, UrlParts *parts)
+{
+	Span rest = without_tabs_and_newlines(url);
+	int scheme_length = span_scheme_length(rest);
+
+	*parts = (UrlParts){.scheme = python_lower((Span){rest.start, scheme_length})};
+	if (scheme_length > 0)
+		rest = span_from(rest, scheme_length + 1);
+	parts->fragment = span_cut(&rest, '#');
+	parts->query = span_cut(&rest, '?');
+	if (span_starts_with(rest, "//"))
+	{
+		parts->netloc = span_from(rest, 2);
+		span_cut(&parts->netloc, '/');
+		rest = span_from(rest, 2 + parts->netloc.length);
+	}
+	parts->path = rest;
+	return brackets_are_valid(parts->netloc) && !hides_delimiter(parts->netloc);
+}
+
+/* The further step that urlparse() takes. */
+static void
+urllib_split_params(UrlParts *parts)
+{
+	Span directory = parts->path;
+	Span segment = span_has(directory, '/') ? span_cut_last(&directory, '/') : directory;
+
+	if (parts->scheme.length > 0 && !is_among(parts->scheme, schemes_with_params))
+		return;
+	parts->params = span_cut(&segment, ';');
+	if (parts->params.start != NULL)
+		parts->path.length -= 1 + parts->params.length;
+}
+
+static Netloc
+urllib_split_netloc(Span netloc)
+{
+	Netloc parts = {.host = without_userinfo(netloc)};
+
+	if (parts.host.length < netloc.length)
+	{
+		parts.username = (Span){netloc.start, netloc.length - parts.host.length - 1};
+		parts.password = span_cut(&parts.username, ':');
+	}
+	if (span_has(parts.host, '['))
+	{
+		Span after;
+
+		parts.host = span_cut(&parts.host, '[');
+		after = span_cut(&parts.host, ']');
+		parts.port = span_cut(&after, ':');
+	}
+	else
+		parts.port = span_cut(&parts.host, ':');
+	return parts;
+}
+
+static void
+append_unless_empty(StringInfo out, char delimiter, Span part)
+{
+	if (part.length > 0)
+		appendStringInfoChar(out, delimiter);
+	append_span(out, part);
+}
+
+/* urlunparse() */
+static Span
+urllib_join(const UrlParts *parts)
+{
+	StringInfoData out;
+
+	initStringInfo(&out);
+	append_span(&out, parts->scheme);
+	if (parts->scheme.length > 0)
+		appendStringInfoChar(&out, ':');
+	if (parts->netloc.length > 0 ||
+	    (is_among(parts->scheme, schemes_with_netloc) && !span_starts_with(parts->path, "//")))
+	{
+		appendStringInfoString(&out, "//");
+		append_span(&out, parts->netloc);
+		if (parts->path.length + parts->params.length > 0 && !span_starts_with(parts->path, "/"))
+			appendStringInfoChar(&out, '/');
+	}
+	append_span(&out, parts->path);
+	append_unless_empty(&out, ';', parts->params);
+	append_unless_empty(&out, '?', parts->query);
+	append_unless_empty(&out, '#', parts->fragment);
+	return span_of(&out);
+}
+
+/* unquote(), which puts U+FFFD in place of whatever is not UTF-8. */
+static Span
+urllib_unquote(Span text)
+{
+	StringInfoData bytes;
+
+	initStringInfo(&bytes);
+	append_unescaped(&bytes, text);
+	return python_decode(span_of(&bytes));
+}
+
+/* Decode in place, which only ever shortens the text. */
+static Span
+decode_form_text(char *text, int length)
+{
+	Span encoded = {text, length};
+	int end = 0;
+
+	for (int i = 0; i < length; i++)
+	{
+		int byte = span_escape_at(encoded, i);
+
+		text[end++] = (char) (byte >= 0 ? byte : text[i] == '+' ? ' ' : text[i]);
+		i += byte >= 0 ? 2 : 0;
+	}
+	return (Span){text, end};
+}
+
+/* parse_qsl(), as bytes, with blank values kept.  Returns a list of QueryPair. */
+static List *
+urllib_parse_query(Span query, const CharSet *separators)
+{
+	char *text = query.length > 0 ? pnstrdup(query.start, query.length) : NULL;
+	List *pairs = NIL;
+
+	for (int start = 0, end = 0; start < query.length; start = ++end)
+	{
+		QueryPair *pair;
+		Span name;
+		Span value;
+
+		while (end < query.length && !separators->has[(uint8) text[end]])
+			end++;
+		if (end == start)
+			continue;
+		name = (Span){text + start, end - start};
+		value = span_cut(&name, '=');
+		pair = palloc(sizeof(QueryPair));
+		pair->name = decode_form_text(text + start, name.length);
+		pair->value = decode_form_text(text + end - value.length, value.length);
+		pairs = lappend(pairs, pair);
+	}
+	return pairs;
+}
+
+static void
+append_form_text(StringInfo out, Span text)
+{
+	while (text.length > 0)
+	{
+		Span word = text;
+
+		text = span_cut(&word, ' ');
+		append_escaped(out, word, &unreserved_chars);
+		if (text.start != NULL)
+			appendStringInfoChar(out, '+');
+	}
+}
+
+/* urlencode() */
+static Span
+urllib_encode_query(List *pairs)
+{
+	StringInfoData out;
+	ListCell *cell;
+
+	initStringInfo(&out);
+	foreach(cell, pairs)
+	{
+		const QueryPair *pair = lfirst(cell);
+
+		if (out.len > 0)
+			appendStringInfoChar(&out, '&');
+		append_form_text(&out, pair->name);
+		appendStringInfoChar(&out, '=');
+		append_form_text(&out, pair->value);
+	}
+	return span_of(&out);
+}
+
+/* How many bytes of a broken character could have begun a valid one; at least 1. */
+static int
+broken_length(Span bytes)
+{
+	int whole = pg_utf_mblen((const uint8 *) bytes.start);
+
+	for (int length = Min(whole - 1, bytes.length); length > 1; length--)
+	{
+		uint8 completed[] = {0x80, 0x80, 0x80, 0x80};
+
+		memcpy(completed, bytes.start, length);
+		if (pg_utf8_islegal(completed, whole))
+			return length;
+	}
+	return 1;
+}
+
+/* Decode bytes as UTF-8 with errors="replace". */
+static Span
+python_decode(Span bytes)
+{
+	StringInfoData out;
+	int valid = 0;
+
+	for (int step = 1; step > 0 && valid < bytes.length; valid += step)
+		step = span_character_length(bytes, valid);
+	if (valid == bytes.length)
+		return bytes;
+
+	initStringInfo(&out);
+	while (bytes.length > 0)
+	{
+		int length = span_character_length(bytes, 0);
+
+		if (length > 0)
+			append_span(&out, (Span){bytes.start, length});
+		else
+			appendStringInfoString(&out, REPLACEMENT_CHARACTER);
+		bytes = span_from(bytes, length > 0 ? length : broken_length(bytes));
+	}
+	return span_of(&out);
+}
+
+/*
+ * If the system lacks the locale C.UTF-8, the character is returned as it is.  IDNA then
+ * still folds the letters that Unicode 3.2 knows.
+ */
+static pg_wchar
+lower_character(pg_wchar code)
+{
+	static locale_t unicode;
+
+	if (unicode == (locale_t) 0)
+		unicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t) 0);
+	return unicode == (locale_t) 0 ? code : towlower_l(code, unicode);
+}
+
+/* str.lower() */
+static Span
+python_lower(Span text)
+{
+	StringInfoData out;
+
+	initStringInfo(&out);
+	for (int offset = 0, length; offset < text.length; offset += Max(length, 1))
+	{
+		const uint8 *character = (const uint8 *) text.start + offset;
+		uint8 lower[MAX_MULTIBYTE_CHAR_LEN];
+
+		length = span_character_length(text, offset);
+		if (length < 2)
+			append_lower_case(&out, (Span){text.start + offset, 1});
+		else if (utf8_to_unicode(character) == CAPITAL_I_WITH_DOT)
+			appendStringInfoString(&out, SMALL_I_WITH_DOT);
+		else
+		{
+			unicode_to_utf8(lower_character(utf8_to_unicode(character)), lower);
+			append_span(&out, (Span){(char *) lower, pg_utf_mblen(lower)});
+		}
+	}
+	return span_of(&out);
+}
+
+/* ----
+ * The form of a URL that Scrapy puts in a request's fingerprint.
+ *
+ * Scrapy takes a URL through three steps, each of which parses the text that the last one made.
+ * That does not always give the same parts back, so we do the same.  The model is Scrapy 2.8 with
+ * w3lib 2.1.1.
+ * ----
+ */
+
+#define AJAX_PARAMETER "_escaped_fragment_"
+
+/* What each part may hold without escapes: in a Request, and then in the canonical form. */
+static const CharSet request_userinfo_chars = {
+	{CHARS_UNRESERVED, ['!'] = true, ['$'] = true, ['&' ... ','] = true}};
+static const CharSet request_chars = {{CHARS_PATH, ['?'] = true, ['%'] = true}};
+static const CharSet canonical_path_chars = {
+	{CHARS_PATH, ['?'] = true, ['%'] = true, ['['] = true, [']'] = true, ['|'] = true}};
+
+static Span
+escaped(Span text, const CharSet *safe)
+{
+	StringInfoData out;
+
+	initStringInfo(&out);
+	append_escaped(&out, text, safe);
+	return span_of(&out);
+}
+
+static void
+append_idna_if_possible(StringInfo out, Span name)
+{
+	if (span_is_ascii(name) || !idna_append(out, name))
+		append_span(out, name);
+}
+
+/* Absent if the port is not valid.  This w3lib loses the brackets of an IPv6 address. */
+static Span
+request_netloc(Span text)
+{
+	Netloc netloc = urllib_split_netloc(text);
+	Span zone = span_cut(&netloc.host, '%');
+	StringInfoData host;
+	StringInfoData out;
+
+	if (span_port(netloc.port) < 0)
+		return (Span){0};
+	initStringInfo(&out);
+	if (netloc.username.start != NULL)
+	{
+		append_escaped(&out, urllib_unquote(netloc.username), &request_userinfo_chars);
+		if (netloc.password.start != NULL)
+			appendStringInfoChar(&out, ':');
+		append_escaped(&out, urllib_unquote(netloc.password), &request_userinfo_chars);
+		appendStringInfoChar(&out, '@');
+	}
+
+	initStringInfo(&host);
+	append_span(&host, python_lower(netloc.host));
+	if (zone.start != NULL)
+		appendStringInfoChar(&host, '%');
+	append_span(&host, zone);
+	append_idna_if_possible(&out, span_of(&host));
+
+	if (netloc.port.length > 0)
+		appendStringInfo(&out, ":%d", span_port(netloc.port));
+	return span_of(&out);
+}
+
+/* w3lib's safe_url_string().  It escapes ' in some queries too, which the later steps undo. */
+static Span
+safe_url(Span url)
+{
+	UrlParts parts;
+
+	if (!urllib_split(span_trim(url), &parts))
+		return (Span){0};
+	parts.netloc = request_netloc(parts.netloc);
+	if (parts.netloc.start == NULL)
+		return (Span){0};
+	parts.path = escaped(parts.path, &request_chars);
+	parts.query = escaped(parts.query, &request_chars);
+	parts.fragment = escaped(parts.fragment, &request_chars);
+	return urllib_join(&parts);
+}
+
+/* w3lib's add_or_replace_parameter(), for the parameter that holds a #! fragment. */
+static Span
+query_with_fragment(Span query, Span fragment)
+{
+	static const CharSet separators = {{['&'] = true}};
+	QueryPair ajax = {{AJAX_PARAMETER, sizeof(AJAX_PARAMETER) - 1}, fragment};
+	List *pairs = list_make1(&ajax);
+	ListCell *cell;
+
+	/* The order does not matter, as the query is sorted later. */
+	foreach(cell, urllib_parse_query(query, &separators))
+	{
+		QueryPair *pair = lfirst(cell);
+
+		*pair = (QueryPair){python_decode(pair->name), python_decode(pair->value)};
+		if (!span_is(pair->name, AJAX_PARAMETER))
+			pairs = lappend(pairs, pair);
+	}
+	return urllib_encode_query(pairs);
+}
+
+/* Scrapy's escape_ajax(). */
+static Span
+escape_ajax(Span url)
+{
+	UrlParts parts;
+	Span fragment;
+
+	if (!span_has(url, '#'))
+		return url;
+	if (!urllib_split(url, &parts))
+		return (Span){0};
+	if (!span_starts_with(parts.fragment, "!"))
+		return url;
+
+	fragment = span_from(parts.fragment, 1);
+	parts.fragment = (Span){0};
+	urllib_split_params(&parts);
+	if (!urllib_split(urllib_join(&parts), &parts))
+		return (Span){0};
+	parts.query = query_with_fragment(parts.query, fragment);
+	return urllib_join(&parts);
+}
+
+static bool
+has_scheme(Span url)
+{
+	return strstr(url.start, "://") != NULL || span_starts_with(url, "about:") ||
+	       span_starts_with(url, "data:");
+}
+
+/* Decode every escape but those of / and ?, and escape again only what must be. */
+static Span
+canonical_path(Span path)
+{
+	StringInfoData out;
+
+	initStringInfo(&out);
+	for (int i = 0; i < path.length; i++)
+	{
+		int decoded = span_escape_at(path, i);
+		uint8 byte = decoded >= 0 ? decoded : path.start[i];
+
+		if (decoded == '/' || decoded == '?' || !canonical_path_chars.has[byte])
+			append_escape(&out, byte);
+		else
+			appendStringInfoCharMacro(&out, (char) byte);
+		i += decoded >= 0 ? 2 : 0;
+	}
+	return out.len > 0 ? span_of(&out) : (Span){"/", 1};
+}
+
+static int
+compare_pairs(const ListCell *left, const ListCell *right)
+{
+	const QueryPair *a = lfirst(left);
+	const QueryPair *b = lfirst(right);
+	int order = span_compare(a->name, b->name);
+
+	return order != 0 ? order : span_compare(a->value, b->value);
+}
+
+/* w3lib's canonicalize_url(). */
+static Span
+canonical_url(Span url)
+{
+	static const CharSet separators = {{['&'] = true, [';'] = true}};
+	StringInfoData netloc;
+	UrlParts parts;
+	List *pairs;
+
+	if (!urllib_split(span_trim(url), &parts))
+		return (Span){0};
+	urllib_split_params(&parts);
+
+	initStringInfo(&netloc);
+	append_idna_if_possible(&netloc, parts.netloc);
+	parts.netloc = python_lower(span_of(&netloc));
+	while (parts.netloc.length > 0 && parts.netloc.start[parts.netloc.length - 1] == ':')
+		parts.netloc.length--;
+
+	parts.path = canonical_path(parts.path);
+	pairs = urllib_parse_query(parts.query, &separators);
+	list_sort(pairs, compare_pairs);
+	parts.query = urllib_encode_query(pairs);
+	parts.fragment = (Span){0};
+	return urllib_join(&parts);
+}
+
+/* canonicalize_url(Request(url).url) for a UTF-8 URL.  Absent if Scrapy would refuse the URL. */
+static Span
+scrapy_canonical_url(Span url)
+{
+	url_check_length(url);
+	url = safe_url(url);
+	if (url.start != NULL)
+		url = escape_ajax(url);
+	return url.start != NULL && has_scheme(url) ? canonical_url(url) : (Span){0};
+}
+
+/* ----
+ * The fingerprints by which Scrapy's duplicate filters know a request.
+ * ----
+ */
+
 /* The EVP interface allocates for each digest, which costs as much as a short SHA-1. */
 #define OPENSSL_SUPPRESS_DEPRECATED
 #include <openssl/sha.h>
@@ -13,7 +632,6 @@
 #include "utils/builtins.h"
 
 #include "url/fingerprint.h"
-#include "url/scrapy.h"
 
 #define HEX_STEP_BYTES 1024
 

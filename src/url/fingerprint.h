@@ -5,6 +5,8 @@
 #ifndef URL_FINGERPRINT_H
 #define URL_FINGERPRINT_H
 
+#include "nodes/pg_list.h"
+
 #include "url/span.h"
 
 typedef enum FingerprintScheme

@@ -1,6 +1,6 @@
 /*
  * span.h
- *	  Stretches of a URL's text, and percent escapes.
+ *	  Stretches of a URL's text, percent escapes and host names.
  */
 #ifndef URL_SPAN_H
 #define URL_SPAN_H
@@ -119,5 +119,14 @@ extern int span_character_length(Span span, int offset);
 
 /* Raise an error for a URL that is too long to work on. */
 extern void url_check_length(Span url);
+
+/*
+ * Append a UTF-8 name in its ASCII form under IDNA 2003.  Labels that are ASCII keep their case.
+ * Returns false, and appends nothing, if the name has no such form.
+ */
+extern bool idna_append(StringInfo out, Span name);
+
+/* Whether the name has a character that IDNA 2008 keeps but IDNA 2003 replaces, such as ß. */
+extern bool idna_is_ambiguous(Span name);
 
 #endif

@@ -13,7 +13,7 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#include "layout/sized.h"
+#include "bloom/sized.h"
 #include "util/markset.h"
 #include "util/memory.h"
 

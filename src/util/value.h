@@ -8,7 +8,7 @@
 #include "fmgr.h"
 #include "mb/pg_wchar.h"
 
-#include "layout/layout.h"
+#include "bloom/layout.h"
 #include "util/compat.h"
 
 /* SQL_ASCII text has no known encoding, so there is none to convert from. */

@@ -12,15 +12,13 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include "bloom/format.h"
+#include "bloom/layout.h"
+#include "bloom/sized.h"
 #include "fuzz.h"
-#include "layout/bytes.h"
-#include "layout/definition.h"
-#include "layout/part.h"
-#include "layout/sized.h"
-#include "owned/layer.h"
 #include "owned/record.h"
-#include "store/native/keys.h"
-#include "store/sized/published.h"
+#include "store/native_store.h"
+#include "store/published.h"
 
 /* Larger layers are parsed, but not filled. */
 #define MAX_FILLED_BYTES 65536

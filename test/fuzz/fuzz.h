@@ -5,7 +5,7 @@
 #ifndef FUZZ_H
 #define FUZZ_H
 
-#include "redis/reply.h"
+#include "redis/connection.h"
 
 #define REQUIRE(condition)                                                                         \
 	do                                                                                             \

@@ -5,7 +5,7 @@
 #include "postgres.h"
 
 #include "fuzz.h"
-#include "store/native/replies.h"
+#include "store/native_replies.h"
 
 #define MOST_VALUES 5
 

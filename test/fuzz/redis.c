@@ -7,11 +7,8 @@
 #include "common/string.h"
 
 #include "fuzz.h"
-#include "redis/cluster.h"
-#include "redis/info.h"
-#include "redis/key.h"
-#include "redis/position.h"
-#include "redis/sentinel.h"
+#include "redis/node.h"
+#include "redis/topology.h"
 
 /* What the replies so far have built up. */
 typedef struct ReplyHistory

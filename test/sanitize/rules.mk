@@ -8,7 +8,7 @@ PG_CFLAGS += -w
 
 # Optimizing instrumented code takes three times as long, which pays only where values are hashed.
 PG_CFLAGS += -O0
-src/layout/%.o src/util/markset.o: override CFLAGS += -O1
+src/bloom/%.o src/util/markset.o: override CFLAGS += -O1
 
 # The fortified string functions would go around the sanitizer's own.
 %.o: override CPPFLAGS += -U_FORTIFY_SOURCE

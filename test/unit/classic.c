@@ -4,7 +4,7 @@
  */
 #include "unit.h"
 
-#include "layout/estimate.h"
+#include "bloom/estimate.h"
 
 #include <math.h>
 

@@ -4,7 +4,7 @@
  */
 #include "unit.h"
 
-#include "layout/definition.h"
+#include "bloom/format.h"
 
 #define HEAD "bloomredis 1\ngeneration 00000000000000ab\n"
 #define SHAPE "capacity 1000\nerror_rate 0.001\ngrowth 1\ncounting 0\nttl 0\n"

@@ -4,7 +4,7 @@
  */
 #include "unit.h"
 
-#include "layout/keyed.h"
+#include "bloom/keyed.h"
 
 #include <openssl/bn.h>
 #include <openssl/sha.h>

@@ -4,7 +4,7 @@
  */
 #include "unit.h"
 
-#include "layout/md5.h"
+#include "bloom/md5.h"
 
 #include <openssl/evp.h>
 

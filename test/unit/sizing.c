@@ -4,8 +4,8 @@
  */
 #include "unit.h"
 
-#include "layout/definition.h"
-#include "layout/sized.h"
+#include "bloom/format.h"
+#include "bloom/sized.h"
 
 #include <math.h>
 

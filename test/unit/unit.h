@@ -5,7 +5,7 @@
 #ifndef TEST_UNIT_H
 #define TEST_UNIT_H
 
-#include "layout/layout.h"
+#include "bloom/layout.h"
 
 #include <stdarg.h>
 #include <stdio.h>

@@ -1,0 +1,195 @@
+/*
+ * commit.c
+ *	  The order in which a transaction's changes reach Redis.
+ *
+ * A mark without its row drops that row when it is loaded again.  A row without
+ * its mark only lets a duplicate through.  So whatever takes marks away goes
+ * before the commit, where a failure aborts.  Whatever adds them goes after the
+ * commit is durable, since even the serialization check comes after our
+ * pre-commit callback.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "access/xlog_internal.h"
+
+#include "filter/commit.h"
+#include "owned/mirror.h"
+#include "owned/owned_changes.h"
+#include "owned/owned_commit.h"
+#include "shared/copy.h"
+#include "shared/merge.h"
+#include "shared/reading.h"
+#include "shared/replacement.h"
+#include "shared/store_call.h"
+#include "shared/write.h"
+
+/* The handle of any change that a commit would have to take to Redis, or NULL. */
+static const Handle *
+find_changed_filter(void)
+{
+	ListCell *cell;
+
+	foreach(cell, changes_list())
+	{
+		if (changes_are_due(lfirst(cell)))
+			return ((Changes *) lfirst(cell))->handle;
+	}
+	foreach(cell, replacements_list())
+	{
+		const Replacement *replacement = lfirst(cell);
+
+		if (replacement->state == REPLACEMENT_VISIBLE)
+			return replacement->handle;
+	}
+	return merge_layers_pending();
+}
+
+static void
+flush_drafts(void)
+{
+	ListCell *cell;
+
+	foreach(cell, replacements_list())
+	{
+		const Replacement *replacement = lfirst(cell);
+
+		if (replacement->state != REPLACEMENT_VISIBLE ||
+		    !generation_is_draft(&replacement->generation))
+			continue;
+		draft_check_loadable(replacement->handle);
+		draft_flush(replacement->handle);
+	}
+}
+
+/*
+ * Have the WAL on disk before any mark is written.  Otherwise a crash could undo
+ * an asynchronous commit, ours or one whose rows we read, and leave its marks.
+ */
+static void
+make_rows_durable(void)
+{
+	XLogRecPtr end;
+
+	if (TransactionIdIsValid(GetTopTransactionIdIfAny()))
+	{
+		ForceSyncCommit();
+		return;
+	}
+
+	/* There will be no commit record.  The insert position can lie just past a page's header. */
+	end = GetXLogInsertRecPtr();
+	if (XLogSegmentOffset(end, wal_segment_size) == SizeOfXLogLongPHD ||
+	    end % XLOG_BLCKSZ == SizeOfXLogShortPHD)
+		end -= end % XLOG_BLCKSZ;
+	XLogFlush(end);
+}
+
+static void
+pre_commit(void)
+{
+	directory_sweep_if_due();
+	owned_pre_commit();
+	if (find_changed_filter() == NULL)
+		return;
+
+	/* Writing wants the memory that copies have. */
+	reading_forget_all();
+
+	/* First all that can fail and leaves nothing to undo. */
+	merge_layers_pre_commit();
+	flush_drafts();
+	write_check_inserts();
+
+	replacements_pre_commit();
+	write_removals();
+
+	make_rows_durable();
+}
+
+static void
+pre_prepare(void)
+{
+	const Handle *handle = find_changed_filter();
+
+	owned_pre_prepare();
+	if (handle != NULL)
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+		                errmsg("cannot PREPARE a transaction that has changed filter \"%s\"",
+		                       handle->name),
+		                errdetail("COMMIT PREPARED would not take the changes to Redis."),
+		                errhint("Change the filter in a later transaction, or use bf_claim.")));
+}
+
+static void
+end_transaction(bool committed)
+{
+	/* First, since other transactions wait for this, and the rest may wait for Redis. */
+	owned_end_transaction(committed);
+
+	after_end_begin();
+	if (committed)
+	{
+		replacements_after_commit();
+		merge_layers_after_commit();
+		write_after_commit();
+	}
+	else
+	{
+		replacements_after_abort();
+		write_after_abort();
+	}
+	owned_publish_end_transaction(committed);
+	replacements_remove_keys();
+	merge_layers_remove_keys();
+
+	reading_end_transaction();
+	shared_copy_end_transaction();
+	merge_layers_end_transaction();
+	changes_end_transaction();
+	replacements_end_transaction();
+	handles_end_transaction();
+	counters_end_transaction();
+}
+
+static void
+on_transaction(XactEvent event, void *argument)
+{
+	if (event == XACT_EVENT_PRE_COMMIT)
+		pre_commit();
+	else if (event == XACT_EVENT_PRE_PREPARE)
+		pre_prepare();
+	else if (event != XACT_EVENT_PARALLEL_PRE_COMMIT)
+		end_transaction(event == XACT_EVENT_COMMIT);
+}
+
+static void
+on_subtransaction(SubXactEvent event, SubTransactionId id, SubTransactionId parent, void *argument)
+{
+	if (event == SUBXACT_EVENT_COMMIT_SUB)
+	{
+		changes_release_savepoint(id, parent);
+		owned_changes_release_savepoint(id, parent);
+		merge_layers_release_savepoint(id, parent);
+		replacements_release_savepoint(id, parent);
+	}
+	else if (event == SUBXACT_EVENT_ABORT_SUB)
+	{
+		changes_roll_back_savepoint(id);
+		owned_changes_roll_back_savepoint(id);
+		merge_layers_roll_back_savepoint(id);
+		replacements_roll_back_savepoint(id);
+
+		/* The abort releases the locks that handles were opened with. */
+		handle_epoch++;
+	}
+}
+
+void
+commit_init(void)
+{
+	owned_publish_init();
+	RegisterXactCallback(on_transaction, NULL);
+	RegisterSubXactCallback(on_subtransaction, NULL);
+}

@@ -1,0 +1,79 @@
+/*
+ * own.c
+ *	  Making a shared filter owned, with its contents.
+ */
+#include "postgres.h"
+
+#include "commands/defrem.h"
+
+#include "filter/own.h"
+#include "owned/owned_lifecycle.h"
+#include "owned/publish.h"
+#include "owned/rebuild.h"
+#include "shared/transfer.h"
+
+static void __attribute__((noreturn))
+refuse_to_own(const Handle *handle, const char *reason, const char *hint)
+{
+	ereport(ERROR, (errcode(ERRCODE_WRONG_OBJECT_TYPE),
+	                errmsg("filter \"%s\" cannot become an owned filter", handle->name),
+	                errdetail("%s", reason), errhint("%s", hint)));
+}
+
+static Source *
+open_ownable_source(const Handle *handle)
+{
+	const char *reload = "Create one with bf_create_owned, and load the values again.";
+	Source *source;
+
+	if (handle->options.kind != LAYOUT_SIZED)
+		refuse_to_own(handle, "Only the sized layout can be owned.", reload);
+	source = source_open(handle);
+	if (source->definition.shape.counting)
+		refuse_to_own(handle, "An owned filter does not count.", reload);
+	if (source->definition.published || handle->options.published)
+		refuse_to_own(
+			handle, "It is the published copy of a filter that is owned elsewhere.",
+			"To get a filter of your own with these values, restore a dump of its database.");
+	return source;
+}
+
+void
+filter_own(const Handle *handle)
+{
+	Oid table_id = handle->table_id;
+	const Source *source = open_ownable_source(handle);
+	const Definition *definition = &source->definition;
+	ChunkCells *chunk = palloc(sizeof(ChunkCells));
+	Rebuild *rebuild;
+	ListCell *cell;
+
+	/* The definition in Redis may have been replaced since the table was made. */
+	foreach(cell, sized_shape_options(&definition->shape))
+		table_set_option(table_id, lfirst_node(DefElem, cell)->defname, defGetString(lfirst(cell)));
+	table_set_option(table_id, "generation", NULL);
+	table_set_option(table_id, "database", NULL);
+	owned_convert(table_id);
+
+	/* In a copy of a database, the key and the right to replace it belong to the original. */
+	if (handle->origin != ORIGIN_ELSEWHERE)
+	{
+		publish_target_adopt(table_id, NULL);
+		publish_target_replace(table_id, definition->layers[definition->layer_count - 1].id);
+	}
+
+	rebuild = rebuild_begin(table_id, &definition->shape);
+	for (const Layer *layer = definition->layers;
+	     layer < definition->layers + definition->layer_count; layer++)
+	{
+		if (layer_has_expired(source->generation, layer))
+			continue;
+		for (uint32 block = 0; block < layer->blocks; block++)
+		{
+			source_read(handle, source, layer, block, chunk);
+			rebuild_add_block(rebuild, layer, block, chunk->cells);
+		}
+	}
+	rebuild_write(rebuild);
+	rebuild_swap(rebuild);
+}

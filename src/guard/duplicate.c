@@ -1,0 +1,199 @@
+/*
+ * duplicate.c
+ *	  Reporting a duplicate: as an error, or in a table of rejects.
+ *
+ * The inserting role needs no right to the rejects.  They are written as their
+ * owner, who must be the guarded table's: any other role would either run the
+ * triggers of a table that is not its own, or have rows written in its name.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "catalog/namespace.h"
+#include "catalog/partition.h"
+#include "catalog/pg_type.h"
+#include "executor/spi.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "storage/lmgr.h"
+#include "utils/acl.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+#include "utils/rls.h"
+#include "utils/timestamp.h"
+
+#include "guard/duplicate.h"
+#include "guard/relation.h"
+#include "options/catalog.h"
+
+#define REJECTS_HINT                                                                               \
+	"It must be an ordinary table with the columns rejected_at timestamptz and data jsonb, and "   \
+	"defaults for any others that are NOT NULL.  Or name a new table, which will be created."
+
+char *
+duplicate_describe(const UniqueGuard *guard, const KeyPlan *plan, const RowKey *key)
+{
+	StringInfoData text;
+
+	if (check_enable_rls(guard->root_id, InvalidOid, true) == RLS_ENABLED ||
+	    pg_class_aclcheck(guard->root_id, GetUserId(), ACL_SELECT) != ACLCHECK_OK)
+		return NULL;
+	initStringInfo(&text);
+	appendStringInfo(&text, "(%s)=(", key_deparse(guard->table_id, guard->key, NULL));
+	for (int i = 0; i < plan->count; i++)
+	{
+		Oid output;
+		bool is_varlena;
+
+		getTypeOutputInfo(plan->types[i], &output, &is_varlena);
+		appendStringInfo(&text, "%s%s", OidOutputFunctionCall(output, key->values[i]),
+		                 i + 1 < plan->count ? ", " : ")");
+	}
+	return text.data;
+}
+
+void
+duplicate_raise(const UniqueGuard *guard, const KeyPlan *plan, const RowKey *key)
+{
+	char *description = duplicate_describe(guard, plan, key);
+	char *name = get_rel_name(guard->filter_id);
+
+	ereport(ERROR, (errcode(ERRCODE_UNIQUE_VIOLATION),
+	                errmsg("duplicate key value violates unique constraint \"%s\"", name),
+	                description != NULL ? errdetail("Key %s already exists.", description) : 0,
+	                err_generic_string(PG_DIAG_SCHEMA_NAME,
+	                                   get_namespace_name(get_rel_namespace(guard->root_id))),
+	                err_generic_string(PG_DIAG_TABLE_NAME, get_rel_name(guard->root_id)),
+	                err_generic_string(PG_DIAG_CONSTRAINT_NAME, name)));
+}
+
+static void
+require_same_owner(Oid root_id, Oid rejects_id)
+{
+	Oid owner_id = relation_owner(root_id);
+
+	if (relation_owner(rejects_id) != owner_id)
+		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+		                errmsg("\"%s\" cannot take the rejects of \"%s\", which has another owner",
+		                       get_rel_name(rejects_id), get_rel_name(root_id)),
+		                errhint("Name another table, or run: ALTER TABLE %s OWNER TO %s;",
+		                        relation_sql_name(rejects_id),
+		                        quote_identifier(GetUserNameFromId(owner_id, false)))));
+}
+
+/* What keeps a table from taking rejects, or NULL. */
+static const char *
+find_shape_problem(Relation rejects)
+{
+	TupleDesc columns = RelationGetDescr(rejects);
+	int found = 0;
+
+	if (RelationUsesLocalBuffers(rejects))
+		return "it is temporary";
+	for (int i = 0; i < columns->natts; i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(columns, i);
+		const char *name = NameStr(column->attname);
+		Oid wanted = strcmp(name, "rejected_at") == 0 ? TIMESTAMPTZOID
+		             : strcmp(name, "data") == 0      ? JSONBOID
+		                                              : InvalidOid;
+
+		if (OidIsValid(wanted) && (column->atttypid != wanted || column->attgenerated))
+			return psprintf("column \"%s\" is not a plain %s", name, format_type_be(wanted));
+		if (!OidIsValid(wanted) && column->attnotnull && !column->atthasdef && !column->attidentity)
+			return psprintf("column \"%s\" needs a value", name);
+		found += OidIsValid(wanted);
+	}
+	return found < 2 ? "a column is missing" : NULL;
+}
+
+void
+rejects_check(Oid root_id, Oid rejects_id)
+{
+	char kind = get_rel_relkind(rejects_id);
+	const char *problem;
+
+	if (kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE)
+		problem = "it is not a table";
+	else if (rejects_id == root_id || list_member_oid(get_partition_ancestors(rejects_id), root_id))
+		problem = "it is the guarded table";
+	else
+	{
+		Relation rejects = table_open(rejects_id, NoLock);
+
+		problem = find_shape_problem(rejects);
+		table_close(rejects, NoLock);
+	}
+	if (problem != NULL)
+		ereport(ERROR, (errcode(ERRCODE_INVALID_TABLE_DEFINITION),
+		                errmsg("\"%s\" cannot take rejects: %s", get_rel_name(rejects_id), problem),
+		                errhint(REJECTS_HINT)));
+	require_same_owner(root_id, rejects_id);
+}
+
+Oid
+rejects_prepare(Oid root_id, const char *name)
+{
+	RangeVar *table = parse_relation_name("table", name);
+	Oid rejects_id;
+
+	/* Unless its name says otherwise, it is beside the table. */
+	if (table->schemaname == NULL)
+		table->schemaname = get_namespace_name(get_rel_namespace(root_id));
+	rejects_id = RangeVarGetRelid(table, AccessShareLock, true);
+	if (!OidIsValid(rejects_id))
+	{
+		run_utility(psprintf("CREATE TABLE %s (rejected_at pg_catalog.timestamptz NOT NULL,"
+		                     " data pg_catalog.jsonb NOT NULL)",
+		                     quote_qualified_identifier(table->schemaname, table->relname)));
+		rejects_id = RangeVarGetRelid(table, AccessShareLock, false);
+		relation_give_to_owner_of(rejects_id, root_id);
+	}
+	rejects_check(root_id, rejects_id);
+	return rejects_id;
+}
+
+static SPIPlanPtr
+find_rejects_plan(Oid rejects_id)
+{
+	Oid types[] = {TIMESTAMPTZOID, JSONBOID};
+	char *query = psprintf("INSERT INTO %s (rejected_at, data) VALUES ($1, $2)",
+	                       relation_sql_name(rejects_id));
+
+	return kept_plan(query, lengthof(types), types);
+}
+
+/* to_jsonb() takes its argument's type from the expression that calls it. */
+static Datum
+row_to_jsonb(Relation table, TupleTableSlot *row)
+{
+	List *arguments = list_make1(makeNullConst(RECORDOID, -1, InvalidOid));
+	FmgrInfo function;
+
+	fmgr_info(F_TO_JSONB, &function);
+	fmgr_info_set_expr((Node *) makeFuncExpr(F_TO_JSONB, JSONBOID, arguments, InvalidOid,
+	                                         InvalidOid, COERCE_EXPLICIT_CALL),
+	                   &function);
+	return FunctionCall1(
+		&function, heap_copy_tuple_as_datum(ExecCopySlotHeapTuple(row), RelationGetDescr(table)));
+}
+
+void
+rejects_write(const UniqueGuard *guard, Relation table, TupleTableSlot *row)
+{
+	Datum values[] = {TimestampTzGetDatum(GetCurrentTimestamp()), row_to_jsonb(table, row)};
+	SavedRole inserter;
+
+	/* The lock keeps the table's name and owner as they are. */
+	LockRelationOid(guard->rejects_id, RowExclusiveLock);
+	require_same_owner(guard->root_id, guard->rejects_id);
+	inserter = become_owner_of(guard->rejects_id);
+	SPI_connect();
+	if (SPI_execute_plan(find_rejects_plan(guard->rejects_id), values, NULL, false, 0) < 0)
+		elog(ERROR, "could not write to \"%s\"", get_rel_name(guard->rejects_id));
+	SPI_finish();
+	restore_role(inserter);
+}

@@ -1,0 +1,599 @@
+/*
+ * owned_commit.c
+ *	  Taking a transaction's changes to owned filters into their journals, mirrors and copies.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/objectaccess.h"
+#include "catalog/pg_class.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/memutils.h"
+#include "utils/resowner.h"
+#include "utils/syscache.h"
+
+#include "options/settings.h"
+#include "owned/checkpoint.h"
+#include "owned/mirror.h"
+#include "owned/owned_changes.h"
+#include "owned/owned_commit.h"
+#include "owned/owned_filter.h"
+#include "owned/publish.h"
+#include "owned/storage.h"
+#include "owned/workers.h"
+#include "shared/store_call.h"
+#include "store/published.h"
+#include "util/clock.h"
+
+/* ----
+ * Getting a transaction's changes to owned filters published once it has committed.
+ *
+ * Normally that only takes a note for the worker.  If no worker can be started, the backend runs
+ * the pass itself after its commit, having read the catalogs before.
+ * ----
+ */
+
+/* A commit should not wait long for Redis.  One that is slower needs a worker, or bf_publish. */
+#define FALLBACK_TIMEOUT_MS 250
+
+/* A pass that this backend is to run after its commit. */
+typedef struct Fallback
+{
+	PublishJob *job;
+	Mirror *mirror;       /* NULL to remove the copy of a dropped filter */
+	StoreCall *abandoned; /* to remove the copy at a former place, or NULL */
+} Fallback;
+
+/* In the transaction's memory. */
+static List *fallbacks;
+
+static object_access_hook_type next_object_access;
+
+/* Once a filter is dropped, the catalogs no longer say where it was published. */
+static void
+on_object_access(ObjectAccessType access, Oid class_id, Oid object_id, int part, void *argument)
+{
+	PublishTarget target;
+
+	if (next_object_access != NULL)
+		next_object_access(access, class_id, object_id, part, argument);
+	if (access != OAT_DROP || class_id != RelationRelationId || part != 0 ||
+	    !publish_target_read(object_id, &target))
+		return;
+	publish_queue_add(object_id);
+	if (target.is_adopted)
+		agenda_suggest_place(object_id, &target.place);
+}
+
+void
+owned_publish_init(void)
+{
+	next_object_access = object_access_hook;
+	object_access_hook = on_object_access;
+}
+
+/*
+ * Whether to leave this commit unpublished for now.  With no worker it then waits for the next
+ * commit, so we do that only after a pass that was slow or failed.
+ */
+static bool
+should_rest(const AgendaItem *item)
+{
+	return (item->setbacks > 0 || item->state.is_costly) && !clock_reached(item->resting_until_us);
+}
+
+/* A former place gets one try, since it must not hold up one commit after another. */
+static StoreCall *
+open_abandoned(const PublishJob *job)
+{
+	PublishState state = job->state;
+	StoreCall *call;
+
+	if (!OidIsValid(state.abandoned.server_id))
+		return NULL;
+	state.abandoned = (Place){0};
+	agenda_put_state(job->table_id, &state);
+	call = publish_open_place(&job->state.abandoned);
+	if (call != NULL)
+		call->redis.timeout_ms = job->call.redis.timeout_ms;
+	return call;
+}
+
+static void
+prepare_fallback(Oid table_id)
+{
+	Fallback *fallback = palloc0(sizeof(Fallback));
+	AgendaItem item;
+	PublishTarget target;
+	bool is_dropped;
+
+	if (!owned_try_lock(table_id, OWNED_LOCK_PUBLISH, ExclusiveLock) ||
+	    !ConditionalLockRelationOid(table_id, AccessShareLock))
+		return;
+	agenda_get(table_id, &item);
+	is_dropped = !publish_target_read(table_id, &target);
+	if (is_dropped)
+	{
+		target = (PublishTarget){.place = item.state.place};
+		if (!SearchSysCacheExists1(FOREIGNSERVEROID, ObjectIdGetDatum(target.place.server_id)))
+			return;
+	}
+	else if (!target.is_adopted || should_rest(&item))
+		return;
+
+	fallback->job = publish_prepare(table_id, &target, PUBLISH_ROUTINE);
+	fallback->job->call.redis.timeout_ms = Min(filter_settings.timeout_ms, FALLBACK_TIMEOUT_MS);
+	fallback->abandoned = open_abandoned(fallback->job);
+	if (!is_dropped)
+		fallback->mirror = &owned_open(table_id)->mirror;
+	fallbacks = lappend(fallbacks, fallback);
+}
+
+/* A wrong URL or mapping, or damaged storage, must not stop the commit. */
+static void
+try_prepare_fallback(Oid table_id)
+{
+	ResourceOwner owner = CurrentResourceOwner;
+
+	BeginInternalSubTransaction(NULL);
+	MemoryContextSwitchTo(TopTransactionContext);
+	PG_TRY();
+	{
+		prepare_fallback(table_id);
+		ReleaseCurrentSubTransaction();
+	}
+	PG_CATCH();
+	{
+		ErrorData *error;
+
+		MemoryContextSwitchTo(TopTransactionContext);
+		error = CopyErrorData();
+		FlushErrorState();
+		RollbackAndReleaseCurrentSubTransaction();
+		if (error->sqlerrcode == ERRCODE_QUERY_CANCELED)
+			ReThrowError(error);
+		publish_note_failure(table_id, error);
+	}
+	PG_END_TRY();
+	CurrentResourceOwner = owner;
+}
+
+/*
+ * Call this once the transaction's filters are queued, and before it writes their journals.
+ * Returns whether a worker is there to publish and checkpoint them.
+ */
+static bool
+owned_publish_pre_commit(void)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	ListCell *cell;
+
+	if (publish_queue() == NIL || worker_summon(MyDatabaseId, SUMMONS_WRITER))
+		return true;
+	foreach(cell, publish_queue())
+		try_prepare_fallback(lfirst_oid(cell));
+	MemoryContextSwitchTo(caller);
+	return false;
+}
+
+static void
+run_fallback(void *argument)
+{
+	const Fallback *fallback = argument;
+	PublishJob *job = fallback->job;
+
+	job->started_us = clock_us();
+	if (fallback->mirror == NULL)
+	{
+		published_withdraw(&job->call, job->token);
+		agenda_remove(job->table_id);
+	}
+	else if (publish_run(job, fallback->mirror) != NULL || fallback->abandoned == NULL)
+		return;
+	else
+	{
+		job->state.abandoned = (Place){0};
+		agenda_put_state(job->table_id, &job->state);
+	}
+	if (fallback->abandoned != NULL)
+		published_withdraw(fallback->abandoned, job->token);
+}
+
+void
+owned_publish_end_transaction(bool committed)
+{
+	ListCell *cell;
+
+	if (committed)
+	{
+		foreach(cell, publish_queue())
+			worker_request(lfirst_oid(cell));
+		foreach(cell, fallbacks)
+			after_end_call(run_fallback, lfirst(cell));
+	}
+	publish_queue_clear();
+	fallbacks = NIL;
+}
+
+/* ----
+ * Taking a transaction's changes to owned filters into their journals and their mirrors.
+ *
+ * The journal rows commit with the transaction.  The bits are set after that, where an error would
+ * be a PANIC, so every layer is chosen and mapped before.  In between, the transaction's rows are
+ * visible and its bits are not: MirrorShared.committing then sends look-ups to its entries.
+ * ----
+ */
+
+/* A patch is built in this many parts, which bounds its memory to 2 bytes a value. */
+#define PATCH_PARTS 8
+
+/* With a value for this many bytes of a layer, a queue pays, and takes at most 4 bytes a value. */
+#define QUEUE_DENSITY 64
+
+/* A writer runs a checkpoint itself if the worker has let the journal grow this far. */
+#define OVERDUE_URGENCY 2
+
+/* Where a run of the transaction's entries goes. */
+typedef struct Placement
+{
+	Layer layer;
+	int first;
+	int count;          /* of entries from there on with ENTRY_MARKS */
+	MirrorQueue *queue; /* or NULL if they are few */
+} Placement;
+
+typedef struct OwnedCommit
+{
+	OwnedChanges *changes;
+	List *placements;
+	uint64 journal_bytes;
+	uint64 skipped_adopted; /* other transactions' skipped rows that our journal counts */
+	bool saves_skipped;
+	bool writes_header;
+} OwnedCommit;
+
+static List *commits;
+
+/*
+ * Copy the hashes of the next entries that have ENTRY_MARKS: *count of them, or as many as fit in a
+ * row.  Advances *position, lowers *count, and returns how many were copied.
+ */
+static int
+take_hashes(const EntrySet *entries, int *position, int *count, SizedMark *hashes)
+{
+	int wanted = Min(*count, RECORD_MAX_HASHES);
+	int taken = 0;
+
+	for (; taken < wanted; (*position)++)
+	{
+		if (entries->log[*position].flags & ENTRY_MARKS)
+			hashes[taken++] = entries->log[*position].hash;
+	}
+	*count -= taken;
+	return taken;
+}
+
+/*
+ * Count the entries that must be journalled.  A value that the current slice has already loses its
+ * ENTRY_MARKS here, unless a rebuild is running and needs to find it in the journal.
+ */
+static int
+count_marks(OwnedChanges *changes, int64 slice)
+{
+	OwnedFilter *filter = changes->filter;
+	EntrySet *entries = &changes->values.entries;
+	bool tried_lock = false;
+	bool may_omit = false;
+	int count = 0;
+
+	for (int position = changes->totals.first; position < entries->length; position++)
+	{
+		Entry *entry = &entries->log[position];
+
+		if (!(entry->flags & ENTRY_MARKS))
+			continue;
+		if ((entry->flags & ENTRY_SEEN) && !tried_lock)
+		{
+			may_omit = owned_try_lock(filter->table_id, OWNED_LOCK_REBUILD, ShareLock);
+			tried_lock = true;
+		}
+		if ((entry->flags & ENTRY_SEEN) && may_omit &&
+		    mirror_test(&filter->mirror, slice, entry->hash))
+			entry->flags &= ~ENTRY_MARKS;
+		else
+			count++;
+		CHECK_FOR_INTERRUPTS();
+	}
+	return count;
+}
+
+static void
+write_hashes(OwnedCommit *commit, Storage *storage, const Placement *placement, int *position)
+{
+	SizedMark hashes[RECORD_MAX_HASHES];
+	Record record = {.kind = RECORD_HASHES, .layer = placement->layer, .hashes = hashes};
+
+	for (int left = placement->count; left > 0;)
+	{
+		record.hash_count = take_hashes(&commit->changes->values.entries, position, &left, hashes);
+		record.skipped = 0;
+		if (!commit->saves_skipped)
+		{
+			pg_atomic_uint64 *unsaved = &commit->changes->filter->mirror.shared->skipped_unsaved;
+
+			commit->skipped_adopted = pg_atomic_exchange_u64(unsaved, 0);
+			commit->saves_skipped = true;
+			record.skipped = commit->skipped_adopted + commit->changes->totals.skipped;
+		}
+		commit->journal_bytes += storage_insert(storage, &record);
+	}
+}
+
+/* Keep the hashes whose windows lie in this part of the layer.  Returns how many. */
+static int
+keep_part(const Layer *layer, uint64 offset, uint64 length, SizedMark *hashes, int count)
+{
+	int kept = 0;
+
+	/* No branch, since it could not be predicted. */
+	for (int i = 0; i < count; i++)
+	{
+		SizedMark hash = hashes[i];
+
+		hashes[kept] = hash;
+		kept += window_position(layer, window_of(layer, (const uint8 *) &hash)) - offset < length;
+	}
+	return kept;
+}
+
+static void
+write_patch(OwnedCommit *commit, Storage *storage, const Placement *placement, int *position)
+{
+	const Layer layer = placement->layer;
+	const EntrySet *entries = &commit->changes->values.entries;
+	uint64 part_bytes = (uint64) (layer.blocks / PATCH_PARTS + 1) * layer.block_bytes;
+	uint8 *cells = MemoryContextAllocHuge(CurrentMemoryContext, part_bytes);
+	uint64 rows = 0;
+
+	for (uint64 offset = 0; offset < layer_bytes(&layer); offset += part_bytes)
+	{
+		memset(cells, 0, part_bytes);
+		*position = placement->first;
+		for (int left = placement->count; left > 0;)
+		{
+			SizedMark hashes[RECORD_MAX_HASHES];
+			int count = take_hashes(entries, position, &left, hashes);
+
+			layer_set(&layer, cells, offset, hashes,
+			          keep_part(&layer, offset, part_bytes, hashes, count));
+			CHECK_FOR_INTERRUPTS();
+		}
+		commit->journal_bytes +=
+			storage_insert_cells(storage, RECORD_PATCH, &layer, offset, cells,
+		                         Min(part_bytes, layer_bytes(&layer) - offset), &rows);
+	}
+	pfree(cells);
+}
+
+static void
+write_journal(OwnedCommit *commit, Storage *storage, int64 slice, int count)
+{
+	OwnedFilter *filter = commit->changes->filter;
+	int position = commit->changes->totals.first;
+
+	while (count > 0)
+	{
+		Placement *placement = palloc0(sizeof(Placement));
+		int taken = count;
+		MirrorLayer *layer;
+
+		commit->placements = lappend(commit->placements, placement);
+		layer = growth_reserve(filter, slice, &taken);
+		*placement = (Placement){layer->layer, position, taken, NULL};
+		growth_warn_if_overfull(filter, layer);
+		if (taken > RECORD_MAX_HASHES &&
+		    (uint64) taken * QUEUE_DENSITY > layer_bytes(&layer->layer))
+			placement->queue = mirror_queue_create(&layer->layer);
+
+		if (taken > RECORD_MAX_HASHES && taken * sizeof(SizedMark) > layer_bytes(&layer->layer) &&
+		    owned_try_lock(filter->table_id, OWNED_LOCK_REBUILD, ShareLock))
+			write_patch(commit, storage, placement, &position);
+		else
+			write_hashes(commit, storage, placement, &position);
+		count -= taken;
+	}
+}
+
+static void
+prepare_commit(OwnedChanges *changes, bool has_worker)
+{
+	OwnedFilter *filter = changes->filter;
+	OwnedCommit *commit = palloc0(sizeof(OwnedCommit));
+	bool writes = owned_has_changes(filter) || changes->totals.complete;
+	MirrorShared *shared;
+	Storage storage;
+	int64 slice;
+	int count;
+
+	owned_refresh(filter);
+	if (writes && checkpoint_urgency(filter) >= (has_worker ? OVERDUE_URGENCY : 1))
+		checkpoint_run(filter);
+
+	/* From here on the filter is not opened again, so its mirror stays mapped. */
+	shared = filter->mirror.shared;
+	commit->changes = changes;
+	commits = lappend(commits, commit);
+	pg_atomic_fetch_add_u32(&shared->committing, 1);
+
+	slice = shape_current_slice(&shared->shape);
+	count = count_marks(changes, slice);
+	commit->writes_header = changes->totals.complete || (count > 0 && !shared->has_header);
+	if (count == 0 && !commit->writes_header)
+		return;
+
+	storage_open(&storage, filter->storage_id, NameStr(filter->name), RowExclusiveLock);
+	if (commit->writes_header)
+		storage_insert(&storage, &(Record){.kind = RECORD_HEADER,
+		                                   .header = {shared->generation, shared->shape,
+		                                              changes->totals.complete}});
+	write_journal(commit, &storage, slice, count);
+	storage_close(&storage);
+}
+
+static bool
+is_dropped(const OwnedFilter *filter)
+{
+	return !filter->valid &&
+	       !SearchSysCacheExists1(FOREIGNTABLEREL, ObjectIdGetDatum(filter->table_id));
+}
+
+static bool
+has_work(const OwnedChanges *changes)
+{
+	return owned_has_changes(changes->filter) || changes->totals.complete ||
+	       changes->totals.skipped > 0;
+}
+
+void
+owned_pre_commit(void)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+	bool has_worker;
+	ListCell *cell;
+
+	foreach(cell, owned_changes_list())
+	{
+		const OwnedFilter *filter = ((OwnedChanges *) lfirst(cell))->filter;
+
+		if (owned_has_changes(filter))
+			publish_queue_add(filter->table_id);
+	}
+	has_worker = owned_publish_pre_commit();
+	foreach(cell, owned_changes_list())
+	{
+		OwnedChanges *changes = lfirst(cell);
+
+		in_flight_settle(&changes->values);
+		if (has_work(changes) && !is_dropped(changes->filter))
+			prepare_commit(changes, has_worker);
+	}
+	MemoryContextSwitchTo(caller);
+}
+
+void
+owned_pre_prepare(void)
+{
+	ListCell *cell;
+
+	foreach(cell, owned_changes_list())
+	{
+		const OwnedChanges *changes = lfirst(cell);
+
+		if (owned_has_changes(changes->filter) || changes->totals.complete)
+			ereport(ERROR,
+			        (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			         errmsg("cannot PREPARE a transaction that has changed filter \"%s\"",
+			                NameStr(changes->filter->name)),
+			         errdetail("Its values in flight would not outlast the session or a restart."),
+			         errhint("Commit it in one phase.")));
+	}
+}
+
+/* NULL if the layer has expired since, in which case its memory may have been given back. */
+static MirrorLayer *
+placed_layer(Mirror *mirror, const Placement *placement)
+{
+	if (placement->count == 0 || placement->layer.slice < mirror_oldest_slice(mirror))
+		return NULL;
+	return mirror_find_layer(mirror, &placement->layer);
+}
+
+static void
+set_bits(const EntrySet *entries, const Placement *placement, Mirror *mirror, MirrorLayer *layer)
+{
+	SizedMark hashes[RECORD_MAX_HASHES];
+	int position = placement->first;
+
+	for (int left = placement->count; left > 0;)
+	{
+		int count = take_hashes(entries, &position, &left, hashes);
+
+		if (placement->queue != NULL)
+			mirror_queue_add(placement->queue, mirror, layer, hashes, count);
+		else
+			mirror_set(mirror, layer, hashes, count);
+	}
+	if (placement->queue != NULL)
+		mirror_queue_flush(placement->queue, mirror, layer);
+}
+
+static void
+finish_commit(const OwnedCommit *commit)
+{
+	const OwnedChanges *changes = commit->changes;
+	Mirror *mirror = &changes->filter->mirror;
+	MirrorShared *shared = mirror->shared;
+	ListCell *cell;
+
+	foreach(cell, commit->placements)
+	{
+		const Placement *placement = lfirst(cell);
+		MirrorLayer *layer = placed_layer(mirror, placement);
+
+		if (layer != NULL)
+			set_bits(&changes->values.entries, placement, mirror, layer);
+	}
+	if (commit->writes_header)
+		shared->has_header = true;
+	if (changes->totals.complete)
+		shared->complete = true;
+	if (changes->totals.skipped > 0)
+		pg_atomic_fetch_add_u64(&shared->skipped, changes->totals.skipped);
+	if (!commit->saves_skipped)
+		pg_atomic_fetch_add_u64(&shared->skipped_unsaved, changes->totals.skipped);
+	if (commit->placements != NIL)
+	{
+		pg_atomic_fetch_add_u64(&shared->journal_bytes, (int64) commit->journal_bytes);
+		pg_atomic_fetch_add_u64(&shared->commits, 1);
+	}
+}
+
+static void
+cancel_commit(const OwnedCommit *commit)
+{
+	Mirror *mirror = &commit->changes->filter->mirror;
+	ListCell *cell;
+
+	foreach(cell, commit->placements)
+	{
+		const Placement *placement = lfirst(cell);
+		MirrorLayer *layer = placed_layer(mirror, placement);
+
+		if (layer != NULL)
+			growth_cancel(layer, placement->count);
+	}
+	pg_atomic_fetch_add_u64(&mirror->shared->skipped_unsaved, (int64) commit->skipped_adopted);
+}
+
+void
+owned_end_transaction(bool committed)
+{
+	ListCell *cell;
+
+	foreach(cell, commits)
+	{
+		const OwnedCommit *commit = lfirst(cell);
+
+		if (committed)
+			finish_commit(commit);
+		else
+			cancel_commit(commit);
+		pg_atomic_fetch_sub_u32(&commit->changes->filter->mirror.shared->committing, 1);
+	}
+	commits = NIL;
+	if (!committed)
+		owned_locks_abort();
+	owned_changes_end_transaction();
+	owned_filters_end_transaction();
+}

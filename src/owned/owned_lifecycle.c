@@ -1,0 +1,282 @@
+/*
+ * owned_lifecycle.c
+ *	  Operations on an owned filter as a whole.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "catalog/namespace.h"
+#include "commands/defrem.h"
+#include "commands/tablecmds.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+
+#include "bloom/format.h"
+#include "options/catalog.h"
+#include "options/options.h"
+#include "owned/link.h"
+#include "owned/load.h"
+#include "owned/owned_changes.h"
+#include "owned/owned_filter.h"
+#include "owned/owned_lifecycle.h"
+#include "owned/publish.h"
+#include "owned/storage.h"
+#include "util/compat.h"
+
+#define DEFAULT_ERROR_RATE "1e-9"
+
+/* Enough to judge how full a layer is to about a ten-thousandth. */
+#define INFO_SAMPLE_BYTES ((uint64) 64 * 1024 * 1024)
+
+/* The name has no OID in it, so a data-only dump finds the table in another database. */
+static char *
+choose_storage_name(Oid schema_id, const char *name)
+{
+	return ChooseRelationName(name, NULL, "storage", schema_id, false);
+}
+
+static void
+delete_row(Storage *storage, const StorageRow *row, void *argument)
+{
+	storage_delete(storage, row);
+}
+
+/* Returns false, having done nothing, if the storage is open, as in a TRUNCATE that lists it. */
+static bool
+truncate_storage(const Link *link)
+{
+	Relation table = table_open(link->storage_id, NoLock);
+	bool is_free = table->rd_refcnt == 1;
+
+	if (!storage_has_shape(table))
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+		                errmsg("table \"%s\" is not fit to be the storage of filter \"%s\"",
+		                       link->storage_name, link->name),
+		                errdetail("It is unlogged, or has other columns."),
+		                errhint("Drop that table, and TRUNCATE the filter again.")));
+	if (is_free)
+		truncate_unpublished(table);
+	table_close(table, NoLock);
+	CommandCounterIncrement();
+	return is_free;
+}
+
+/* Opening the filter at the end makes a lack of room fail this statement, and not a later one. */
+void
+owned_truncate(Oid table_id)
+{
+	Storage storage;
+	Link link;
+
+	LockRelationOid(table_id, AccessExclusiveLock);
+	link = link_open(table_id, AccessExclusiveLock);
+	if (!OidIsValid(link.storage_id))
+		link_create_storage(&link);
+	else if (!truncate_storage(&link))
+	{
+		/* Write no header, which that TRUNCATE would remove unnoticed. */
+		storage_open(&storage, link.storage_id, link.name, RowExclusiveLock);
+		storage_scan(&storage, delete_row, NULL);
+		storage_close(&storage);
+		owned_storage_truncated(table_id);
+		return;
+	}
+
+	storage_open(&storage, link.storage_id, link.name, RowExclusiveLock);
+	storage_insert(
+		&storage, &(Record){.kind = RECORD_HEADER, .header = {load_random_id(), link.shape, true}});
+	storage_close(&storage);
+	owned_storage_truncated(table_id);
+	owned_open(table_id);
+}
+
+void
+owned_storage_truncated(Oid table_id)
+{
+	owned_reload(table_id);
+	owned_changes_discard(owned_find(table_id));
+}
+
+Oid
+owned_create(Oid schema_id, const char *name, const char *server, List *options)
+{
+	FilterOptions parsed;
+	Oid table_id;
+
+	if (isAnyTempNamespace(schema_id))
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+		                errmsg("an owned filter cannot be temporary"),
+		                errhint("Create it in another schema, or use bf_agg.")));
+
+	options = list_copy(options);
+	if (option_text(options, "layout", NULL) == NULL)
+		options = options_append(options, "layout", "sized");
+	if (option_text(options, "error_rate", NULL) == NULL)
+		options = options_append(options, "error_rate", DEFAULT_ERROR_RATE);
+	if (option_text(options, "key", NULL) == NULL)
+		options = options_append(options, "key", ddl_default_key(schema_id, name));
+	filter_options_parse(options, &parsed);
+
+	/* Store the shape in full, in a form that does not depend on IntervalStyle. */
+	options = options_append(NIL, "layout", "sized");
+	options = options_append(options, "owned", "true");
+	options = options_append(options, "storage", choose_storage_name(schema_id, name));
+	options = options_append(options, "key", parsed.key);
+	options = list_concat(options, sized_shape_options(&parsed.sized));
+
+	table_id = ddl_create_filter(schema_id, name, server, options);
+	publish_target_adopt(table_id, NULL);
+	owned_truncate(table_id);
+	return table_id;
+}
+
+void
+owned_convert(Oid table_id)
+{
+	Relation table = table_open(table_id, AccessExclusiveLock);
+
+	/* A running INSERT would go on adding to the shared filter. */
+	CheckTableNotInUse(table, "bf_own");
+	table_close(table, NoLock);
+	table_set_option(table_id, "storage",
+	                 choose_storage_name(get_rel_namespace(table_id), get_rel_name(table_id)));
+	table_set_option(table_id, "owned", "true");
+	link_follow(table_id); /* it has storage already if it was owned before */
+	owned_truncate(table_id);
+}
+
+static FilterInfo
+describe_mirror(const Mirror *mirror)
+{
+	FilterInfo info = {.shape = mirror->shared->shape,
+	                   .skipped = (int64) pg_atomic_read_u64(&mirror->shared->skipped)};
+	int64 oldest_slice = mirror_oldest_slice(mirror);
+
+	for (int l = 0; l < mirror->layer_count; l++)
+	{
+		const Layer *layer = &mirror->layers[l].layer;
+		double count;
+
+		if (layer->slice < oldest_slice)
+			continue;
+		count = layer_count(layer, mirror->layers[l].cells, INFO_SAMPLE_BYTES);
+		info.layers++;
+		info.blocks += layer->blocks;
+		info.bytes += (int64) layer_bytes(layer);
+		info.count += count;
+		info.error_rate += sizing_error(layer, count) * (1 - info.error_rate);
+	}
+	return info;
+}
+
+FilterInfo
+owned_describe(Oid table_id)
+{
+	for (;;)
+	{
+		const Mirror *mirror = &owned_open(table_id)->mirror;
+		FilterInfo info = describe_mirror(mirror);
+
+		if (mirror_is_current(mirror))
+			return info;
+	}
+}
+
+/* ----
+ * An owned filter as the series of parts that a shared sized filter would give.
+ * ----
+ */
+
+struct OwnedExport
+{
+	Definition definition;
+	char definition_text[MAX_DEFINITION_BYTES];
+	Part part; /* the next to return; its cells are not read yet */
+	int layer;
+	uint32 block;
+	uint8 cells[MAX_BLOCK_BYTES];
+};
+
+OwnedExport *
+owned_export_begin(const Handle *handle)
+{
+	OwnedExport *export = palloc0(sizeof(OwnedExport));
+	OwnedFilter *filter = owned_open_settled(handle->table_id);
+	FilterOptions options = handle->options;
+	Definition *definition = &export->definition;
+	char *shape;
+
+	if (owned_has_changes(filter))
+		ereport(ERROR, (errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
+		                errmsg("filter \"%s\" has uncommitted changes", handle->name),
+		                errdetail("A copy of it would leave them out."), errhint("Commit first.")));
+	while (definition->layer_count == 0)
+	{
+		growth_ensure_layer(filter);
+		mirror_definition(&filter->mirror, definition);
+	}
+
+	options.sized = definition->shape;
+	shape = shape_describe(&options);
+	export->part.export_id = load_random_id();
+	export->part.shape = (ByteSpan){(const uint8 *) shape, strlen(shape)};
+	export->part.definition = (ByteSpan){(const uint8 *) export->definition_text,
+	                                     definition_format(definition, export->definition_text)};
+	for (int l = 0; l < definition->layer_count; l++)
+		export->part.total += definition->layers[l].blocks;
+	return export;
+}
+
+/* A layer that has expired since the export began is empty. */
+static void
+read_block(const Handle *handle, OwnedExport *export, const Layer *layer)
+{
+	Mirror *mirror;
+
+	do
+	{
+		const MirrorLayer *source;
+
+		mirror = &owned_open(handle->table_id)->mirror;
+		if (mirror->shared->has_header &&
+		    mirror->shared->generation != export->definition.generation)
+			ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+			                errmsg("filter \"%s\" was replaced during an export", handle->name),
+			                errhint("Retry the transaction.")));
+		source = mirror_find_layer(mirror, layer);
+		if (source != NULL)
+			mirror_read_block(source, export->block, export->cells);
+		else
+			memset(export->cells, 0, layer->block_bytes);
+	} while (!mirror_is_current(mirror));
+}
+
+bytea *
+owned_export_next(const Handle *handle, OwnedExport *export)
+{
+	Part *part = &export->part;
+	const Layer *layer = &export->definition.layers[export->layer];
+	bytea *bytes;
+
+	if (part->index == part->total)
+		return NULL;
+	read_block(handle, export, layer);
+	part->cells = (ByteSpan){export->cells, layer->block_bytes};
+	while (part->cells.length > 0 && export->cells[part->cells.length - 1] == 0)
+		part->cells.length--;
+	part->sealed =
+		layer->limit > 0 && cells_in_use(export->cells, part->cells.length, 1) >= layer->limit;
+
+	bytes = palloc(VARHDRSZ + part_bytes(part));
+	SET_VARSIZE(bytes, VARHDRSZ + part_bytes(part));
+	part_write(part, (uint8 *) VARDATA(bytes));
+	part->index++;
+	if (++export->block == layer->blocks)
+	{
+		export->layer++;
+		export->block = 0;
+	}
+	return bytes;
+}

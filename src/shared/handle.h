@@ -1,0 +1,114 @@
+/*
+ * handle.h
+ *	  The filters that this backend has open, and each role's way to them.
+ */
+#ifndef SHARED_HANDLE_H
+#define SHARED_HANDLE_H
+
+#include "nodes/parsenodes.h"
+#include "nodes/pg_list.h"
+#include "storage/lockdefs.h"
+
+#include "options/catalog.h"
+#include "options/deployment.h"
+#include "shmem/counters.h"
+#include "store/store.h"
+
+/* Tables that name the same keys in the same way share one of these. */
+typedef struct Filter
+{
+	MemoryContext context;
+	char *identity; /* the same text whenever a Filter is made for these keys */
+	Oid server_id;
+	Store *store;
+
+	Generation live;
+	Generation *generation; /* what this transaction sees: "live", or its own replacement */
+
+	/* Each of these belongs to the module of its name, and is NULL while that has no state. */
+	struct Reading *reading;
+	struct Outage *outage;
+	struct Changes *changes;
+	struct Replacement *replacement;
+
+	double spent_without_copy_us; /* on fetches, by the statements since the last copy */
+	double copy_us_per_byte;      /* how fast the last large copy was made, or 0 */
+	uint64 inserts_awaited_at;    /* see counting_lock_await() */
+} Filter;
+
+/* Whether this backend is waiting out an outage of any filter. */
+extern bool filters_have_outage(void);
+
+typedef enum Origin
+{
+	ORIGIN_UNRECORDED,
+	ORIGIN_HERE,
+	ORIGIN_ELSEWHERE
+} Origin;
+
+/* Warn of a write to a filter that was made elsewhere, once for each table in a session. */
+extern void origin_warn_of_copy(Oid table_id);
+
+/* Warn, every time, that such a filter is being truncated or dropped. */
+extern void origin_warn_of_emptying(Oid table_id);
+
+/* Record that a table was made here, unless it says otherwise or that would mean waiting. */
+extern void origin_record(Oid table_id);
+
+typedef struct Handle
+{
+	Oid table_id;
+	Oid role_id;
+	char *name;
+	char *sql_name; /* with its schema, for hints */
+	FilterOptions options;
+	Origin origin;
+	AclMode rights;
+	Counters *counters; /* NULL to count nothing, in a copy of a handle */
+
+	/* Both are NULL for an owned filter. */
+	Deployment *deployment;
+	Filter *filter;
+} Handle;
+
+/*
+ * A handle's memory lasts to the end of the transaction, but it reflects the
+ * catalogs, the settings and the locks held only while this stays the same.
+ */
+extern uint64 handle_epoch;
+
+extern void handles_init(void);
+
+/* Have every handle opened again before its next use. */
+extern void handles_invalidate(void);
+
+/* Free the handles, filters and deployments that are out of date.  This cannot fail. */
+extern void handles_end_transaction(void);
+
+/* Lock a filter's table and check that the role has all the given rights on it. */
+extern Handle *handle_open(Oid table_id, Oid role_id, AclMode rights);
+
+/* For a caller that holds a lock and has seen to the rights. */
+extern Handle *handle_get(Oid table_id, Oid role_id);
+
+/*
+ * Raise an error if the table was attached to a published copy.  Redis cannot be asked: while the
+ * copy is missing, a write would take the key from its owner.  handle_open() does this for writers.
+ */
+extern void handle_require_writable(const Handle *handle);
+
+/* Call this before adding to a shared filter or removing from it. */
+static inline void
+handle_note_write(const Handle *handle)
+{
+	if (unlikely(handle->origin == ORIGIN_ELSEWHERE))
+		origin_warn_of_copy(handle->table_id);
+}
+
+/* Raise an error in a parallel worker, whose changes to this filter no commit would take up. */
+extern void refuse_change_in_worker(const char *filter_name);
+
+/* The filter that bloomredis.filter names. */
+extern Oid default_filter_id(void);
+
+#endif

@@ -1,0 +1,250 @@
+/*
+ * lifecycle.c
+ *	  Operations on a filter as a whole, and what they need from the transaction.
+ */
+#include "postgres.h"
+
+#include "utils/lsyscache.h"
+
+#include "options/settings.h"
+#include "owned/owned_changes.h"
+#include "owned/owned_lifecycle.h"
+#include "shared/lifecycle.h"
+#include "shared/merge.h"
+#include "shared/store_call.h"
+#include "store/flat_keys.h"
+#include "store/native_store.h"
+#include "store/store.h"
+
+/* ----
+ * What operations on a filter need from the current transaction.
+ * ----
+ */
+
+/*
+ * Marks that a load into a draft gathers between writes, if it cannot spill them.
+ * Each write moves the whole filter, so a larger one waits for more.
+ */
+#define FILTER_BYTES_PER_STREAM_MARK 4
+#define MIN_STREAM_MARKS SPILL_RUN_MARKS
+#define MAX_STREAM_MARKS (4 * MIN_STREAM_MARKS)
+
+static int
+marks_per_flush(const Generation *draft)
+{
+	uint64 marks = layer_bytes(&draft->definition.layers[0]) / FILTER_BYTES_PER_STREAM_MARK;
+
+	return (int) Min(marks, (uint64) MAX_STREAM_MARKS);
+}
+
+static void
+flush_or_refuse(const Handle *handle, int waiting)
+{
+	bool at_limit = waiting >= filter_settings.max_waiting;
+
+	if (draft_can_flush(handle->filter) &&
+	    (at_limit || waiting >= marks_per_flush(handle->filter->generation)))
+		draft_flush(handle);
+	else if (at_limit)
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+		     errmsg("too many values are waiting to be added to filter \"%s\"", handle->name),
+		     errdetail("The limit, bloomredis.max_waiting, is %d.%s", filter_settings.max_waiting,
+		               handle->filter->store->layout->marks_values
+		                   ? "  In a native filter, every 16 bytes of the values count as one more."
+		                   : ""),
+		     errhint("Commit more often, or create or TRUNCATE the filter in the "
+		             "transaction that loads it.")));
+}
+
+static void
+check_writable(StoreCall *call, void *argument)
+{
+	call->store->methods->check_add(call, (Marks){0});
+}
+
+void
+transaction_add(const Handle *handle, const uint8 *mark, int change)
+{
+	Changes *changes = changes_open(handle);
+	int waiting = changes_waiting(handle->filter);
+
+	handle_note_write(handle);
+
+	/* The commit would be refused, so refuse the statement. */
+	if (unlikely(handle->filter->generation->definition.published))
+		store_call_unless_outage(handle, true, check_writable, NULL);
+	if (unlikely(waiting >= Min(MIN_STREAM_MARKS, filter_settings.max_waiting)))
+		flush_or_refuse(handle, waiting);
+	changes_add(changes, mark, change);
+}
+
+void
+transaction_load(const Handle *handle, const uint8 *mark)
+{
+	Filter *filter = handle->filter;
+
+	if (filter->replacement != NULL &&
+	    unlikely(changes_waiting(filter) >= Min(MIN_STREAM_MARKS, filter_settings.max_waiting)) &&
+	    draft_can_flush(filter))
+		draft_spill(handle);
+	transaction_add(handle, mark, 1);
+}
+
+bool
+transaction_has_private_state(void)
+{
+	return changes_waiting_total() > 0 || owned_changes_total() > 0 || replacements_list() != NIL ||
+	       merge_layers_pending() != NULL || unsent_backlogs != NIL || filters_have_outage();
+}
+
+/* ----
+ * Operations on a filter as a whole.
+ * ----
+ */
+
+/* Advice is not worth a long wait. */
+#define INSPECTION_TIMEOUT_MS 1000
+
+typedef struct Creation
+{
+	bool dropped;
+	bool needs_draft;
+} Creation;
+
+static void
+prepare_create(StoreCall *call, void *argument)
+{
+	Creation *creation = argument;
+
+	creation->needs_draft = call->store->methods->prepare_create(call, creation->dropped);
+}
+
+void
+filter_create(const Handle *handle)
+{
+	Creation creation = {.dropped = replacements_dropped_key(handle->filter)};
+
+	store_call_run(handle, prepare_create, &creation);
+	if (creation.needs_draft)
+		replacement_begin(handle, REPLACEMENT_CREATE);
+}
+
+static bool
+is_loss(const ErrorData *error)
+{
+	return redis_error_is_ours(error) && error->sqlerrcode == ERRCODE_FILTER_LOST;
+}
+
+static void
+look_for_native_filter(StoreCall *call, void *found)
+{
+	*(bool *) found = native_key_holds_filter(call);
+}
+
+bool
+filter_key_is_native(const Handle *handle)
+{
+	bool found = false;
+
+	if (handle->filter->replacement == NULL)
+		store_call_run(handle, look_for_native_filter, &found);
+	return found;
+}
+
+const Definition *
+filter_attach(const Handle *handle)
+{
+	draft_check_usable(handle);
+	if (store_call_try(handle, filter_settings.timeout_ms, store_task_refresh, NULL, is_loss) !=
+	    NULL)
+		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_OBJECT),
+		                errmsg("there is no sized or native filter at Redis key \"%s\"",
+		                       handle->options.key),
+		                errhint("Check the key, the argument server, and the database number in "
+		                        "that server's URL.  bf_info shows a filter's key, in the database "
+		                        "that created it.")));
+	return &handle->filter->generation->definition;
+}
+
+static void
+inspect_keys(StoreCall *call, void *is_absent)
+{
+	*(bool *) is_absent = !flat_inspect_keys(call);
+}
+
+/* Whether a key has the wrong type or is denied to us, which waiting will not mend. */
+static bool
+is_about_keys(const ErrorData *error)
+{
+	return error->sqlerrcode == ERRCODE_WRONG_OBJECT_TYPE ||
+	       error->sqlerrcode == ERRCODE_INVALID_AUTHORIZATION_SPECIFICATION;
+}
+
+bool
+filter_inspect_flat(const Handle *handle)
+{
+	bool is_absent = false;
+	const ErrorData *error = NULL;
+
+	if (handle->filter->replacement == NULL)
+		error = store_call_try(handle, Min(filter_settings.timeout_ms, INSPECTION_TIMEOUT_MS),
+		                       inspect_keys, &is_absent, redis_error_is_ours);
+	if (error != NULL && is_about_keys(error))
+		ereport(WARNING, (errcode(error->sqlerrcode),
+		                  errmsg("filter \"%s\" cannot use its keys: %s",
+		                         get_rel_name(handle->table_id), error->message),
+		                  error->detail != NULL ? errdetail("%s", error->detail) : 0,
+		                  error->hint != NULL ? errhint("%s", error->hint) : 0));
+	return !is_absent;
+}
+
+void
+filter_truncate(Oid table_id, Oid role_id)
+{
+	const Handle *handle = handle_get(table_id, role_id);
+
+	handle_require_writable(handle);
+	if (handle->origin == ORIGIN_ELSEWHERE)
+		origin_warn_of_emptying(table_id);
+	if (handle->options.owned)
+		owned_truncate(table_id);
+	else
+		replacement_begin(handle, REPLACEMENT_TRUNCATE);
+}
+
+void
+filter_drop(const Handle *handle)
+{
+	if (!handle->options.owned)
+		replacement_begin(handle, REPLACEMENT_DROP);
+}
+
+bool
+filter_is_being_rebuilt(const Handle *handle)
+{
+	return table_has_new_options(handle->table_id) ||
+	       (!handle->options.owned && handle->filter->replacement != NULL);
+}
+
+static void
+describe_filter(StoreCall *call, void *argument)
+{
+	FilterInfo *info = argument;
+
+	call->store->methods->describe(call, info);
+	info->skipped = skipped_read(call);
+}
+
+FilterInfo
+filter_describe(const Handle *handle)
+{
+	FilterInfo info = {.shape = handle->options.sized};
+
+	if (handle->options.owned)
+		return owned_describe(handle->table_id);
+	transaction_begin_operation(handle);
+	store_call_run(handle, describe_filter, &info);
+	return info;
+}

@@ -1,0 +1,378 @@
+/*
+ * reading.c
+ *	  What Redis holds for some marks: fetched, or read from the statement's copy.
+ *
+ * A statement starts by fetching.  Once that has cost as much as copying the
+ * whole filter would, or is expected to, it makes the copy.  Either way it
+ * spends at most about twice what the better choice would have.
+ */
+#include "postgres.h"
+
+#include <math.h>
+
+#include "access/xact.h"
+#include "utils/memutils.h"
+
+#include "bloom/sized.h"
+#include "options/settings.h"
+#include "shared/copy.h"
+#include "shared/reading.h"
+#include "shared/store_call.h"
+#include "util/clock.h"
+
+/* Until a copy has been timed: its speed on a fast link, and the bytes in a round trip. */
+#define ASSUMED_US_PER_BYTE 0.0008
+#define BYTES_PER_ROUND_TRIP (2.0 * 1024 * 1024)
+
+/* The round trips that a copy takes besides those for its cells. */
+#define ROUND_TRIPS_PER_COPY 3
+
+/* A fetch this large shows what a look-up costs in bulk.  After a smaller one, that is assumed. */
+#define BULK_FETCH 256
+#define ASSUMED_US_PER_LOOKUP 1.0
+
+/* Look-ups before we trust an estimate of more, or ask whether a filter has any cells. */
+#define WARM_UP_LOOKUPS 32
+
+typedef enum Contents
+{
+	CONTENTS_UNKNOWN,
+	CONTENTS_NONE,
+	CONTENTS_SOME
+} Contents;
+
+/* What the current statement has read of one filter, and what that has cost. */
+typedef struct Reading
+{
+	Filter *filter;
+	struct Reading *next;
+	TimestampTz statement;
+	uint64 read_epoch;  /* counts from another one are void */
+	uint64 claim_epoch; /* counts of 0 from another one are void */
+
+	int64 fetches;
+	int64 lookups;
+	int64 expected; /* look-ups still to come, if anyone knows */
+	double spent_us;
+	double latency_us;    /* of the quickest round trip */
+	double per_lookup_us; /* in the latest one */
+	Contents contents;
+
+	bool copy_failed;
+	double copy_bytes; /* that a copy has been found to need read, or 0 */
+	Copy *copy;
+	int64 copy_expires_us;
+	int64 copy_lookups;
+} Reading;
+
+typedef struct Fetch
+{
+	Reading *reading;
+	Marks marks;
+	int *counts;
+	int64 expires_us;
+} Fetch;
+
+/* One for each filter that the transaction has read, in its memory. */
+static Reading *readings;
+static uint64 last_read_epoch;
+
+static void
+reset_reading(Reading *reading, TimestampTz statement)
+{
+	if (reading->copy != NULL)
+		copy_free(reading->copy);
+	else
+		reading->filter->spent_without_copy_us += reading->spent_us;
+	*reading =
+		(Reading){reading->filter, reading->next, statement, .read_epoch = ++last_read_epoch};
+}
+
+static pg_noinline Reading *
+begin_reading(Filter *filter)
+{
+	if (filter->reading == NULL)
+	{
+		filter->reading = MemoryContextAlloc(TopTransactionContext, sizeof(Reading));
+		*filter->reading = (Reading){.filter = filter, .next = readings};
+		readings = filter->reading;
+	}
+	reset_reading(filter->reading, GetCurrentStatementStartTimestamp());
+	return filter->reading;
+}
+
+static inline Reading *
+current_reading(Filter *filter)
+{
+	Reading *reading = filter->reading;
+
+	if (likely(reading != NULL && reading->statement == GetCurrentStatementStartTimestamp()))
+		return reading;
+	return begin_reading(filter);
+}
+
+void
+reading_forget(Filter *filter)
+{
+	if (filter->reading != NULL)
+		reset_reading(filter->reading, 0);
+}
+
+void
+reading_forget_other_views(const Filter *filter)
+{
+	for (Reading *reading = readings; reading != NULL; reading = reading->next)
+	{
+		if (reading->filter != filter &&
+		    strcmp(reading->filter->store->key, filter->store->key) == 0)
+			reset_reading(reading, 0);
+	}
+}
+
+void
+reading_forget_all(void)
+{
+	for (Reading *reading = readings; reading != NULL; reading = reading->next)
+		reset_reading(reading, 0);
+}
+
+void
+reading_end_transaction(void)
+{
+	reading_forget_all();
+	for (; readings != NULL; readings = readings->next)
+		readings->filter->reading = NULL;
+}
+
+static void
+on_message_end(void *registered)
+{
+	*(bool *) registered = false;
+	reading_forget_all();
+}
+
+/* A copy is no use after the client's statement, so do not hold it while the client is idle. */
+static void
+forget_after_message(void)
+{
+	static bool registered;
+	static MemoryContextCallback callback = {.func = on_message_end, .arg = &registered};
+
+	if (MessageContext == NULL || registered)
+		return;
+	MemoryContextRegisterResetCallback(MessageContext, &callback);
+	registered = true;
+}
+
+/* When something that was read from the given time on stops being a valid answer. */
+static int64
+answer_expiry_us(const Generation *generation, int64 read_at_us)
+{
+	return Min(read_at_us + filter_settings.max_age_ms * US_PER_MS,
+	           generation_next_expiry_us(generation));
+}
+
+static void
+try_to_copy(StoreCall *call, Reading *reading, double most_bytes)
+{
+	Filter *filter = reading->filter;
+	int64 started_us = clock_us();
+	double needed_bytes = 0;
+
+	reading->copy = copy_make(call, filter, most_bytes, &needed_bytes);
+	reading->copy_bytes = needed_bytes;
+	reading->copy_failed = reading->copy == NULL && needed_bytes == 0;
+	if (reading->copy == NULL)
+		return;
+
+	reading->copy_expires_us = answer_expiry_us(call->generation, reading->copy->read_at_us);
+	reading->copy_lookups = 0;
+	filter->spent_without_copy_us = 0;
+	if ((double) call->bytes_copied >= BYTES_PER_ROUND_TRIP)
+		filter->copy_us_per_byte = (double) (clock_us() - started_us) / (double) call->bytes_copied;
+	forget_after_message();
+}
+
+/* How many bytes it would pay to read for a copy now.  Negative if no copy would pay. */
+static double
+affordable_bytes(const Reading *reading, int upcoming)
+{
+	const Filter *filter = reading->filter;
+	double us_per_byte = filter->copy_us_per_byte;
+	double gain_us = reading->spent_us;
+
+	if (reading->lookups >= WARM_UP_LOOKUPS)
+		gain_us = Max(gain_us, (double) Max(upcoming, reading->expected) * reading->per_lookup_us);
+	gain_us = gain_us / filter_settings.copy_cost - ROUND_TRIPS_PER_COPY * reading->latency_us;
+
+	/* A copy that is kept would have served the statements before this one too. */
+	if (gain_us >= 0 && shared_copy_can_be_kept(filter))
+		gain_us += filter->spent_without_copy_us / filter_settings.copy_cost;
+
+	if (us_per_byte == 0)
+		us_per_byte = ASSUMED_US_PER_BYTE + reading->latency_us / BYTES_PER_ROUND_TRIP;
+
+	/* A copy that takes most of max_age to make would expire unused. */
+	return Min(gain_us, (double) (filter_settings.max_age_ms * US_PER_MS) / 2) / us_per_byte;
+}
+
+static void
+copy_if_it_pays(StoreCall *call, Reading *reading, int upcoming)
+{
+	bool warm = reading->lookups >= WARM_UP_LOOKUPS;
+	double most_bytes;
+
+	if (call->store->bitmaps == NULL || reading->copy_failed || filter_settings.max_age_ms == 0 ||
+	    !copy_fits(0))
+		return;
+	if (filter_settings.copy_cost == 0)
+	{
+		try_to_copy(call, reading, INFINITY);
+		return;
+	}
+	if (reading->fetches < 2 && !warm)
+		return;
+
+	if (warm && reading->contents == CONTENTS_UNKNOWN)
+		reading->contents = call->store->bitmaps->has_cells(call) ? CONTENTS_SOME : CONTENTS_NONE;
+	most_bytes = affordable_bytes(reading, upcoming);
+	if (most_bytes >= reading->copy_bytes &&
+	    (reading->contents == CONTENTS_NONE ||
+	     (copy_fits(generation_readable_bytes(call->generation)) &&
+	      most_bytes >= copy_least_bytes(reading->filter))))
+		try_to_copy(call, reading, most_bytes);
+}
+
+static void
+fetch_or_copy(StoreCall *call, void *argument)
+{
+	Fetch *fetch = argument;
+	Reading *reading = fetch->reading;
+	int64 started_us;
+	double elapsed_us;
+
+	copy_if_it_pays(call, reading, fetch->marks.count);
+	if (reading->copy != NULL)
+		return;
+
+	started_us = clock_us();
+	call->store->methods->fetch(call, fetch->marks, fetch->counts);
+	fetch->expires_us = answer_expiry_us(call->generation, started_us);
+	elapsed_us = (double) (clock_us() - started_us);
+
+	/* The first may have had to connect. */
+	if (reading->fetches++ > 0)
+		reading->spent_us += elapsed_us;
+	if (reading->latency_us == 0 || elapsed_us < reading->latency_us)
+		reading->latency_us = elapsed_us;
+	reading->per_lookup_us =
+		fetch->marks.count >= BULK_FETCH ? elapsed_us / fetch->marks.count : ASSUMED_US_PER_LOOKUP;
+	reading->lookups += fetch->marks.count;
+	reading->expected -= fetch->marks.count;
+}
+
+static pg_noinline void
+expire_copy(Reading *reading)
+{
+	/* If this one earned its cost, the next is made at once. */
+	reading->spent_us = (double) reading->copy_lookups * reading->per_lookup_us;
+	reading->expected = 0;
+	reading->contents = CONTENTS_UNKNOWN;
+	copy_free(reading->copy);
+	reading->copy = NULL;
+}
+
+bool
+reading_get_counts(const Handle *handle, Marks marks, int *counts, Validity *validity)
+{
+	Reading *reading = current_reading(handle->filter);
+	Fetch fetch = {reading, marks, counts, 0};
+	bool answered = true;
+
+	Assert(marks.count <= MAX_FETCH);
+	if (reading->copy != NULL && clock_reached(reading->copy_expires_us))
+		expire_copy(reading);
+	if (reading->copy == NULL)
+		answered = store_call_unless_outage(handle, false, fetch_or_copy, &fetch);
+
+	if (reading->copy != NULL)
+	{
+		copy_fetch(reading->copy, handle->filter->store->layout, marks, counts);
+		reading->copy_lookups += marks.count;
+		fetch.expires_us = reading->copy_expires_us;
+	}
+	else if (!answered)
+		memset(counts, 0, marks.count * sizeof(int));
+	if (validity != NULL)
+		*validity = (Validity){reading->read_epoch, reading->claim_epoch, fetch.expires_us};
+	return answered;
+}
+
+bool
+reading_is_valid(Filter *filter, const Validity *validity, int count)
+{
+	const Reading *reading = current_reading(filter);
+
+	/* A claim can only set cells, which leaves "seen" true but not a counter's value. */
+	return validity->read_epoch == reading->read_epoch &&
+	       (validity->claim_epoch == reading->claim_epoch ||
+	        (count > 0 && !filter->generation->definition.shape.counting)) &&
+	       !clock_reached(validity->expires_us);
+}
+
+bool
+reading_was_forgotten(Filter *filter, const Validity *validity)
+{
+	return validity->read_epoch != filter->reading->read_epoch;
+}
+
+bool
+reading_has_copy(Filter *filter)
+{
+	return current_reading(filter)->copy != NULL;
+}
+
+void
+reading_prefetch(Filter *filter, Marks marks)
+{
+	const Copy *copy = current_reading(filter)->copy;
+
+	for (int l = 0; copy != NULL && l < copy->layer_count; l++)
+		sized_prefetch(&copy->layers[l], copy->bytes[l], marks.bytes, marks.count);
+}
+
+bool
+reading_trips_are_cheaper(Filter *filter, int trips, int lookups)
+{
+	const Reading *reading = current_reading(filter);
+
+	return trips * reading->latency_us <= lookups * reading->per_lookup_us;
+}
+
+void
+reading_expect(Filter *filter, double lookups)
+{
+	Reading *reading = current_reading(filter);
+
+	reading->expected = Max(reading->expected, (int64) Min(lookups, 1e15));
+}
+
+void
+reading_note_claim(Filter *filter, const uint8 *mark, const Claim *claim)
+{
+	Reading *reading = current_reading(filter);
+	const Layout *layout = filter->store->layout;
+	int count = 0;
+
+	reading->claim_epoch++;
+	if (reading->copy == NULL)
+		return;
+	if (claim->wrote)
+		count = copy_add(reading->copy, layout, claim->layer_id, mark);
+	else
+		copy_fetch(reading->copy, layout, (Marks){mark, 1}, &count);
+
+	/* A copy that still lacks the value is behind in a way that we cannot mend. */
+	if (count == 0)
+		reading_forget(filter);
+}

@@ -1,0 +1,52 @@
+/*
+ * reading.h
+ *	  What Redis holds for some marks: fetched, or read from the statement's copy.
+ */
+#ifndef SHARED_READING_H
+#define SHARED_READING_H
+
+#include "shared/handle.h"
+
+/* For how long, and until what changes, some counts hold. */
+typedef struct Validity
+{
+	uint64 read_epoch;
+	uint64 claim_epoch;
+	int64 expires_us;
+} Validity;
+
+/*
+ * Set counts[i] for at most MAX_FETCH marks, leaving out this transaction's
+ * changes.  Returns false, with all counts 0, if an outage is being passed.
+ * "validity" may be NULL.
+ */
+extern bool reading_get_counts(const Handle *handle, Marks marks, int *counts, Validity *validity);
+
+/* Whether a count from reading_get_counts() may still be used. */
+extern bool reading_is_valid(Filter *filter, const Validity *validity, int count);
+
+/* Whether reading_forget() has been called since then. */
+extern bool reading_was_forgotten(Filter *filter, const Validity *validity);
+
+/* Whether the statement has a copy of the filter. */
+extern bool reading_has_copy(Filter *filter);
+
+/* If it has, start to load what a look-up of these marks of a sized filter will read there. */
+extern void reading_prefetch(Filter *filter, Marks marks);
+
+/* Whether "trips" round trips would take no longer than fetching "lookups" counts in bulk. */
+extern bool reading_trips_are_cheaper(Filter *filter, int trips, int lookups);
+
+/* Tell the choice between fetching and copying that this many look-ups are likely to follow. */
+extern void reading_expect(Filter *filter, double lookups);
+
+/* Keep what has been read in step with a claim. */
+extern void reading_note_claim(Filter *filter, const uint8 *mark, const Claim *claim);
+
+/* Each of these voids what has been read, and cannot fail. */
+extern void reading_forget(Filter *filter);
+extern void reading_forget_other_views(const Filter *filter); /* the same key in other layouts */
+extern void reading_forget_all(void);
+extern void reading_end_transaction(void);
+
+#endif

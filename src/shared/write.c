@@ -1,0 +1,488 @@
+/*
+ * write.c
+ *	  Taking a transaction's inserts and removals to the live filters.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/memutils.h"
+#include "utils/syscache.h"
+
+#include "options/settings.h"
+#include "shared/copy.h"
+#include "shared/reading.h"
+#include "shared/store_call.h"
+#include "shared/write.h"
+#include "store/store.h"
+#include "util/clock.h"
+#include "util/memory.h"
+
+/* ----
+ * Committed inserts that Redis did not take, and sending them again.
+ *
+ * A mark that arrives after its filter was emptied would drop a reloaded row,
+ * while one that never arrives only lets a duplicate through.  So marks are
+ * thrown away unless the live generation is sure to be the one they were for.
+ * ----
+ */
+
+/* How many may pile up for one table over the transactions of a long outage. */
+#define MAX_UNSENT 10000000
+
+/* A transaction with more than this hands over its log, since a copy might not fit in memory. */
+#define MAX_MARKS_COPIED 10000
+
+/* Marks are sent in steps, for the same reason. */
+#define MARKS_PER_STEP (1024 * 1024)
+
+/* Some unsent marks of one role for one table.  It lives in the memory context of the marks. */
+typedef struct Backlog
+{
+	MarkSet marks;
+	Oid server_id;
+	Oid table_id;
+	Oid role_id;
+	char *keyspace;
+	char *filter_identity;
+
+	/* The generation that they are for, as far as we knew, and when the first was committed. */
+	uint64 generation;
+	int64 since_ms;
+
+	/* When they were last tried. */
+	uint64 tried_epoch;
+	TimestampTz tried_statement;
+} Backlog;
+
+List *unsent_backlogs;
+
+static void
+discard_backlog(Backlog *backlog)
+{
+	size_t size =
+		(size_t) backlog->marks.capacity * backlog->marks.mark_bytes + backlog->marks.value_bytes;
+
+	unsent_backlogs = list_delete_ptr(unsent_backlogs, backlog);
+	MemoryContextDelete(backlog->marks.context);
+	memory_released(size);
+}
+
+/* A flat filter's definition has no number, and a session that began in an outage has read none. */
+static uint64
+known_generation(const Changes *changes)
+{
+	uint64 read = changes->generation->definition.generation;
+
+	return read != 0 ? read : changes->handle->options.history.latest;
+}
+
+static void
+take_over_log(Changes *changes)
+{
+	const Handle *handle = changes->handle;
+	MemoryContext context = changes->marks.context;
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	Backlog *backlog = palloc(sizeof(Backlog));
+
+	Assert(changes->inserts.bytes == changes->marks.log);
+	*backlog = (Backlog){
+		.marks = changes->marks,
+		.server_id = handle->filter->server_id,
+		.table_id = handle->table_id,
+		.role_id = handle->role_id,
+		.keyspace = pstrdup(handle->deployment->keyspace),
+		.filter_identity = pstrdup(handle->filter->identity),
+		.generation = known_generation(changes),
+		.since_ms = clock_wall_ms(),
+	};
+	MemoryContextSwitchTo(TopMemoryContext);
+	unsent_backlogs = lappend(unsent_backlogs, backlog);
+	MemoryContextSwitchTo(caller);
+
+	MemoryContextSetParent(context, TopMemoryContext);
+	markset_init(&changes->marks, NULL, backlog->marks.mark_bytes);
+}
+
+typedef struct Keeping
+{
+	Changes *changes;
+	Backlog *backlog; /* to copy them to, or NULL */
+} Keeping;
+
+static void
+keep_inserts(void *argument)
+{
+	const Keeping *keeping = argument;
+	Marks inserts = keeping->changes->inserts;
+
+	if (keeping->backlog == NULL)
+		take_over_log(keeping->changes);
+	for (int i = 0; keeping->backlog != NULL && i < inserts.count; i++)
+		markset_add(&keeping->backlog->marks,
+		            store_mark(keeping->changes->handle->filter->store, inserts, i), 1);
+}
+
+/*
+ * Keep the inserts of a transaction that has just committed, perhaps by taking
+ * their log.  Returns false if there is no room for them.  No error is thrown.
+ */
+static bool
+unsent_keep(Changes *changes)
+{
+	const Handle *handle = changes->handle;
+	Keeping keeping = {changes, NULL};
+	int64 kept = 0;
+	ListCell *cell;
+
+	foreach(cell, unsent_backlogs)
+	{
+		Backlog *backlog = lfirst(cell);
+
+		if (backlog->table_id != handle->table_id)
+			continue;
+		kept += markset_weight(&backlog->marks);
+		if (changes->inserts.count <= MAX_MARKS_COPIED && backlog->role_id == handle->role_id &&
+		    backlog->generation == known_generation(changes) &&
+		    strcmp(backlog->filter_identity, handle->filter->identity) == 0)
+			keeping.backlog = backlog;
+	}
+	if (kept > 0 && kept + changes->inserts.count > Min(MAX_UNSENT, filter_settings.max_waiting))
+		return false;
+	return after_end_call(keep_inserts, &keeping);
+}
+
+/* Whether the filter has not been emptied since the marks were committed. */
+static bool
+is_same_generation(StoreCall *call, const Backlog *backlog)
+{
+	uint64 live = call->store->methods->read_generation_number(call);
+
+	if (live == backlog->generation)
+		return true;
+	if (live == 0)
+		return call->history.latest == 0 || call->history.latest == backlog->generation;
+	if (generation_number_is_ordered(call->store->key, live))
+		return generation_number_is_before(live, backlog->since_ms);
+	return backlog->generation == 0;
+}
+
+static void
+send_backlog(StoreCall *call, void *argument)
+{
+	Backlog *backlog = argument;
+	MarkSet *marks = &backlog->marks;
+	const SizedShape *shape = &call->generation->definition.shape;
+
+	if (!is_same_generation(call, backlog) || shape->counting)
+		markset_clear(marks);
+	else if (shape->ttl_ms > 0 && clock_wall_ms() - backlog->since_ms >= slice_ms(shape))
+	{
+		/* A late mark would be remembered for too long. */
+		ereport(
+			WARNING,
+			(errmsg("filter \"%s\" has given up on %d unsent values", call->name, marks->length),
+		     errdetail("More than a quarter of its ttl has passed since they were committed."),
+		     errhint("Duplicates of them can get through.")));
+		markset_clear(marks);
+	}
+
+	call->bitmap_memory = 0;
+	while (marks->length > 0)
+	{
+		int rest = Max(0, marks->length - MARKS_PER_STEP);
+		Marks step = {marks->log + (size_t) rest * marks->mark_bytes, marks->length - rest};
+		MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "bloomredis resend",
+		                                              ALLOCSET_DEFAULT_SIZES);
+		MemoryContext caller = MemoryContextSwitchTo(scratch);
+
+		call->store->methods->check_add(call, step);
+		call->store->methods->add(call, step);
+		markset_truncate(marks, rest);
+		MemoryContextSwitchTo(caller);
+		MemoryContextDelete(scratch);
+	}
+	discard_backlog(backlog);
+}
+
+/* The statement that happens to do the sending must not fail for it. */
+static bool
+can_wait_for_next_time(const ErrorData *error)
+{
+	return redis_error_is_ours(error) ||
+	       (error->sqlerrcode == ERRCODE_OUT_OF_MEMORY && !IsInParallelMode());
+}
+
+static void
+try_to_send(const Handle *handle, Backlog *backlog)
+{
+	ErrorData *error = NULL;
+
+	reading_forget(handle->filter);
+	if (handle->options.pass)
+		store_call_unless_outage(handle, true, send_backlog, backlog);
+	else
+		error = store_call_try(handle, filter_settings.timeout_ms, send_backlog, backlog,
+		                       can_wait_for_next_time);
+	if (error != NULL)
+		FreeErrorData(error);
+}
+
+static void
+resend_backlog(Backlog *backlog)
+{
+	Oid table_id = backlog->table_id;
+	const Handle *handle = NULL;
+
+	/* Another backend may be in the middle of a TRUNCATE. */
+	if (!ConditionalLockRelationOid(table_id, AccessShareLock))
+		return;
+	if (table_is_filter(table_id) && SearchSysCacheExists1(AUTHOID, backlog->role_id))
+		handle = handle_get(table_id, backlog->role_id);
+
+	if (handle != NULL && handle->options.owned)
+		handle = NULL;
+
+	if (handle != NULL && strcmp(handle->filter->identity, backlog->filter_identity) == 0)
+	{
+		/* A TRUNCATE in this transaction may yet be rolled back. */
+		if (handle->filter->replacement == NULL)
+			try_to_send(handle, backlog);
+	}
+	else if (handle == NULL || strcmp(handle->deployment->keyspace, backlog->keyspace) == 0)
+	{
+		/* The table is gone, or has another key or shape.  Another URL may change back. */
+		discard_backlog(backlog);
+	}
+	UnlockRelationOid(table_id, AccessShareLock);
+}
+
+void
+unsent_resend(const Handle *handle)
+{
+	TimestampTz statement = GetCurrentStatementStartTimestamp();
+
+	/* From the end, since a backlog that is sent leaves the list. */
+	for (int i = list_length(unsent_backlogs) - 1; i >= 0; i--)
+	{
+		Backlog *backlog = list_nth(unsent_backlogs, i);
+
+		if (backlog->server_id != handle->filter->server_id ||
+		    (backlog->tried_epoch == handle_epoch && backlog->tried_statement == statement))
+			continue;
+		backlog->tried_epoch = handle_epoch;
+		backlog->tried_statement = statement;
+		resend_backlog(backlog);
+	}
+}
+
+int64
+unsent_count(void)
+{
+	int64 count = 0;
+	ListCell *cell;
+
+	foreach(cell, unsent_backlogs)
+		count += ((Backlog *) lfirst(cell))->marks.length;
+	return count;
+}
+
+/* ----
+ * Taking a transaction's inserts and removals to the live filters.
+ * ----
+ */
+
+/* Removals between two chances to cancel. */
+#define REMOVALS_PER_STEP 16384
+
+static void
+check_inserts(StoreCall *call, void *argument)
+{
+	Changes *changes = argument;
+
+	call->rehearsal_context = TopTransactionContext;
+	call->store->methods->check_add(call, changes->inserts);
+	changes->rehearsal = call->rehearsal;
+}
+
+/* If this fails the skipped rows go uncounted, since Redis may have counted them already. */
+static void
+add_inserts(StoreCall *call, void *argument)
+{
+	Changes *changes = argument;
+
+	call->rehearsal = changes->rehearsal;
+	call->skipped = changes->skipped;
+	changes->skipped = 0;
+	call->store->methods->add(call, changes->inserts);
+	changes->skipped = call->skipped;
+}
+
+static void
+add_marks(StoreCall *call, void *marks)
+{
+	call->store->methods->add(call, *(Marks *) marks);
+}
+
+void
+write_check_inserts(void)
+{
+	ListCell *cell;
+
+	foreach(cell, changes_list())
+	{
+		Changes *changes = lfirst(cell);
+		MemoryContext caller;
+
+		if (!changes_are_due(changes))
+			continue;
+		caller = MemoryContextSwitchTo(TopTransactionContext);
+		changes_settle(changes);
+		MemoryContextSwitchTo(caller);
+		changes->state = CHANGES_SETTLED;
+
+		/* For a table that was made by hand, or has been accepted in a copy. */
+		if (changes->handle->origin == ORIGIN_UNRECORDED)
+			origin_record(changes->handle->table_id);
+		if (changes->inserts.count > 0 &&
+		    store_call_unless_outage(changes->handle, true, check_inserts, changes))
+		{
+			changes->state = CHANGES_CHECKED;
+			shared_copy_prepare_write(changes->handle->filter);
+		}
+	}
+}
+
+/*
+ * Make the next few removals.  A cancellation waits until their outcome is known,
+ * so that the abort can put back exactly what was taken.  A Redis that hangs is
+ * met by the refresh, which can be cancelled.
+ */
+static void
+remove_some_marks(StoreCall *call, void *argument)
+{
+	Changes *changes = argument;
+	size_t mark_bytes = call->store->layout->mark_bytes;
+	Marks step = {changes->removals.bytes, Min(changes->removals.count, REMOVALS_PER_STEP)};
+	bool *was_removed = palloc(step.count * sizeof(bool));
+
+	call->store->methods->refresh(call);
+
+	call->redis.stake = STAKE_ROWS;
+	HOLD_INTERRUPTS();
+	changes->removals_in_doubt = step.count;
+	call->store->methods->remove(call, step, was_removed);
+	for (int i = 0; i < step.count; i++)
+	{
+		if (was_removed[i])
+			markset_add(&changes->removed, store_mark(call->store, step, i), 1);
+	}
+	changes->removals_in_doubt = 0;
+	RESUME_INTERRUPTS();
+
+	changes->removals.bytes += step.count * mark_bytes;
+	changes->removals.count -= step.count;
+}
+
+void
+write_removals(void)
+{
+	ListCell *cell;
+
+	foreach(cell, changes_list())
+	{
+		Changes *changes = lfirst(cell);
+
+		if (changes->removals.count > 0)
+			counting_lock_await(changes->handle->filter);
+	}
+	counting_lock_hold(changes_list());
+
+	foreach(cell, changes_list())
+	{
+		Changes *changes = lfirst(cell);
+
+		while (changes->removals.count > 0)
+		{
+			CHECK_FOR_INTERRUPTS();
+			store_call_run(changes->handle, remove_some_marks, changes);
+		}
+	}
+}
+
+static void
+write_inserts(Changes *changes)
+{
+	const Handle *handle = changes->handle;
+	bool counts = handle->options.sized.counting ||
+	              changes->generation->definition.shape.counting || changes->marks.counts;
+	const char *cause = NULL;
+	bool kept;
+
+	if (changes->state == CHANGES_CHECKED)
+	{
+		cause = after_end_run(handle, add_inserts, changes);
+		if (cause == NULL)
+			return;
+	}
+
+	/* Adding to a counter twice would keep a removed value from being forgotten. */
+	kept = !counts && unsent_keep(changes);
+
+	/* If the check failed, the outage has been announced, but not that marks are being lost. */
+	if (cause == NULL && !counts && !kept)
+		cause = "Redis is out of service, and this session has no room for more unsent values.";
+	if (cause != NULL)
+		after_commit_warn(handle, "could not record its values", cause,
+		                  kept ? "This session sends them again when it next uses a filter.  Until "
+		                         "then, or if it ends first, duplicates of them can get through."
+		                       : "Duplicates of them can get through until the filter is rebuilt.");
+}
+
+static void
+add_skipped(StoreCall *call, void *changes)
+{
+	call->skipped = ((Changes *) changes)->skipped;
+	skipped_send(call);
+}
+
+void
+write_after_commit(void)
+{
+	ListCell *cell;
+
+	foreach(cell, changes_list())
+	{
+		Changes *changes = lfirst(cell);
+
+		if (changes->state != CHANGES_OPEN && changes->inserts.count > 0)
+			write_inserts(changes);
+		if (changes->skipped > 0 && changes_are_visible(changes) &&
+		    changes->handle->filter->outage == NULL)
+			after_end_run(changes->handle, add_skipped, changes);
+	}
+}
+
+void
+write_after_abort(void)
+{
+	ListCell *cell;
+
+	foreach(cell, changes_list())
+	{
+		Changes *changes = lfirst(cell);
+		Marks removed = {changes->removed.log, changes->removed.length};
+		const char *cause = NULL;
+
+		if (removed.count > 0)
+			cause = after_end_run(changes->handle, add_marks, &removed);
+
+		/* Putting back a mark that was never taken would count its row twice. */
+		if (cause == NULL && changes->removals_in_doubt > 0)
+			cause = "Redis failed in the middle of the removals.";
+		if (cause != NULL)
+			after_abort_warn(changes->handle, "may have lost the values that it removed", cause,
+			                 "Duplicates of them can get through until the filter is rebuilt.");
+	}
+}

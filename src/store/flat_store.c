@@ -1,0 +1,791 @@
+/*
+ * flat_store.c
+ *	  The flat store, which keeps a classic or keyed filter as bare bitmaps.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+
+#include "bloom/estimate.h"
+#include "redis/placement.h"
+#include "store/flat_keys.h"
+#include "store/flat_store.h"
+#include "util/memory.h"
+
+/* ----
+ * Reading and setting single bits: look-ups and claims.
+ * ----
+ */
+
+/* Single bits to be read or set. */
+typedef struct BitList
+{
+	uint32 *blocks;
+	uint32 *cells;
+	int count;
+} BitList;
+
+static inline void
+bit_list_add(BitList *list, uint32 block, uint32 cell)
+{
+	list->blocks[list->count] = block;
+	list->cells[list->count++] = cell;
+}
+
+/*
+ * Operations in one BITFIELD, which takes Redis about a millisecond.  Each is up
+ * to four arguments, and ElastiCache Serverless refuses a command with over 3,999.
+ */
+#define BITS_PER_COMMAND 992
+
+/* From this many look-ups, sparing Redis most bits of absent values is worth a round trip. */
+#define TWO_PASS_LOOKUPS 64
+
+static BitList
+bit_list_create(int capacity)
+{
+	return (BitList){palloc(capacity * sizeof(uint32)), palloc(capacity * sizeof(uint32)), 0};
+}
+
+/*
+ * Read the bits or, unless the effect is REDIS_READS, set them.  Returns their
+ * old values and, if asked, the lengths of their blocks afterwards.
+ */
+static bool *
+flat_exchange_bits(StoreCall *call, const Layer *layer, BitList list, RedisEffect effect,
+                   int64 *lengths)
+{
+	RedisBatch *batch = redis_batch_create(&call->redis, effect);
+	Grouping groups = group_by_block(list.blocks, list.count, layer->blocks);
+	bool reads = effect == REDIS_READS;
+	bool *old = palloc(list.count * sizeof(bool));
+	int *sizes = palloc0(list.count * sizeof(int));
+	const uint32 *position = groups.order;
+	int commands;
+	int request = 0;
+
+	/* A value's bits must not be split between two commands, or claiming it is not atomic. */
+	int per_command = BITS_PER_COMMAND / layer->hashes * layer->hashes;
+
+	for (int i = 0; i < list.count; i++)
+	{
+		uint32 block = list.blocks[groups.order[i]];
+
+		if ((uint32) i == groups.starts[block] || sizes[request] == per_command)
+			request = redis_command(batch, reads ? "BITFIELD_RO" : "BITFIELD",
+			                        block_key(call, layer, block));
+		sizes[request]++;
+		redis_arg(batch, reads ? "GET" : "SET", 3);
+		redis_arg(batch, "u1", 2);
+		redis_arg_int(batch, list.cells[groups.order[i]]);
+		if (!reads)
+			redis_arg(batch, "1", 1);
+	}
+	commands = redis_batch_length(batch);
+	for (uint32 block = 0; lengths != NULL && block < layer->blocks; block++)
+	{
+		if (groups.starts[block] < groups.starts[block + 1])
+			redis_command(batch, "STRLEN", block_key(call, layer, block));
+	}
+	redis_batch_run(batch);
+	for (request = 0; request < commands; request++)
+	{
+		const RedisReply *bits = redis_reply_integers(batch, request, sizes[request], 1);
+
+		for (int i = 0; i < sizes[request]; i++)
+			old[*position++] = bits[i].integer != 0;
+	}
+	for (uint32 block = 0; lengths != NULL && block < layer->blocks; block++)
+	{
+		if (groups.starts[block] < groups.starts[block + 1])
+			lengths[block] = redis_reply_integer(batch, request++, 0, PG_INT64_MAX);
+	}
+	if (lengths != NULL)
+		flat_check_lengths(call, layer, lengths);
+	redis_batch_free(batch);
+	pfree(sizes);
+	pfree(groups.order);
+	return old;
+}
+
+/* Clear present[i] where any of mark i's hashes in the set "hashes" leads to a zero bit. */
+static void
+rule_out_absent(StoreCall *call, const Layer *layer, Marks marks, uint64 hashes, bool *present)
+{
+	BitList list = bit_list_create(marks.count * layer->hashes);
+	int *owners = palloc((size_t) marks.count * layer->hashes * sizeof(int));
+	uint32 cells[MAX_HASHES];
+	bool measures = flat_state(call->store)->fit == FIT_UNKNOWN && layer->id == 0;
+	bool *bits;
+
+	for (int i = 0; i < marks.count; i++)
+	{
+		uint32 block;
+
+		if (!present[i])
+			continue;
+		block = call->store->layout->locate(call->store->layout, layer,
+		                                    store_mark(call->store, marks, i), cells);
+		for (int h = 0; h < layer->hashes; h++)
+		{
+			if (hashes >> h & 1)
+			{
+				owners[list.count] = i;
+				bit_list_add(&list, block, cells[h]);
+			}
+		}
+	}
+	bits = flat_exchange_bits(call, layer, list, REDIS_READS,
+	                          measures ? palloc0(layer->blocks * sizeof(int64)) : NULL);
+	for (int i = 0; i < list.count; i++)
+		present[owners[i]] &= bits[i];
+}
+
+/* Methods of the store. */
+static void
+flat_fetch(StoreCall *call, Marks marks, int *counts)
+{
+	uint64 first =
+		marks.count >= TWO_PASS_LOOKUPS ? UINT64CONST(1) << call->store->layout->best_hash : 0;
+	bool *present = palloc(marks.count * sizeof(bool));
+	Layer *layers;
+	int layer_count = generation_readable_layers(call->generation, &layers);
+
+	memset(counts, 0, marks.count * sizeof(int));
+	for (int l = 0; l < layer_count; l++)
+	{
+		memset(present, true, marks.count * sizeof(bool));
+		if (first != 0)
+			rule_out_absent(call, &layers[l], marks, first, present);
+		rule_out_absent(call, &layers[l], marks, ~first, present);
+		for (int i = 0; i < marks.count; i++)
+			counts[i] += present[i];
+	}
+	flat_check_marker(call);
+}
+
+static void
+flat_claim(StoreCall *call, Marks marks, Claim *claims)
+{
+	const Layer *layer = &call->generation->definition.layers[0];
+	BitList list = bit_list_create(marks.count * layer->hashes);
+	bool *wanted = palloc0(layer->blocks * sizeof(bool));
+	bool *allocated = flat_state(call->store)->allocated;
+	int64 *lengths = palloc0(layer->blocks * sizeof(int64));
+	bool unsure = false;
+	uint32 cells[MAX_HASHES];
+	bool *old;
+
+	for (int i = 0; i < marks.count; i++)
+	{
+		uint32 block = call->store->layout->locate(call->store->layout, layer,
+		                                           store_mark(call->store, marks, i), cells);
+
+		wanted[block] = true;
+		unsure |= layer->id != 0 || !allocated[block];
+		for (int h = 0; h < layer->hashes; h++)
+			bit_list_add(&list, block, cells[h]);
+	}
+	if (unsure)
+		flat_allocate(call, layer, wanted);
+
+	old = flat_exchange_bits(call, layer, list, REDIS_WRITES_ONCE, lengths);
+	flat_check_marker(call);
+
+	/* A block that was evicted or deleted since we allocated it may not fit any more. */
+	unsure = false;
+	for (uint32 block = 0; block < layer->blocks; block++)
+		unsure |= wanted[block] && lengths[block] < layer->block_bytes;
+	if (unsure)
+		flat_allocate(call, layer, wanted);
+
+	for (int i = 0; i < marks.count; i++, old += layer->hashes)
+		claims[i] = (Claim){memchr(old, false, layer->hashes) != NULL, true, layer->id};
+}
+
+/* ----
+ * Reading a chunk of a flat block, and ORing a bitmap into one.
+ * ----
+ */
+
+/* OR ARGV[2] into KEYS[1] at offset ARGV[1].  BITOP takes whole keys only, hence two more. */
+static const char merge_script[] =
+	"local old = redis.call('GETRANGE', KEYS[1], ARGV[1], ARGV[1] + #ARGV[2] - 1)\n" BEGIN_SCRATCH
+	"redis.call('SET', KEYS[2], old, 'PX', 60000)\n"
+	"redis.call('SET', KEYS[3], ARGV[2], 'PX', 60000)\n"
+	"redis.call('BITOP', 'OR', KEYS[2], KEYS[2], KEYS[3])\n"
+	"local new = redis.call('GET', KEYS[2])\n"
+	"redis.call('UNLINK', KEYS[2], KEYS[3])\n" END_SCRATCH
+	"if new ~= old then redis.call('SETRANGE', KEYS[1], ARGV[1], new) end\n"
+	"return 1";
+
+/* Add to a batch the ORing of bytes into a chunk. */
+static void
+flat_request_merge(RedisBatch *batch, StoreCall *call, const Layer *layer, Chunk chunk,
+                   const uint8 *bytes)
+{
+	const ScratchKeys *scratch = flat_scratch_keys(call->store, layer, chunk.block);
+
+	redis_script(batch, merge_script, 3, block_key(call, layer, chunk.block));
+	redis_arg_text(batch, scratch->old_bytes);
+	redis_arg_text(batch, scratch->new_bytes);
+	redis_arg_int(batch, chunk.offset);
+	redis_arg(batch, bytes, chunk.length);
+}
+
+/* Run a batch of those requests, and reset it. */
+static void
+flat_run_merges(RedisBatch *batch)
+{
+	redis_batch_run(batch);
+	for (int i = 0; i < redis_batch_length(batch); i++)
+		redis_reply_integer(batch, i, 1, PG_INT64_MAX);
+	redis_batch_reset(batch);
+}
+
+/* Methods of the store. */
+static bool
+flat_read_chunk(StoreCall *call, const Layer *layer, ChunkCells *chunk)
+{
+	bool found = layer_read_chunks(call, layer, &chunk->number, 1, chunk->cells);
+
+	flat_check_marker(call);
+	return found;
+}
+
+static void
+flat_write_chunk(StoreCall *call, const Layer *layer, const ChunkCells *chunk, bool only)
+{
+	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_WRITES);
+	Chunk place = layer_chunk(layer, chunk->number);
+	bool wanted[CLASSIC_MAX_BLOCKS] = {false};
+
+	wanted[place.block] = true;
+	flat_allocate(call, layer, wanted);
+	flat_request_merge(batch, call, layer, place, chunk->cells);
+	flat_run_merges(batch);
+}
+
+/* ----
+ * Writing marks to the flat store.
+ *
+ * A chunk that gets few bits has them set one by one.  One that gets many is
+ * built here as a bitmap and ORed into place.  Merging is the quicker way well
+ * before it is the shorter one in the replication stream, so in between the choice
+ * depends on whether Redis has such a stream.
+ * ----
+ */
+
+/* Setting one bit costs Redis about as much as merging this many bytes. */
+#define BYTES_PER_BIT_SET 192
+#define MIN_DENSE_BITS 256
+
+/* Setting one bit takes at most this much of the replication stream. */
+#define BYTES_PER_BIT_REPLICATED 42
+
+#define BITS_PER_BATCH 16384
+#define GATHERED_BITS 256
+
+/* Bitmaps get the memory meant for copies, but at least this much, and 8 bytes a value. */
+#define MIN_BITMAP_BYTES ((size_t) 16 * 1024 * 1024)
+
+/* The fewest bits for which merging a chunk beats setting them, at this cost for each. */
+static uint32
+dense_bits(const Layer *layer, uint32 bytes_per_bit)
+{
+	return Max(MIN_DENSE_BITS, Min(layer->block_bytes, CHUNK_BYTES) / bytes_per_bit);
+}
+
+static bool
+may_merge(const Layer *layer, Marks marks)
+{
+	return (int64) marks.count * layer->hashes >= dense_bits(layer, BYTES_PER_BIT_SET);
+}
+
+/* Methods of the store. */
+static void
+flat_check_add(StoreCall *call, Marks marks)
+{
+	const Layer *layer = &call->generation->definition.layers[0];
+	bool *touched = layer_touched_blocks(call, layer, marks);
+	RedisBatch *batch;
+
+	flat_allocate(call, layer, touched);
+	flat_check_marker(call);
+	if (!may_merge(layer, marks))
+		return;
+
+	/* Merging needs more rights, so rehearse it with one byte of zeros. */
+	batch = redis_batch_create(&call->redis, REDIS_WRITES);
+	for (uint32 block = 0; block < layer->blocks; block++)
+	{
+		if (touched[block])
+			flat_request_merge(batch, call, layer, (Chunk){block, 0, 1}, (const uint8 *) "");
+	}
+	flat_run_merges(batch);
+}
+
+typedef struct BitWrite
+{
+	StoreCall *call;
+	const Layer *layer;
+	Marks marks;
+	uint32 threshold;   /* a chunk that gets this many bits is dense */
+	uint32 *bit_counts; /* by chunk; NULL if all are sparse */
+	uint8 **bitmaps;    /* by chunk, for the dense ones of this pass */
+} BitWrite;
+
+static inline size_t
+chunk_of(const Layer *layer, uint32 block, uint32 cell)
+{
+	return (size_t) block * chunks_per_block(layer) + cell / (CHUNK_BYTES * BITS_PER_BYTE);
+}
+
+static inline uint32
+locate_mark(const BitWrite *write, int position, uint32 *cells)
+{
+	const Layout *layout = write->call->store->layout;
+
+	CHECK_FOR_INTERRUPTS();
+	return layout->locate(layout, write->layer,
+	                      store_mark(write->call->store, write->marks, position), cells);
+}
+
+/* Count each chunk's bits up to the threshold, stopping early if all are dense. */
+static void
+count_chunk_bits(BitWrite *write)
+{
+	const Layer *layer = write->layer;
+	int64 sparse = layer_chunks(layer);
+	uint32 threshold = write->threshold;
+	uint32 cells[MAX_HASHES];
+
+	write->bit_counts = palloc0(sparse * sizeof(uint32));
+	for (int i = 0; i < write->marks.count && sparse > 0; i++)
+	{
+		uint32 block = locate_mark(write, i, cells);
+
+		for (int h = 0; h < layer->hashes; h++)
+		{
+			uint32 *count = &write->bit_counts[chunk_of(layer, block, cells[h])];
+
+			if (*count < threshold)
+				sparse -= ++*count == threshold;
+		}
+	}
+}
+
+static int64
+chunks_with_bits(const BitWrite *write, uint32 bits)
+{
+	int64 count = 0;
+
+	for (int64 chunk = 0; chunk < layer_chunks(write->layer); chunk++)
+		count += write->bit_counts[chunk] >= bits;
+	return count;
+}
+
+/* Decide which chunks are dense.  Redis is asked about replication only if that matters. */
+static void
+choose_dense_chunks(BitWrite *write)
+{
+	uint32 quickest = dense_bits(write->layer, BYTES_PER_BIT_SET);
+
+	write->threshold = dense_bits(write->layer, BYTES_PER_BIT_REPLICATED);
+	count_chunk_bits(write);
+	if (chunks_with_bits(write, quickest) > chunks_with_bits(write, write->threshold) &&
+	    !redis_propagates_writes(&write->call->redis))
+		write->threshold = quickest;
+}
+
+static bool
+is_dense(const BitWrite *write, size_t chunk)
+{
+	return write->bit_counts != NULL && write->bit_counts[chunk] >= write->threshold;
+}
+
+static void
+set_sparse_bits(const BitWrite *write)
+{
+	const Layer *layer = write->layer;
+	BitList list = bit_list_create(
+		Min(write->marks.count, BITS_PER_BATCH / layer->hashes + 1) * layer->hashes + MAX_HASHES);
+	uint32 cells[MAX_HASHES];
+
+	for (int i = 0; i < write->marks.count; i++)
+	{
+		uint32 block = locate_mark(write, i, cells);
+
+		for (int h = 0; h < layer->hashes; h++)
+		{
+			if (!is_dense(write, chunk_of(layer, block, cells[h])))
+				bit_list_add(&list, block, cells[h]);
+		}
+		if (list.count >= BITS_PER_BATCH || i == write->marks.count - 1)
+		{
+			pfree(flat_exchange_bits(write->call, layer, list, REDIS_WRITES, NULL));
+			list.count = 0;
+		}
+	}
+}
+
+/* Bits are gathered before they are set, so that their cache misses overlap. */
+static void
+fill_bitmaps(const BitWrite *write)
+{
+	const Layer layer = *write->layer;
+	uint8 *const *bitmaps = write->bitmaps;
+	uint32 cells[MAX_HASHES];
+	size_t chunks[GATHERED_BITS + MAX_HASHES] = {0};
+	uint32 offsets[GATHERED_BITS + MAX_HASHES] = {0};
+	int gathered = 0;
+
+	for (int i = 0; i < write->marks.count; i++)
+	{
+		uint32 block = locate_mark(write, i, cells);
+
+		/* No branch: whether a bit belongs to this pass cannot be predicted. */
+		for (int h = 0; h < layer.hashes; h++)
+		{
+			chunks[gathered] = chunk_of(&layer, block, cells[h]);
+			offsets[gathered] = cells[h] % (CHUNK_BYTES * BITS_PER_BYTE);
+			gathered += bitmaps[chunks[gathered]] != NULL;
+		}
+		if (gathered < GATHERED_BITS && i < write->marks.count - 1)
+			continue;
+		for (int g = 0; g < gathered; g++)
+			__builtin_prefetch(bitmaps[chunks[g]] + offsets[g] / BITS_PER_BYTE);
+		for (int g = 0; g < gathered; g++)
+			cell_raise(bitmaps[chunks[g]], offsets[g], 1);
+		gathered = 0;
+	}
+}
+
+/* Merge the dense chunks, in as many passes over the marks as the memory requires. */
+static void
+merge_dense_chunks(BitWrite *write)
+{
+	const Layer *layer = write->layer;
+	int64 chunks = layer_chunks(layer);
+	size_t chunk_bytes = Min(layer->block_bytes, CHUNK_BYTES);
+	size_t allowance = Max(MIN_BITMAP_BYTES, (size_t) write->marks.count * 8);
+	size_t capacity = Max(allowance, write->call->bitmap_memory) / chunk_bytes;
+	size_t dense = chunks_with_bits(write, write->threshold);
+	RedisBatch *batch = redis_batch_create(&write->call->redis, REDIS_WRITES);
+	uint8 *space;
+
+	capacity = Min(capacity, dense);
+	space = memory_alloc_large(CurrentMemoryContext, capacity * chunk_bytes, 0);
+	write->bitmaps = palloc0(chunks * sizeof(uint8 *));
+
+	for (int64 first = 0, end = 0; dense > 0; dense -= Min(capacity, dense))
+	{
+		for (size_t used = 0; used < capacity && end < chunks; end++)
+		{
+			if (is_dense(write, end))
+				write->bitmaps[end] = memset(space + used++ * chunk_bytes, 0, chunk_bytes);
+		}
+		fill_bitmaps(write);
+		for (; first < end; first++)
+		{
+			if (write->bitmaps[first] != NULL)
+				flat_request_merge(batch, write->call, layer, layer_chunk(layer, first),
+				                   write->bitmaps[first]);
+			write->bitmaps[first] = NULL;
+			if (redis_batch_is_full(batch) || first == end - 1)
+				flat_run_merges(batch);
+		}
+	}
+}
+
+static void
+flat_add(StoreCall *call, Marks marks)
+{
+	BitWrite write = {call, &call->generation->definition.layers[0], .marks = marks};
+	bool all_dense = false;
+
+	if (may_merge(write.layer, marks))
+	{
+		choose_dense_chunks(&write);
+		all_dense = chunks_with_bits(&write, write.threshold) == layer_chunks(write.layer);
+		merge_dense_chunks(&write);
+	}
+	if (!all_dense)
+		set_sparse_bits(&write);
+}
+
+/* ----
+ * Putting a draft of a flat filter in place of the live one.
+ * ----
+ */
+
+/*
+ * Give KEYS[2] the string at KEYS[1], if there is one, and a lease of ARGV[1]
+ * unless that is 0.  KEYS[2] must not be removed first: in a slot that is
+ * migrating, Redis would then refuse the RENAME.
+ */
+static const char move_script[] = "if redis.call('STRLEN', KEYS[1]) == 0 then return 0 end\n"
+								  "redis.call('RENAME', KEYS[1], KEYS[2])\n"
+								  "if ARGV[1] == '0' then redis.call('PERSIST', KEYS[2])\n"
+								  "else redis.call('PEXPIRE', KEYS[2], ARGV[1]) end\n"
+								  "return 1";
+
+/* Methods of the store. */
+static void
+flat_begin_draft(StoreCall *call, const SizedShape *shape)
+{
+	Definition *definition = &call->generation->definition;
+
+	definition->layers[0] = flat_state(call->store)->layer;
+	definition->layers[0].id = random_id();
+	definition->layer_count = 1;
+}
+
+static void
+move_blocks(StoreCall *call, uint64 from_id, uint64 to_id, int lease_ms)
+{
+	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_WRITES);
+	Layer from = flat_state(call->store)->layer;
+	Layer to = from;
+
+	from.id = from_id;
+	to.id = to_id;
+	for (uint32 block = 0; block < from.blocks; block++)
+	{
+		redis_script(batch, move_script, 2, block_key(call, &from, block));
+		redis_arg_text(batch, block_key(call, &to, block));
+		redis_arg_int(batch, lease_ms);
+	}
+	redis_batch_run(batch);
+	for (uint32 block = 0; block < from.blocks; block++)
+		redis_reply_integer(batch, (int) block, 0, 1);
+}
+
+/*
+ * There is no definition in which to flag an unfinished TRUNCATE, so the old
+ * blocks step aside before the commit.  If we crash, the filter is left empty,
+ * which can let duplicates through but cannot drop a reloaded row.
+ */
+static void
+flat_prepare_switch(StoreCall *call, Switch *change)
+{
+	/* This refuses a key of another type, before anything is written beside it. */
+	layer_block_lengths(call, &flat_state(call->store)->layer);
+
+	change->history = generation_number_next(call->store->key, call->history,
+	                                         flat_read_marker(call), change->now_ms);
+
+	/* After a drop the marker only has to outlast other sessions' unsent marks. */
+	flat_write_marker(call, change->history.latest,
+	                  generation_is_draft(call->generation) ? 0 : call->lease_ms);
+	change->aside_id = random_id();
+	change->state = SWITCH_PREPARED;
+	move_blocks(call, 0, change->aside_id, call->lease_ms);
+}
+
+static void
+flat_finish_switch(StoreCall *call, const Switch *change)
+{
+	Layer aside = flat_state(call->store)->layer;
+
+	if (generation_is_draft(call->generation))
+		move_blocks(call, call->generation->definition.layers[0].id, 0, 0);
+	aside.id = change->aside_id;
+	layer_unlink(call, &aside);
+}
+
+static void
+flat_cancel_switch(StoreCall *call, const Switch *change)
+{
+	move_blocks(call, change->aside_id, 0, 0);
+}
+
+/* ----
+ * The flat store: its statistics and tables of methods.
+ * ----
+ */
+
+static void
+flat_init(Store *store, Definition *definition)
+{
+	const FilterOptions *options = &store->options;
+	Layer *layer = &definition->layers[0];
+
+	if (options->kind == LAYOUT_CLASSIC)
+		store->layout =
+			classic_init(palloc(classic_layout_bytes(&options->classic)), &options->classic, layer);
+	else
+		store->layout =
+			keyed_init(palloc(keyed_layout_bytes(store->key)), &options->keyed, store->key, layer);
+	definition->layer_count = 1;
+	store->state = flat_state_create(store, layer);
+}
+
+/*
+ * A new table takes the keys as they are.  Keys that the transaction has dropped
+ * stay in Redis until the commit, so those need a draft to hide them.
+ */
+static bool
+flat_prepare_create(StoreCall *call, bool dropped)
+{
+	return dropped;
+}
+
+static void
+flat_refresh(StoreCall *call)
+{
+	/* The table's options are the whole definition. */
+	flat_check_marker(call);
+}
+
+/* A live block may be missing, as it may for the crawlers.  One that we put in a draft may not. */
+static bool
+flat_block_missing(StoreCall *call, uint64 layer_id, uint32 block)
+{
+	if (layer_id == call->generation->definition.layers[0].id &&
+	    call->generation->draft_has_block[block])
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_FILTER_LOST),
+		     errmsg("filter \"%s\" has lost its data in Redis", call->name),
+		     errdetail("A block that this transaction had loaded is missing."),
+		     errhint(
+				 "Retry the transaction.  If it was long idle, raise bloomredis.draft_lease.")));
+	return true;
+}
+
+static bool
+flat_has_cells(StoreCall *call)
+{
+	Layer *layers;
+	int layer_count = generation_readable_layers(call->generation, &layers);
+	bool found = false;
+
+	for (int l = 0; l < layer_count && !found; l++)
+	{
+		int64 *lengths = layer_block_lengths(call, &layers[l]);
+
+		flat_check_lengths(call, &layers[l], lengths);
+		for (uint32 block = 0; block < layers[l].blocks; block++)
+			found |= lengths[block] > 0;
+	}
+	flat_check_marker(call);
+	return found;
+}
+
+static void
+flat_describe(StoreCall *call, FilterInfo *info)
+{
+	const FilterOptions *options = &call->store->options;
+	const Layer *layer = &call->generation->definition.layers[0];
+	int64 *lengths = layer_block_lengths(call, layer);
+	Spread spread;
+
+	flat_check_marker(call);
+	flat_check_lengths(call, layer, lengths);
+
+	if (options->kind == LAYOUT_CLASSIC)
+		spread_classic(&spread, &options->classic, palloc(SPREAD_SCRATCH_WORDS * sizeof(uint32)));
+	else
+		spread_even(&spread, (double) options->keyed.size, options->keyed.hashes);
+
+	*info = (FilterInfo){.layers = 1, .blocks = layer->blocks, .shape = info->shape};
+	for (uint32 block = 0; block < layer->blocks; block++)
+	{
+		Estimate estimate = estimate_block(
+			&spread, block_count_bits(call, layer, block, Min(lengths[block], layer->block_bytes)));
+
+		/* One byte modulo the number of blocks favours the first few. */
+		uint32 byte_values = (CLASSIC_MAX_BLOCKS - 1 - block) / layer->blocks + 1;
+
+		info->bytes += lengths[block];
+		info->count += estimate.count;
+		info->error_rate += estimate.error_rate * byte_values / CLASSIC_MAX_BLOCKS;
+	}
+}
+
+static void
+flat_remove(StoreCall *call, Marks marks, bool *removed)
+{
+	/* A flat filter does not count. */
+	memset(removed, false, marks.count * sizeof(bool));
+}
+
+static void
+flat_allocate_layer(StoreCall *call, Layer *layer)
+{
+	/* Each block is allocated when it is first written. */
+}
+
+static void
+flat_adopt_layer(StoreCall *call, const Layer *layer)
+{
+	elog(ERROR, "a flat filter has only one layer");
+}
+
+static void
+flat_check_union(StoreCall *call)
+{
+	/* A flat filter promises no error rate. */
+}
+
+/* A flat filter has no definition beyond the shape, which an export carries already. */
+static char *
+flat_export_definition(const Definition *definition)
+{
+	return pstrdup("");
+}
+
+static DefinitionStatus
+flat_import_definition(Store *store, const char *text, size_t length, Definition *definition)
+{
+	*definition = (Definition){.layer_count = 1, .layers = {flat_state(store)->layer}};
+	return DEFINITION_OK;
+}
+
+static void
+flat_import_layers(StoreCall *call, Definition *exported)
+{
+	*exported = call->generation->definition;
+}
+
+static const Layer *
+flat_find_counterpart(StoreCall *call, const Layer *layer)
+{
+	return &call->generation->definition.layers[0];
+}
+
+const StoreMethods flat_methods = {
+	.init = flat_init,
+	.prepare_create = flat_prepare_create,
+	.refresh = flat_refresh,
+	.read_generation_number = flat_read_marker,
+	.describe = flat_describe,
+	.fetch = flat_fetch,
+	.claim = flat_claim,
+	.check_add = flat_check_add,
+	.add = flat_add,
+	.remove = flat_remove,
+	.begin_draft = flat_begin_draft,
+	.renew_draft = draft_renew_layers,
+	.discard_draft = draft_unlink_layers,
+	.prepare_switch = flat_prepare_switch,
+	.finish_switch = flat_finish_switch,
+	.cancel_switch = flat_cancel_switch,
+};
+
+const BitmapMethods flat_bitmap_methods = {
+	.block_key = flat_block_key,
+	.block_missing = flat_block_missing,
+	.has_cells = flat_has_cells,
+	.read_chunk = flat_read_chunk,
+	.write_chunk = flat_write_chunk,
+	.check_blocks = flat_allocate,
+	.allocate_layer = flat_allocate_layer,
+	.find_counterpart = flat_find_counterpart,
+	.adopt_layer = flat_adopt_layer,
+	.check_union = flat_check_union,
+	.export_definition = flat_export_definition,
+	.import_definition = flat_import_definition,
+	.import_layers = flat_import_layers,
+};

@@ -1,0 +1,783 @@
+/*
+ * sized_store.c
+ *	  The sized store: look-ups, writes and merges across a filter's layers.
+ */
+#include "postgres.h"
+
+#include "utils/builtins.h"
+#include "utils/memutils.h"
+
+#include "bloom/sized.h"
+#include "store/sized_definition.h"
+#include "store/sized_store.h"
+#include "store/sized_update.h"
+#include "util/clock.h"
+
+/* ----
+ * Taking values through a sized filter's layers.
+ *
+ * A value goes to its block in each layer in turn, until it is found there or
+ * the block, not being sealed, takes it.  A sealed block never changes again,
+ * so all racing claims of one value stop at the same block, where one wins.
+ * With a ttl, a claim seals the value's blocks in the older slices as it looks
+ * at them, which sends a claim that began in such a slice on to the current one.
+ * ----
+ */
+
+/* After a larger write, reading the blocks again costs a copy about as much as following it. */
+#define MAX_REPORTED_MARKS 65536
+
+static void
+warn_if_over_capacity(const LayerUpdate *update)
+{
+	StoreCall *call = update->call;
+	const SizedShape *shape = &call->generation->definition.shape;
+	double count;
+	char *name;
+
+	if (shape->growth || call->generation->warned_full || update->blocks_visited == 0)
+		return;
+	count = sizing_count(&update->layer, update->fill_sum / update->blocks_visited);
+	if (count <= sizing_count_with_noise(&update->layer, (double) shape->capacity))
+		return;
+
+	/* This may be after the commit, where a message must not need translating or converting. */
+	call->generation->warned_full = true;
+	name = pstrdup(call->name);
+	make_printable(name);
+	ereport(WARNING,
+	        (errmsg_internal("filter \"%s\" is past its capacity: its error rate is now %.2g", name,
+	                         sizing_error(&update->layer, count)),
+	         errdetail_internal("It holds about %.0f values, and was made for " INT64_FORMAT
+	                            " at an error rate of %g.",
+	                            count, shape->capacity, shape->error_rate),
+	         errhint("Rebuild it with a larger capacity.")));
+}
+
+static bool
+lacks_usable_definition(const Generation *generation)
+{
+	return generation->definition.layer_count == 0 || generation->definition.published;
+}
+
+/* With a ttl the time must be fresh.  Otherwise the blocks will tell if the definition is not. */
+static void
+ensure_definition(StoreCall *call)
+{
+	if (lacks_usable_definition(call->generation) || call->generation->definition.shape.ttl_ms > 0)
+		sized_refresh(call);
+}
+
+static Layer
+starting_place(StoreCall *call, bool claiming)
+{
+	return slice_start(generation_slice(call->generation) - (claiming ? SLICES_PER_TTL : 0));
+}
+
+/* Tell the caller which of the update's marks the layer is now known to hold. */
+static void
+report_write(const LayerUpdate *update)
+{
+	StoreCall *call = update->call;
+	uint32 *held;
+	int count = 0;
+
+	if (call->on_write == NULL || update->count > MAX_REPORTED_MARKS)
+		return;
+	held = palloc(update->count * sizeof(uint32));
+	for (int i = 0; i < update->count; i++)
+	{
+		held[count] = update->positions != NULL ? update->positions[i] : (uint32) i;
+		count += update->outcomes[held[count]] < OUTCOME_ABSENT;
+	}
+	call->on_write(call->on_write_argument, &update->layer, update->marks, held, count);
+	pfree(held);
+}
+
+static void
+add_marks(StoreCall *call, Marks marks, Claim *claims)
+{
+	LayerUpdate update = {call, .atomic = claims != NULL, .marks = marks, .count = marks.count,
+	                      .outcomes = palloc(marks.count)};
+	uint32 *remaining = NULL;
+	Layer previous = starting_place(call, update.atomic);
+	int restarts = 0;
+
+	while (update.count > 0)
+	{
+		int count = 0;
+		bool retired = false;
+
+		update.layer = sized_next_layer(call, previous);
+		update.action = update.atomic && update.layer.slice < generation_slice(call->generation)
+		                    ? ACTION_SEAL
+		                    : ACTION_ADD;
+		update.fill_sum = 0;
+		update.blocks_visited = 0;
+		sized_update_layer(&update);
+		report_write(&update);
+		warn_if_over_capacity(&update);
+
+		if (remaining == NULL)
+			remaining = palloc(marks.count * sizeof(uint32));
+		for (int i = 0; i < update.count; i++)
+		{
+			uint32 position = update.positions != NULL ? update.positions[i] : (uint32) i;
+			Outcome outcome = update.outcomes[position];
+
+			retired |= outcome == OUTCOME_RETIRED;
+			if (claims != NULL && outcome == OUTCOME_PRESENT)
+				claims[position].won = false;
+
+			/* Found in an older slice, a value may still go on, to be remembered afresh. */
+			if (outcome >= OUTCOME_ABSENT ||
+			    (update.action == ACTION_SEAL && !call->options->ttl_from_first))
+				remaining[count++] = position;
+			else if (claims != NULL && (outcome == OUTCOME_CHANGED || update.layer.cell_bits > 1))
+				claims[position] = (Claim){claims[position].won, true, update.layer.id};
+		}
+		if (retired)
+			sized_note_restart(call, &restarts);
+		update.positions = remaining;
+		update.count = count;
+		previous = retired ? starting_place(call, update.atomic) : update.layer;
+	}
+}
+
+/* Methods of the store. */
+static void
+sized_claim(StoreCall *call, Marks marks, Claim *claims)
+{
+	for (int i = 0; i < marks.count; i++)
+		claims[i] = (Claim){.won = true};
+
+	/* Blocks can outlive their definition, so each statement looks at that once. */
+	if (!generation_is_current(call->generation, call->statement))
+		sized_refresh(call);
+	else
+		ensure_definition(call);
+	add_marks(call, marks, claims);
+}
+
+static void
+sized_add(StoreCall *call, Marks marks)
+{
+	/* The rehearsal has just read the definition and the time. */
+	if (call->rehearsal == NULL || lacks_usable_definition(call->generation) ||
+	    clock_reached(generation_next_expiry_us(call->generation)))
+		ensure_definition(call);
+	add_marks(call, marks, NULL);
+}
+
+/* Add marks to one layer, and return those that it did not take. */
+static Marks
+add_to_layer(StoreCall *call, const Layer *layer, Marks marks)
+{
+	LayerUpdate update = {call,
+	                      *layer,
+	                      ACTION_ADD,
+	                      .marks = marks,
+	                      .count = marks.count,
+	                      .outcomes = palloc(marks.count)};
+	SizedMark *rest = NULL;
+	int count = 0;
+
+	sized_update_layer(&update);
+	warn_if_over_capacity(&update);
+	for (int i = 0; i < marks.count; i++)
+	{
+		if (update.outcomes[i] < OUTCOME_ABSENT)
+			continue;
+		if (rest == NULL)
+			rest = palloc((marks.count - i) * sizeof(SizedMark));
+		memcpy(&rest[count++], marks.bytes + i * sizeof(SizedMark), sizeof(SizedMark));
+	}
+	return (Marks){(const uint8 *) rest, count};
+}
+
+/* Returns the marks that the layer did not take, ordered for the next level, or NULL. */
+static Spill *
+add_spill_to_layer(StoreCall *call, const Layer *layer, const Spill *spill, int64 *renewed_us)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	MemoryContext scratch =
+		AllocSetContextCreate(caller, "bloomredis spill", ALLOCSET_DEFAULT_SIZES);
+	SpillReader *reader = spill_begin_reading(spill);
+	Spill *overflow = NULL;
+
+	for (Marks marks; (marks = spill_read(reader)).count > 0; MemoryContextReset(scratch))
+	{
+		MemoryContextSwitchTo(scratch);
+		if (clock_reached(*renewed_us + call->lease_ms * US_PER_MS / RENEWALS_PER_LEASE))
+		{
+			*renewed_us = clock_us();
+			draft_renew_layers(call);
+		}
+		marks = add_to_layer(call, layer, marks);
+		MemoryContextSwitchTo(caller);
+		if (marks.count > 0 && overflow == NULL)
+			overflow = spill_create(layer->level + 1);
+		if (marks.count > 0)
+			spill_add(overflow, marks);
+	}
+	spill_end_reading(reader);
+	MemoryContextDelete(scratch);
+	return overflow;
+}
+
+/* Each level spreads the values anew, so all of them finish one layer before any goes on. */
+static void
+sized_add_spill(StoreCall *call, const Spill *spill)
+{
+	int64 renewed_us = clock_us();
+	int restarts = 0;
+	Spill *overflow;
+	Layer layer;
+
+	Assert(generation_is_draft(call->generation));
+	ensure_definition(call);
+	layer = sized_next_layer(call, starting_place(call, false));
+	overflow = add_spill_to_layer(call, &layer, spill, &renewed_us);
+	while (overflow != NULL)
+	{
+		Spill *current = overflow;
+
+		if (layer_has_expired(call->generation, &layer))
+			sized_note_restart(call, &restarts);
+		layer = sized_next_layer(call, layer);
+		overflow = add_spill_to_layer(call, &layer, current, &renewed_us);
+		spill_free(current);
+	}
+}
+
+static void
+sized_remove(StoreCall *call, Marks marks, bool *removed)
+{
+	LayerUpdate update = {.call = call,
+	                      .action = ACTION_REMOVE,
+	                      .atomic = true,
+	                      .marks = marks,
+	                      .count = marks.count,
+	                      .outcomes = palloc0(marks.count)};
+
+	if (call->generation->definition.shape.counting)
+	{
+		update.layer = call->generation->definition.layers[0];
+		sized_update_layer(&update);
+	}
+	for (int i = 0; i < marks.count; i++)
+		removed[i] = update.outcomes[i] == OUTCOME_CHANGED;
+}
+
+/* Require room for the layers that it would take to hold "excess" more values. */
+static void
+require_room_to_grow(StoreCall *call, const Layer *last, double excess)
+{
+	const SizedShape *shape = &call->generation->definition.shape;
+	Layer layer = *last;
+	double bytes = 0;
+
+	while (excess > 0)
+	{
+		layer = sizing_plan(shape, layer.level + 1);
+		bytes += (double) layer_bytes(&layer);
+		excess -= sizing_capacity(shape, layer.level);
+	}
+	layer.id = last->id;
+	if (bytes > 0)
+		sized_require_room(call, &layer, bytes);
+}
+
+static bool
+try_check(StoreCall *call, Marks marks)
+{
+	Layer layer = sized_next_layer(call, starting_place(call, false));
+	const Definition *definition = &call->generation->definition;
+	Layer *layers = palloc(definition->layer_count * sizeof(Layer));
+	int layer_count = 0;
+	double fill;
+
+	for (int l = 0; l < definition->layer_count; l++)
+	{
+		if (definition->layers[l].slice >= layer.slice)
+			layers[layer_count++] = definition->layers[l];
+	}
+	if (!sized_rehearse(call, layers, layer_count, marks, &fill))
+		return false;
+	layer = layers[layer_count - 1];
+
+	/* We cannot tell how many of the values are new, so assume that all are. */
+	if (layer.limit > 0)
+		require_room_to_grow(call, &layer,
+		                     sizing_count(&layer, fill) + marks.count -
+		                         sizing_count(&layer, layer.limit / cells_per_block(&layer)));
+	return true;
+}
+
+static void
+sized_check_add(StoreCall *call, Marks marks)
+{
+	if (lacks_usable_definition(call->generation))
+		sized_refresh(call);
+	for (int restarts = 0; !try_check(call, marks);)
+		sized_note_restart(call, &restarts);
+}
+
+/* ----
+ * Where a merge puts its layers, and whether that would break a sized filter's error rate.
+ *
+ * A merged layer is folded into the filter's layer of the same slice and level.
+ * Slices that grow start small, so two of them may not fit in one, and those
+ * that release 1.0 made have another geometry.  Such a layer joins the filter
+ * as a twin: a further layer of the same slice and level.
+ * ----
+ */
+
+/* Folding may raise a layer's error to this many times that of a full one, to save a twin. */
+#define FOLD_TOLERANCE 1.25
+
+/* Layers that are to become one. */
+typedef struct Fold
+{
+	const Layer *layer; /* the one that takes in the others */
+	List *others;
+	ChunkCells *first_block; /* of their union, once it has been needed */
+} Fold;
+
+/* A layer's error when this many cells are set in each block. */
+static double
+error_at_fill(const Layer *layer, double cells)
+{
+	return sizing_error(layer, sizing_count(layer, cells / cells_per_block(layer)));
+}
+
+/* The most that a growing filter's layer errs when inserts have filled it. */
+static double
+error_when_sealed(const Layer *layer)
+{
+	return error_at_fill(layer, layer->limit + layer->hashes);
+}
+
+static ChunkCells *
+read_first_block(StoreCall *call, const Layer *layer)
+{
+	ChunkCells *chunk = palloc(sizeof(ChunkCells));
+
+	chunk_read(call, layer, 0, chunk);
+	return chunk;
+}
+
+/* Add a layer to a fold if it fits there.  Blocks fill evenly, so only the first is measured. */
+static bool
+try_fold(StoreCall *call, Fold *fold, const Layer *layer)
+{
+	if (!layers_correspond(fold->layer, layer))
+		return false;
+	if (slices_grow(&call->generation->definition.shape))
+	{
+		ChunkCells *both;
+		double cells;
+
+		if (!layers_have_same_geometry(fold->layer, layer))
+			return false;
+		if (fold->first_block == NULL)
+			fold->first_block = read_first_block(call, fold->layer);
+		both = read_first_block(call, layer);
+		cells_union(both->cells, fold->first_block->cells, both->length, 1);
+		cells = (double) cells_in_use(both->cells, both->length, 1);
+		if (error_at_fill(layer, cells) > FOLD_TOLERANCE * error_when_sealed(layer))
+		{
+			pfree(both);
+			return false;
+		}
+		pfree(fold->first_block);
+		fold->first_block = both;
+	}
+	fold->others = lappend(fold->others, unconstify(Layer *, layer));
+	return true;
+}
+
+/* Methods of the store. */
+static const Layer *
+sized_find_counterpart(StoreCall *call, const Layer *layer)
+{
+	const Definition *definition = &call->generation->definition;
+	const Layer *found = definition_find_layer(definition, layer->id);
+
+	for (int l = 0; found == NULL && l < definition->layer_count; l++)
+	{
+		/* A copy, since reading a block that has expired makes us read the definition again. */
+		Layer candidate = definition->layers[l];
+
+		if (try_fold(call, &(Fold){.layer = &candidate}, layer))
+			found = definition_find_layer(definition, candidate.id);
+	}
+	return found;
+}
+
+/* The layers that the filter would have if its merges were committed.  Returns their number. */
+static int
+plan_folds(StoreCall *call, Fold **folds)
+{
+	Layer *layers;
+	int count = generation_readable_layers(call->generation, &layers);
+	int own = 0;
+	int planned = 0;
+
+	while (own < count && definition_find_layer(&call->generation->definition, layers[own].id))
+		own++;
+	*folds = palloc(count * sizeof(Fold));
+	for (int l = 0; l < count; l++)
+	{
+		bool folded = false;
+
+		for (int f = 0; l >= own && f < planned && !folded; f++)
+			folded = try_fold(call, &(*folds)[f], &layers[l]);
+		if (!folded)
+			(*folds)[planned++] = (Fold){.layer = &layers[l]};
+	}
+	return planned;
+}
+
+/* How many values the layers of a fold would hold if they were one. */
+static double
+count_union(StoreCall *call, const Fold *fold)
+{
+	const Layer *layer = fold->layer;
+	ChunkCells *all = palloc(sizeof(ChunkCells));
+	ChunkCells *one = palloc(sizeof(ChunkCells));
+	MemoryContext scratch =
+		AllocSetContextCreate(CurrentMemoryContext, "bloomredis union", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(scratch);
+	double fill = 0;
+
+	for (uint32 block = 0; block < layer->blocks; block++)
+	{
+		ListCell *other;
+
+		chunk_read(call, layer, block, all);
+		foreach(other, fold->others)
+		{
+			if (chunk_read(call, lfirst(other), block, one))
+				cells_union(all->cells, one->cells, all->length, layer->cell_bits);
+		}
+		fill += (double) cells_in_use(all->cells, all->length, layer->cell_bits);
+		MemoryContextReset(scratch);
+	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(scratch);
+	pfree(all);
+	pfree(one);
+	return sizing_count(layer, fill / cells_per_block(layer) / layer->blocks);
+}
+
+/* How far the levels of a growing filter can err beyond their shares, given each fold's error. */
+static double
+excess_error(const SizedShape *shape, const Fold *folds, const double *errors, int count)
+{
+	double excess = 0;
+
+	for (int f = 0; f < count; f++)
+	{
+		const Layer *layer = folds[f].layer;
+		Layer planned = sizing_plan(shape, layer->level);
+		double error = 0;
+		int first = f;
+		int twins = 0;
+
+		for (int other = 0; other < count; other++)
+		{
+			if (!layers_correspond(folds[other].layer, layer))
+				continue;
+			error += errors[other];
+			first = Min(first, other);
+			twins++;
+		}
+
+		/* Twins are sealed, but inserts may yet fill a layer that stands alone. */
+		if (twins == 1)
+			error = Max(error, error_when_sealed(layer));
+		if (first == f)
+			excess += Max(0, error - error_when_sealed(&planned));
+	}
+	return excess;
+}
+
+/* A union cannot move values to a larger layer, so it can overfill one even with growth. */
+static void
+sized_check_union(StoreCall *call)
+{
+	const SizedShape *shape = &call->generation->definition.shape;
+	const char *name = call->name;
+	Fold *folds;
+	int count;
+	double *errors;
+	double error_rate = 0;
+	bool past_capacity = false;
+
+	sized_refuse_published(call, &call->generation->definition);
+	count = plan_folds(call, &folds);
+	errors = palloc(count * sizeof(double));
+	for (int f = 0; f < count; f++)
+	{
+		double values = count_union(call, &folds[f]);
+
+		errors[f] = sizing_error(folds[f].layer, values);
+		error_rate += errors[f] * (1 - error_rate);
+		past_capacity |= values > sizing_count_with_noise(folds[f].layer, (double) shape->capacity);
+	}
+	if (shape->growth)
+		past_capacity = count > MAX_LAYERS || excess_error(shape, folds, errors, count) >
+		                                          sizing_spare_share(shape) * shape->error_rate;
+	if (past_capacity)
+		ereport(shape->growth ? ERROR : WARNING,
+		        (errcode(shape->growth ? ERRCODE_PROGRAM_LIMIT_EXCEEDED : ERRCODE_WARNING),
+		         errmsg("the merge takes filter \"%s\" past its capacity", name),
+		         errdetail("The union's error rate is %.2g before any further insert, and the "
+		                   "filter was made for %g.",
+		                   error_rate, shape->error_rate),
+		         errhint("Create both filters with a capacity that holds the values of both.")));
+}
+
+/* ----
+ * The sized store: its keys, look-ups, statistics and table of methods.
+ * ----
+ */
+
+/* The name of the latest block asked for.  Most of it is the same for the next. */
+typedef struct KeyBuffer
+{
+	uint64 layer_id;
+	size_t prefix_length;
+	char text[FLEXIBLE_ARRAY_MEMBER];
+} KeyBuffer;
+
+static void
+sized_init(Store *store, Definition *definition)
+{
+	size_t prefix_length = strlen(store->key) + 1 + LAYER_ID_DIGITS + 1;
+	KeyBuffer *buffer = palloc0(sizeof(KeyBuffer) + prefix_length + MAXINT8LEN + 1);
+
+	buffer->prefix_length = prefix_length;
+	store->state = buffer;
+	store->layout = &sized_layout;
+}
+
+static const char *
+sized_block_key(Store *store, const Layer *layer, uint32 block)
+{
+	KeyBuffer *buffer = store->state;
+
+	if (buffer->layer_id != layer->id)
+		snprintf(buffer->text, buffer->prefix_length + 1, "%s:%0*llx:", store->key, LAYER_ID_DIGITS,
+		         (unsigned long long) layer->id);
+	buffer->layer_id = layer->id;
+	pg_lltoa(block, buffer->text + buffer->prefix_length);
+	return buffer->text;
+}
+
+/* One round trip reads every window and confirms the definition.  False if that had changed. */
+static bool
+try_fetch(StoreCall *call, Marks marks, int *counts)
+{
+	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_READS);
+	Layer *layers;
+	int layer_count = generation_readable_layers(call->generation, &layers);
+	int request;
+
+	for (int l = 0; l < layer_count; l++)
+	{
+		size_t size = window_bytes(&layers[l]);
+		uint8 *space = palloc(marks.count * size);
+
+		for (int i = 0; i < marks.count; i++)
+		{
+			Window window = window_of(&layers[l], store_mark(call->store, marks, i));
+
+			request_range(batch, block_key(call, &layers[l], window.block), window.offset, size);
+			redis_reply_into(batch, space + i * size, size);
+		}
+	}
+	request = sized_request_definition(batch, call);
+	redis_batch_run(batch);
+	if (!sized_receive_definition(call, batch, request))
+		return false;
+
+	memset(counts, 0, marks.count * sizeof(int));
+	request = 0;
+	for (int l = 0; l < layer_count; l++)
+	{
+		for (int i = 0; i < marks.count; i++)
+		{
+			Window window = window_of(&layers[l], store_mark(call->store, marks, i));
+			const RedisReply *reply =
+				redis_reply_string(batch, request++, window_bytes(&layers[l]));
+
+			if (reply->length < window_bytes(&layers[l]))
+				return sized_block_missing(call, layers[l].id, window.block);
+			counts[i] += window_count(&layers[l], window.pattern, (const uint8 *) reply->string);
+		}
+	}
+	redis_batch_free(batch);
+	return true;
+}
+
+static void
+sized_fetch(StoreCall *call, Marks marks, int *counts)
+{
+	if (call->generation->definition.layer_count == 0)
+		sized_refresh(call);
+	for (int restarts = 0; !try_fetch(call, marks, counts);)
+		sized_note_restart(call, &restarts);
+}
+
+static bool
+sized_read_fills(StoreCall *call, const Layer *layers, int count, uint32 **fills)
+{
+	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_READS);
+	int request;
+
+	for (int l = 0; l < count; l++)
+	{
+		for (uint32 block = 0; block < layers[l].blocks; block++)
+			request_range(batch, block_key(call, &layers[l], block), layers[l].block_bytes,
+			              TRAILER_BYTES);
+	}
+	request = sized_request_definition(batch, call);
+	redis_batch_run(batch);
+	if (!sized_receive_definition(call, batch, request))
+		return false;
+
+	request = 0;
+	for (int l = 0; l < count; l++)
+	{
+		fills[l] = palloc(layers[l].blocks * sizeof(uint32));
+		for (uint32 block = 0; block < layers[l].blocks; block++)
+		{
+			const RedisReply *reply = redis_reply_string(batch, request++, TRAILER_BYTES);
+
+			if (reply->length < TRAILER_BYTES)
+				return sized_block_missing(call, layers[l].id, block);
+			fills[l][block] = trailer_read((const uint8 *) reply->string).fill;
+		}
+	}
+	redis_batch_free(batch);
+	return true;
+}
+
+/* The fraction of a layer's cells that are set. */
+static double
+mean_fill(const Layer *layer, const uint32 *fills)
+{
+	double cells = 0;
+
+	for (uint32 block = 0; block < layer->blocks; block++)
+		cells += fills[block];
+	return cells / cells_per_block(layer) / layer->blocks;
+}
+
+static bool
+try_describe(StoreCall *call, FilterInfo *info)
+{
+	Layer *layers;
+	uint32 **fills;
+	double slice_error = 0;
+
+	*info = (FilterInfo){.layers = generation_readable_layers(call->generation, &layers),
+	                     .shape = call->generation->definition.shape};
+	fills = palloc(info->layers * sizeof(uint32 *));
+	if (!sized_read_fills(call, layers, info->layers, fills))
+		return false;
+	for (int l = 0; l < info->layers; l++)
+	{
+		double count = sizing_count(&layers[l], mean_fill(&layers[l], fills[l]));
+		double error = sizing_error(&layers[l], count);
+
+		if (layers[l].level == 0)
+			slice_error = 0;
+
+		/* Values that an earlier level mistook for its own never got this far. */
+		info->count += count / (1 - Min(slice_error, MAX_ERROR_RATE));
+		slice_error += error * (1 - slice_error);
+		info->error_rate += error * (1 - info->error_rate);
+		info->blocks += layers[l].blocks;
+		info->bytes += (int64) layers[l].blocks * (layers[l].block_bytes + TRAILER_BYTES);
+	}
+	return true;
+}
+
+static void
+sized_describe(StoreCall *call, FilterInfo *info)
+{
+	sized_refresh(call);
+	for (int restarts = 0; !try_describe(call, info);)
+		sized_note_restart(call, &restarts);
+}
+
+static uint64
+sized_read_generation_number(StoreCall *call)
+{
+	sized_refresh(call);
+	return call->generation->definition.generation;
+}
+
+/* A sized layer is allocated whole. */
+static bool
+sized_has_cells(StoreCall *call)
+{
+	return true;
+}
+
+/* What is imported from a published copy is an ordinary filter. */
+static char *
+sized_export_definition(const Definition *definition)
+{
+	Definition *exported = palloc(sizeof(Definition));
+
+	*exported = *definition;
+	exported->published = false;
+	return sized_format_definition(exported);
+}
+
+static DefinitionStatus
+sized_import_definition(Store *store, const char *text, size_t length, Definition *definition)
+{
+	return definition_parse(text, length, definition);
+}
+
+const StoreMethods sized_methods = {
+	.init = sized_init,
+	.prepare_create = sized_prepare_create,
+	.refresh = sized_refresh,
+	.read_generation_number = sized_read_generation_number,
+	.describe = sized_describe,
+	.fetch = sized_fetch,
+	.claim = sized_claim,
+	.check_add = sized_check_add,
+	.add = sized_add,
+	.add_spill = sized_add_spill,
+	.remove = sized_remove,
+	.begin_draft = sized_begin_draft,
+	.renew_draft = draft_renew_layers,
+	.discard_draft = draft_unlink_layers,
+	.prepare_switch = sized_prepare_switch,
+	.finish_switch = sized_finish_switch,
+	.cancel_switch = sized_cancel_switch,
+};
+
+const BitmapMethods sized_bitmap_methods = {
+	.block_key = sized_block_key,
+	.block_missing = sized_block_missing,
+	.has_cells = sized_has_cells,
+	.read_fills = sized_read_fills,
+	.read_chunk = sized_read_chunk,
+	.write_chunk = sized_write_chunk,
+	.check_blocks = sized_check_blocks,
+	.allocate_layer = sized_allocate_layer,
+	.find_counterpart = sized_find_counterpart,
+	.adopt_layer = sized_adopt_layer,
+	.check_union = sized_check_union,
+	.export_definition = sized_export_definition,
+	.import_definition = sized_import_definition,
+	.import_layers = sized_import_layers,
+};

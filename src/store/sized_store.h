@@ -1,0 +1,13 @@
+/*
+ * sized_store.h
+ *	  The sized store: look-ups, writes and merges across a filter's layers.
+ */
+#ifndef STORE_SIZED_STORE_H
+#define STORE_SIZED_STORE_H
+
+#include "store/store.h"
+
+extern const StoreMethods sized_methods;
+extern const BitmapMethods sized_bitmap_methods;
+
+#endif
