@@ -18,8 +18,6 @@
  * ----
  */
 
-static PGDLLEXPORT Datum bf_support(PG_FUNCTION_ARGS);
-
 /* The marker is a dependency on a catalog cache that does not exist.  Its hash holds the flags. */
 #define MARKER_CACHE_ID (-0xB100)
 
@@ -38,7 +36,7 @@ find_marker(List *dependencies)
 
 PG_FUNCTION_INFO_V1(bf_support);
 
-static Datum
+Datum
 bf_support(PG_FUNCTION_ARGS)
 {
 	SupportRequestSimplify *request = (SupportRequestSimplify *) PG_GETARG_POINTER(0);
