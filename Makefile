@@ -1,7 +1,7 @@
 EXTENSION = bloomredis
 MODULE_big = bloomredis
-DATA = sql/bloomredis--1.0.sql
-DATA_built = sql/bloomredis--1.0--1.1.sql
+DATA = sql/bloomredis--2.0.sql
+DATA_built = sql/bloomredis--1.0--2.0.sql sql/bloomredis--1.1--2.0.sql
 
 SOURCES = $(sort $(wildcard src/*.c src/*/*.c))
 OBJS = $(SOURCES:.c=.o)
@@ -43,8 +43,12 @@ all install clean:
 	$(error $(PG_CONFIG) names no PostgreSQL to build against: set PG_CONFIG, or run tools/install-packages.sh)
 endif
 
-sql/bloomredis--1.0--1.1.sql: $(sort $(wildcard sql/upgrade/*.sql))
-	cat $^ > $@
+# An update replaces each function and view by its present definition, and then converts what users made.
+$(DATA_built): sql/bloomredis--%--2.0.sql: $(DATA) $(wildcard sql/update/*.sql)
+	sed -E -e '1,/^-- An update runs everything from here/d' \
+		-e 's/^CREATE (FUNCTION|PROCEDURE|AGGREGATE|VIEW)/CREATE OR REPLACE \1/' $(DATA) | \
+		cat sql/update/before.sql - $(wildcard sql/update/from-$*.sql) \
+		sql/update/convert.sql sql/update/after.sql > $@
 
 # PGXS tracks headers only if PostgreSQL was configured to, and then by their base names.
 $(OBJS): override CFLAGS += -MMD -MP
@@ -110,7 +114,7 @@ lint:
 	@tools/lint.sh
 
 # Both packages hold what is committed, not the working tree.
-RELEASE = bloomredis-1.1.0
+RELEASE = bloomredis-2.0.0
 
 dist:
 	mkdir -p build

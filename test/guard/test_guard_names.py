@@ -32,10 +32,6 @@ def assert_survives_renames(db):
     assert db.value("SELECT bf_exists('old.seen', 'z')")
 
 
-def install_1_0(db):
-    db.run("DROP EXTENSION bloomredis; CREATE EXTENSION bloomredis VERSION '1.0'")
-
-
 @pytest.mark.parametrize("table", [PLAIN, PARTITIONED], ids=["plain", "partitioned"])
 def test_a_new_table_in_the_old_schema_name_gets_its_own_filter(db, table):
     guard_acme(db, table)
@@ -167,11 +163,8 @@ def test_a_name_that_a_guard_still_holds_is_not_given_to_another(db):
     assert "acme.old already names" in refused(db, "42710", GUARD)
 
 
-@pytest.mark.parametrize("version", ["1.0", "1.1"])
 @pytest.mark.parametrize("table", [PLAIN, PARTITIONED], ids=["plain", "partitioned"])
-def test_dump_and_restore(db, postgres, new_database, table, version):
-    if version == "1.0":
-        install_1_0(db)
+def test_dump_and_restore(db, postgres, new_database, table):
     guard_acme(db, table)
     copy = new_database()
     postgres.run("psql", "-Xq", "-v", "ON_ERROR_STOP=1", database=copy.database,
@@ -179,36 +172,3 @@ def test_dump_and_restore(db, postgres, new_database, table, version):
     assert_survives_renames(copy)
     copy.run("DROP TRIGGER zz_t_seen ON old.t")
     assert copy.value("SELECT count(*) FROM pg_trigger") == 0
-
-
-def test_the_update_converts_installed_triggers_and_no_others(db):
-    def triggers():
-        return db.rows("SELECT tgrelid::regclass::text, pg_get_triggerdef(oid), tgenabled"
-                       " FROM pg_trigger ORDER BY 1, 2")
-
-    def set_up():
-        guard_acme(db, PARTITIONED)
-        db.run("""ALTER TABLE acme.two DISABLE TRIGGER zz_t_seen;
-                  CREATE TABLE acme.mine (k text); SELECT bf_create('acme.own', 100);
-                  CREATE TRIGGER dedup BEFORE INSERT OR UPDATE ON acme.mine
-                  FOR EACH ROW EXECUTE FUNCTION bf_dedup('acme.own', 'k')""")
-
-    set_up()
-    fresh = triggers()
-    db.run("SELECT bf_drop('acme.t_seen'), bf_drop('acme.own'); DROP SCHEMA acme CASCADE")
-    install_1_0(db)
-    set_up()
-    assert stored(db, "acme.t", "a") == 0
-    db.run("ALTER EXTENSION bloomredis UPDATE")
-    assert triggers() == fresh
-    assert_survives_renames(db)
-
-
-def test_the_update_parts_tables_that_a_rename_left_on_one_filter(db):
-    install_1_0(db)
-    guard_acme(db)
-    db.run(f"ALTER SCHEMA acme RENAME TO old; CREATE SCHEMA acme; {PLAIN};"
-           " SELECT bf_dedup_table('acme.t', 'k', 100, key => 'second')")
-    db.run("ALTER EXTENSION bloomredis UPDATE")
-    assert "now uses filter old.t_seen" in "".join(db.notices())
-    assert (stored(db, "acme.t", "a", "b"), stored(db, "old.t", "a", "b")) == (2, 1)

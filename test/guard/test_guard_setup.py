@@ -90,15 +90,6 @@ def test_set_up_runs_no_overload(db, t):
     assert not db.value("SELECT is_called FROM calls")
 
 
-def test_version_1_0_of_the_set_up_refuses_an_overload(db, t):
-    db.run("DROP EXTENSION bloomredis; CREATE EXTENSION bloomredis VERSION '1.0'")
-    plant_overloads(db, ["bf_key(text)"])
-    assert "public.bf_key(pg_catalog.text)" in refused(db.another(), "42501", GUARD)
-    assert not db.value("SELECT is_called FROM calls")
-    db.run(f"DROP FUNCTION bf_key(text); {GUARD}")
-    assert db.run("INSERT INTO t VALUES ('early'), ('new')") == 1
-
-
 @pytest.mark.parametrize("stem", ["x" * 62, "é" * 31, "x" * 57], ids=["63", "multibyte", "58"])
 def test_long_names_are_shortened_and_stay_apart(db, stem):
     for table in (f"{stem}1", f"{stem}2"):

@@ -1,4 +1,4 @@
-"""Each way to get the extension, tried outside the checkout: over a running 1.0, and then afresh.
+"""Each way to get the extension, tried outside the checkout: over a running 1.1, and then afresh.
 
 These tests empty and refill the private installation, so they run apart from `make test`.
 """
@@ -6,14 +6,12 @@ These tests empty and refill the private installation, so they run apart from `m
 import json
 import os
 import shutil
-import subprocess
 
 import pytest
 
 from harness import ROOT, Postgres, pg_config
-from harness.install import build, installation, run_quietly
+from harness.install import build, build_release, has_history, installation, run_quietly
 
-COMMIT_OF_1_0 = "24da3c466e2229f71ed2227abca848050108ad63"
 VERSION = "SELECT extversion FROM pg_extension WHERE extname = 'bloomredis'"
 
 
@@ -33,17 +31,6 @@ def origin(tmp_path_factory):
     shutil.copytree(ROOT, path, ignore=shutil.ignore_patterns(".git", "build"), dirs_exist_ok=True)
     for command in ("init", "add --all", "-c user.name=test -c user.email= commit --message=test"):
         run_quietly(["git", *command.split()], path)
-    return path
-
-
-@pytest.fixture(scope="module")
-def sources_of_1_0(tmp_path_factory):
-    """None where the checkout has no history."""
-    path = tmp_path_factory.mktemp("release")
-    archive = subprocess.run(["git", "archive", COMMIT_OF_1_0], cwd=ROOT, capture_output=True)
-    if archive.returncode != 0:
-        return None
-    subprocess.run(["tar", "--extract"], input=archive.stdout, cwd=path, check=True)
     return path
 
 
@@ -69,28 +56,28 @@ def offer(db, table, urls):
 
 
 @pytest.fixture
-def upgrade(sources_of_1_0, root, redis):
-    """Runs a function that installs the new files, under a server on which 1.0 is in use.
-
-    Without the sources of 1.0, the new library stands in for it, under the script of 1.0.
-    """
+def upgrade(root, redis):
+    """Runs a function that installs the new files, under a server on which 1.1 is in use."""
     def run(install):
-        if sources_of_1_0:
-            make(sources_of_1_0, "install", f"DESTDIR={root}", "COPT=-O0 -g0", "WERROR=")
-        else:
-            install()
+        if not has_history():
+            return install()
+        build_release("1.1", "install", f"DESTDIR={root}")
+        scripts = list(root.rglob("bloomredis--*.sql"))
         with Postgres(redis.url) as postgres:
             with postgres.connect() as old:
-                old.run("CREATE EXTENSION bloomredis VERSION '1.0'; CREATE TABLE old (url text);"
+                old.run("CREATE EXTENSION bloomredis; CREATE TABLE old (url text);"
                         " SELECT bf_dedup_table('old', 'url')")
                 assert offer(old, "old", "aba") == 2
                 install()
-                new = postgres.connect()
-                assert [offer(new, "old", "abc"), offer(old, "old", "bcd")] == [1, 1]
-            new.run("ALTER EXTENSION bloomredis UPDATE; ALTER TABLE old RENAME TO renamed")
+                assert offer(old, "old", "bcd") == 2
+            new = postgres.connect()
+            new.run("ALTER EXTENSION bloomredis UPDATE")
+            new.run("ALTER TABLE old RENAME TO renamed")
             assert offer(new, "renamed", "abcde") == 1
             assert new.value("SELECT state FROM bf_status WHERE relation IS NOT NULL") == "ok"
         redis.client.flushall()
+        for script in scripts:
+            script.unlink()
 
     return run
 

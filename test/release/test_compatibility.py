@@ -1,7 +1,4 @@
-"""What each release offered and stored still works. Never change the files in test/released.
-
-Release 1.1 made dump-1.1.sql, and dump-1.1-redis.json is what its Redis held at the time.
-"""
+"""What each release offered and stored still works. Never change the files in test/released."""
 
 import json
 
@@ -78,20 +75,3 @@ def test_published_copy_opens(db, redis):
     db.run("SELECT bf_attach('f', 'k')")
     assert answers(db) == ANSWERS
     assert "published" in db.error("SELECT bf_insert('f', 'new')").pgerror
-
-
-def test_a_dump_of_1_1_restores(postgres, db, redis):
-    """Each table has the first half of the values, and is then offered them all."""
-    db.run("DROP EXTENSION bloomredis")
-    put_keys(redis, json.loads((RELEASED / "dump-1.1-redis.json").read_text()))
-    postgres.run("psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", database=db.database,
-                 stdin=(RELEASED / "dump-1.1.sql").read_text())
-    for name in ("grown", "recent"):
-        assert answers(db, name) == ANSWERS
-    for table in ("guarded", "typed", "exact", "shared"):
-        assert db.value(f"SELECT count(*) FROM {table}") == 40
-        assert db.run(f"INSERT INTO {table} SELECT url, n FROM unnest(%s::text[])"
-                      " WITH ORDINALITY AS offered (url, n)", VALUES) == 40, table
-    assert db.value("SELECT count(*) FROM guarded_rejects") == 40
-    assert db.rows("SELECT (bf_verify(filter)).*, problem FROM bf_unique_keys()") == [
-        (80, 0, None)] * 3

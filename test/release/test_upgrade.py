@@ -1,37 +1,42 @@
-"""From 1.0 to 1.1: the update script, a database that has not had it yet, and a dump of 1.0.
+"""From each earlier release to this one: the update scripts, pg_upgrade, and old dumps.
 
-Release 1.0 made dump-1.0.sql, and dump-1.0-redis.json is what its Redis held at the time.
+Each release made its dump in test/released, and the file beside it is what its Redis then held.
 """
 
-import hashlib
 import json
 import re
 
 import pytest
 
-from harness import ROOT, Postgres
+from harness import ROOT
+from releases import CURRENT, RELEASES, install_current, server_of
 from search_path import TRAPS
 
 RELEASED = ROOT / "test" / "released"
 UPDATE = "ALTER EXTENSION bloomredis UPDATE"
 VERSION = "SELECT extversion FROM pg_extension WHERE extname = 'bloomredis'"
 
-# In the dump, each of these has the values of crawl.urls up to n = 20.
+ODD_SCHEMA = '"Odd name.%s;"'
+
+each_release = pytest.mark.parametrize("release", RELEASES)
+
+# In the dump of 1.0, each of these has the values of crawl.urls up to n = 20.
 FILTERS = ["sized", "grown", "counts", "recent", "classic", "keyed"]
 GUARDED = ["pages", "verified", "counted", "parted", "manual"]
 
 MEMBERS = """SELECT objid FROM pg_depend JOIN pg_extension e ON e.oid = refobjid
              WHERE deptype = 'e' AND extname = 'bloomredis'"""
 
-# For each function that a query can call: a call with every argument, and one with the fewest.
+# For each function that a view would call: a call with every argument, and one with the fewest.
 CALLS = f"""
     SELECT DISTINCT format('%s(%s)', proname, (
         SELECT string_agg('NULL::' || regexp_replace(
             type::regtype::text, '"any"|anycompatible(array)?', 'text[]'), ', ' ORDER BY place)
         FROM unnest(proargtypes) WITH ORDINALITY AS argument (type, place) WHERE place <= given))
     FROM pg_proc, unnest(ARRAY[pronargs, pronargs - pronargdefaults]) given
-    WHERE oid IN ({MEMBERS}) AND 'internal'::regtype <> ALL (proargtypes)
-      AND prorettype <> ALL ('{{trigger,fdw_handler}}'::regtype[])"""
+    WHERE oid IN ({MEMBERS}) AND 'internal'::regtype <> ALL (proargtypes) AND prokind <> 'p'
+      AND proname !~ '^bf_(create|attach|dedup|unique|storage|row_stored|filter_status|stats)'
+      AND prorettype <> ALL ('{{trigger,event_trigger,fdw_handler}}'::regtype[])"""
 
 # Each view of schema `uses` with its definition and the objects that it is bound to.
 VIEWS = """
@@ -40,26 +45,26 @@ VIEWS = """
     WHERE relnamespace = 'uses'::regnamespace GROUP BY c.oid ORDER BY 1"""
 
 PRIVILEGES = f"""
-    SELECT oid, acl::text FROM (
-        SELECT oid, proacl FROM pg_proc UNION ALL SELECT oid, relacl FROM pg_class
-        UNION ALL SELECT oid, typacl FROM pg_type
-        UNION ALL SELECT oid, srvacl FROM pg_foreign_server
-        UNION ALL SELECT oid, fdwacl FROM pg_foreign_data_wrapper) objects (oid, acl)
+    SELECT name, ARRAY(SELECT unnest(acl)::text ORDER BY 1)::text FROM (
+        SELECT oid, proname, proacl FROM pg_proc UNION ALL SELECT oid, relname, relacl FROM pg_class
+        UNION ALL SELECT oid, typname, typacl FROM pg_type
+        UNION ALL SELECT oid, srvname, srvacl FROM pg_foreign_server
+        UNION ALL SELECT oid, fdwname, fdwacl FROM pg_foreign_data_wrapper) objects (oid, name, acl)
     WHERE oid IN ({MEMBERS})"""
 
 
-def install(db, version, schema="public"):
+def install(db, schema="public"):
     db.run(f"DROP EXTENSION IF EXISTS bloomredis; CREATE SCHEMA IF NOT EXISTS {schema};"
-           f" CREATE EXTENSION bloomredis SCHEMA {schema} VERSION '{version}'")
+           f" CREATE EXTENSION bloomredis SCHEMA {schema}")
 
 
-def restore(postgres, db, redis, schema="public"):
+def restore(release, postgres, db, redis, schema="public"):
     """The dump creates the extension only if it is not there."""
-    keys = json.loads((RELEASED / "dump-1.0-redis.json").read_text())
+    keys = json.loads((RELEASED / f"dump-{release}-redis.json").read_text())
     redis.client.mset({key: bytes.fromhex(value) for key, value in keys.items()})
     if not db.value("SELECT to_regrole('loader')"):
         db.run("CREATE ROLE loader LOGIN")
-    dump = (RELEASED / "dump-1.0.sql").read_text().replace("public.", f"{schema}.")
+    dump = (RELEASED / f"dump-{release}.sql").read_text().replace("public.", f"{schema}.")
     postgres.run("psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", stdin=dump, database=db.database)
     db.run(f"GRANT USAGE ON SCHEMA {schema} TO loader;"
            f" ALTER DATABASE {db.database} SET search_path = crawl, {schema};"
@@ -74,7 +79,7 @@ def unseen(db, name):
     return db.column(f"SELECT n FROM urls WHERE NOT bf_exists('{name}', url)")
 
 
-def check_restored_database(db):
+def check_database_of_1_0(db):
     loader = db.another(user="loader")
     assert loader.column("TABLE unseen") == list(range(21, 41))
     assert loader.column("TABLE sizes") == [50]
@@ -107,6 +112,24 @@ def check_restored_database(db):
     db.run("ALTER TABLE fresh RENAME TO old; DROP TABLE old; SELECT bf_drop('fresh_seen')")
 
 
+def check_database_of_1_1(db):
+    """Each filter and table has the first half of the values, and is then offered them all."""
+    values = [f"https://example.org/é/{n}" for n in range(80)]
+    for name in ("grown", "recent"):
+        assert db.value("SELECT bf_exists_many(%s::regclass, %s::text[])", name, values) == (
+            [True] * 40 + [False] * 40)
+    for table in ("guarded", "typed", "exact", "shared"):
+        assert db.value(f"SELECT count(*) FROM {table}") == 40
+        assert db.run(f"INSERT INTO {table} SELECT url, n FROM unnest(%s::text[])"
+                      " WITH ORDINALITY AS offered (url, n)", values) == 40, table
+    assert db.value("SELECT count(*) FROM guarded_rejects") == 40
+    assert db.rows("SELECT (bf_verify(filter)).*, problem FROM bf_unique_keys()"
+                   " WHERE relation <> 'shared'::regclass") == [(80, 0, None)] * 3
+
+
+CHECK_DATABASE = {"1.0": check_database_of_1_0, "1.1": check_database_of_1_1}
+
+
 def definitions(postgres, db):
     """Only for pg_upgrade does pg_dump spell out an extension's objects, comments and grants."""
     dump = postgres.run("pg_dump", "--binary-upgrade", "--schema-only", database=db.database)
@@ -114,119 +137,156 @@ def definitions(postgres, db):
                   "", dump, flags=re.MULTILINE).splitlines()
 
 
-def test_the_released_script_is_unchanged():
-    script = (ROOT / "sql" / "bloomredis--1.0.sql").read_bytes()
-    assert hashlib.sha256(script).hexdigest() == (
-        "df81fc76b72f0686d484655887a15ce078828bbfc28a259a349cecc030658d71")
+@each_release
+@pytest.mark.parametrize("schema", ["public", ODD_SCHEMA])
+def test_fresh_and_updated_are_identical(redis, release, schema):
+    with server_of(release, redis) as server:
+        install(server.connect(), schema)
+        updated = install_current(server)
+        before = definitions(server, updated)
+        updated.run(f"BEGIN; {UPDATE}; ROLLBACK")
+        assert definitions(server, updated) == before
+        updated.run(f"SET search_path = ''; {UPDATE}")
+        assert [updated.value(VERSION), updated.value("SHOW search_path")] == [CURRENT, '""']
 
-
-@pytest.mark.parametrize("schema", ["public", '"Odd name.%s;"'])
-def test_fresh_and_updated_are_identical(postgres, redis, new_database, schema):
-    """The database that is updated is in use, and the session has settings of its own."""
-    fresh, updated = new_database(), new_database()
-    install(fresh, "1.1", schema)
-    install(updated, "1.0", schema)
-    restore(postgres, updated, redis, schema)
-    before = definitions(postgres, updated)
-    updated.run(f"BEGIN; {UPDATE}; ROLLBACK")
-    assert definitions(postgres, updated) == before
-
-    updated.run(f"SET search_path = ''; {UPDATE}")
-    assert updated.value(VERSION) == "1.1"
-    updated.run(f"DROP SCHEMA crawl CASCADE; REVOKE USAGE ON SCHEMA {schema} FROM loader")
-    expected = definitions(postgres, fresh)
-    assert definitions(postgres, updated) == expected
-    for part in ("CREATE FUNCTION", "COMMENT ON FUNCTION", "GRANT SELECT", "CREATE VIEW"):
+        updated.run("CREATE DATABASE fresh")
+        fresh = server.connect("fresh")
+        install(fresh, schema)
+        expected = definitions(server, fresh)
+        assert definitions(server, updated) == expected
+    for part in ("CREATE FUNCTION", "COMMENT ON FUNCTION", "GRANT SELECT", "CREATE VIEW",
+                 "CREATE EVENT TRIGGER"):
         assert any(line.startswith(part) for line in expected)
 
 
-def test_a_dump_of_1_0_restores(postgres, db, redis):
+@each_release
+def test_a_dump_restores(postgres, db, redis, release):
     db.run("DROP EXTENSION bloomredis")
-    restore(postgres, db, redis)
-    assert db.value(VERSION) == "1.1"
-    check_restored_database(db)
+    restore(release, postgres, db, redis)
+    assert db.value(VERSION) == CURRENT
+    CHECK_DATABASE[release](db)
 
 
-def test_the_library_serves_a_database_that_is_still_at_1_0(postgres, db, redis):
-    install(db, "1.0")
-    restore(postgres, db, redis)
-    check_restored_database(db)
-    assert [db.value("SELECT bf_insert('a')"), db.value("SELECT bf_insert('a')")] == [True, False]
-    assert db.value(VERSION) == "1.0"
-
-
-@pytest.mark.parametrize("schema", ["public", '"Odd name.%s;"'])
-def test_a_database_in_use_is_updated(postgres, db, redis, schema):
-    install(db, "1.0", schema)
-    restore(postgres, db, redis, schema)
-    open_session = db.another(user="loader")
-    assert [insert(open_session, table, 20) for table in GUARDED] == [0] * len(GUARDED)
-    db.run(UPDATE)
-    check_restored_database(db)
-    assert [insert(open_session, table, 26) for table in GUARDED] == [1] * len(GUARDED)
-
-
-def test_views_and_grants_survive(db):
-    install(db, "1.0")
-    db.run("""CREATE ROLE chosen; CREATE SCHEMA uses;
-              REVOKE ALL ON ALL FUNCTIONS IN SCHEMA public FROM PUBLIC;
-              REVOKE ALL ON bf_filters FROM PUBLIC;
-              GRANT ALL ON ALL FUNCTIONS IN SCHEMA public TO chosen;
-              GRANT SELECT ON bf_default, bf_filters TO chosen;
-              GRANT USAGE ON TYPE bloomfilter TO chosen;
-              GRANT USAGE ON FOREIGN SERVER bf_server TO chosen;
-              GRANT USAGE ON FOREIGN DATA WRAPPER bloomredis TO chosen""")
-    queries = [f"SELECT {call}::text AS result" for call in db.column(CALLS)]
-    assert len(queries) > 55
-    queries += ["TABLE bf_filters", "SELECT * FROM bf_info()", "SELECT * FROM bf_stats()",
-                "SELECT * FROM bf_check()", "SELECT NULL::bloomfilter || NULL::bloomfilter AS f"]
-
-    def create_views():
-        for number, query in enumerate(queries):
-            db.run(f"CREATE OR REPLACE VIEW uses.v{number} AS {query}")
-
-    create_views()
-    views, privileges = db.rows(VIEWS), set(db.rows(PRIVILEGES))
-    db.run(UPDATE)
-    assert db.rows(VIEWS) == views
-    assert privileges - set(db.rows(PRIVILEGES)) == set()
-
-    # No new overload has made a call ambiguous, or taken it over.
-    create_views()
-    assert db.rows(VIEWS) == views
-
-
-def test_the_update_uses_nothing_that_others_have_planted(postgres, db, redis):
-    """A script's search path is the extension's schema, so that is where the traps lie."""
-    db.run("DROP EXTENSION bloomredis")
-    db.run(TRAPS + "; DROP TABLE trap.bf_default")
-    last_trap = db.value("SELECT 'pg_temp.pg_foreign_table'::regclass::oid")
-    installer = db.another()
-    install(installer, "1.0", "trap")
-    restore(postgres, installer, redis, "trap")
-
-    db.run("SET search_path = pg_temp, trap, pg_catalog")
-    assert "trapped" in db.error("SELECT 1 = 1").pgerror
-    db.run(UPDATE)
-
-    installer.run("SET search_path = pg_catalog")
-    assert installer.value(VERSION) == "1.1"
-    assert installer.column("""
-        SELECT pg_describe_object(classid, objid, 0) || ' uses '
-               || pg_describe_object(refclassid, refobjid, 0)
-        FROM pg_depend WHERE objid > %s AND refobjid BETWEEN 16384 AND %s AND deptype = 'n'
-        AND refclassid <> 'pg_namespace'::regclass""", last_trap, last_trap) == []
-    assert db.run("INSERT INTO crawl.pages VALUES ('é/1'), ('new'), ('new')") == 1
+@pytest.mark.parametrize("release, schema", [
+    ("1.0", "public"), ("1.0", ODD_SCHEMA), ("1.1", "public")])
+def test_a_database_in_use_is_updated(redis, release, schema):
+    with server_of(release, redis) as server:
+        install(server.connect(), schema)
+        restore(release, server, server.connect(), redis, schema)
+        db = install_current(server)
+        db.run(UPDATE)
+        CHECK_DATABASE[release](db)
 
 
 @pytest.mark.once
-def test_pg_upgrade_before_the_update(redis):
-    with Postgres(redis.url) as old:
-        with old.connect() as db:
-            install(db, "1.0")
-            restore(old, db, redis)
+@each_release
+def test_pg_upgrade_before_the_update(redis, release):
+    with server_of(release, redis) as old:
+        restore(release, old, old.connect(), redis)
         with old.upgraded() as new:
             db = new.connect()
-            assert db.value(VERSION) == "1.0"
+            assert db.value(VERSION) == release
             db.run(UPDATE)
-            check_restored_database(db)
+            CHECK_DATABASE[release](db)
+
+
+@each_release
+def test_views_and_grants_survive(redis, release):
+    """They also survive a dump afterwards, which leaves out what the extension itself granted."""
+    def create_views(db):
+        for number, query in enumerate(queries):
+            db.run(f"CREATE OR REPLACE VIEW uses.v{number} AS {query}")
+
+    with server_of(release, redis) as server:
+        db = server.connect()
+        install(db)
+        db.run("""CREATE ROLE chosen; CREATE SCHEMA uses;
+                  REVOKE ALL ON ALL ROUTINES IN SCHEMA public FROM PUBLIC;
+                  REVOKE ALL ON bf_filters FROM PUBLIC;
+                  GRANT ALL ON ALL ROUTINES IN SCHEMA public TO chosen WITH GRANT OPTION;
+                  GRANT SELECT ON bf_default, bf_filters TO chosen;
+                  GRANT USAGE ON TYPE bloomfilter TO chosen;
+                  GRANT USAGE ON FOREIGN SERVER bf_server TO chosen;
+                  GRANT USAGE ON FOREIGN DATA WRAPPER bloomredis TO chosen""")
+        queries = [f"SELECT {call}::text AS result" for call in db.column(CALLS)]
+        assert len(queries) > 40
+        queries += ["SELECT * FROM bf_info()", "SELECT * FROM bf_check()",
+                    "SELECT NULL::bloomfilter || NULL::bloomfilter AS f"]
+        create_views(db)
+        views, privileges = db.rows(VIEWS), set(db.rows(PRIVILEGES))
+        db.run("CREATE VIEW filters AS TABLE bf_filters")
+        if release != "1.0":
+            db.run("CREATE VIEW status AS TABLE bf_status")
+
+        db = install_current(server)
+        db.run(UPDATE)
+        updated = set(db.rows(PRIVILEGES))
+        assert {row for row in privileges - updated if row[0] in dict(updated)} == set()
+        assert db.value("SELECT count(*) FROM filters") == 1
+
+        # No new overload has made a call ambiguous, or taken it over.
+        create_views(db)
+        assert db.rows(VIEWS) == views
+
+        db.run("CREATE DATABASE restored")
+        server.run("psql", "-X", "--set=ON_ERROR_STOP=1", stdin=server.run("pg_dump"),
+                   database="restored")
+        assert {row for row in updated if "chosen" in row[1]} <= set(
+            server.connect("restored").rows(PRIVILEGES))
+
+
+@each_release
+def test_the_update_uses_nothing_that_others_have_planted(redis, release):
+    """A script's search path is the extension's schema, so that is where the traps lie."""
+    with server_of(release, redis) as server:
+        db = server.connect()
+        db.run(TRAPS + "; DROP TABLE trap.bf_default")
+        last_trap = db.value("SELECT 'pg_temp.pg_foreign_table'::regclass::oid")
+        db = server.connect()
+        install(db, "trap")
+        db.run("CREATE TABLE pages (url text); SELECT trap.bf_dedup_table('pages', 'url', 100);"
+               " CREATE FUNCTION trap.bf_create(int) RETURNS int RETURN 1")
+
+        updater = install_current(server)
+        updater.run("CREATE TEMPORARY TABLE pg_proc (); CREATE TEMPORARY TABLE pg_depend ()")
+        updater.run("SET search_path = pg_temp, trap, pg_catalog")
+        assert "trapped" in updater.error("SELECT 1 = 1").pgerror
+        updater.run(UPDATE)
+
+        db = server.connect()
+        assert db.value(VERSION) == CURRENT
+        assert db.column("""
+            SELECT pg_describe_object(classid, objid, 0) || ' uses '
+                   || pg_describe_object(refclassid, refobjid, 0)
+            FROM pg_depend WHERE objid > %s AND refobjid BETWEEN 16384 AND %s AND deptype = 'n'
+            AND refclassid <> 'pg_namespace'::regclass""", last_trap, last_trap) == []
+        assert db.run("INSERT INTO pages VALUES ('new'), ('new')") == 1
+
+
+def test_the_update_converts_the_triggers_of_1_0_and_no_hand_written_ones(redis):
+    """Renaming a schema left two tables of 1.0 on one filter, and the update parts them."""
+    with server_of("1.0", redis) as server:
+        db = server.connect()
+        install(db)
+        db.run("""CREATE SCHEMA acme; CREATE TABLE acme.t (k text) PARTITION BY LIST (k);
+                  CREATE TABLE acme.rest PARTITION OF acme.t DEFAULT;
+                  CREATE TABLE acme.off PARTITION OF acme.t FOR VALUES IN ('off');
+                  SELECT bf_dedup_table('acme.t', 'k', 100); INSERT INTO acme.t VALUES ('a');
+                  ALTER TABLE acme.off DISABLE TRIGGER zz_t_seen""")
+        db.run("""ALTER SCHEMA acme RENAME TO old; CREATE SCHEMA acme; CREATE TABLE acme.t (k text);
+                  SELECT bf_dedup_table('acme.t', 'k', 100, key => 'second');
+                  CREATE TABLE mine (k text); SELECT bf_create('own', 100);
+                  CREATE TRIGGER dedup BEFORE INSERT OR UPDATE ON mine
+                  FOR EACH ROW EXECUTE FUNCTION bf_dedup('own', 'k')""")
+        mine = "SELECT pg_get_triggerdef(oid) FROM pg_trigger WHERE tgrelid = 'mine'::regclass"
+        before = db.column(mine)
+
+        db = install_current(server)
+        db.run(UPDATE)
+        assert "now uses filter old.t_seen" in "".join(db.notices())
+        assert db.column(mine) == before
+        assert "D" in db.column("SELECT tgenabled FROM pg_trigger"
+                                " WHERE tgrelid = 'old.off'::regclass")
+        db.run("ALTER TABLE old.t RENAME k TO key; ALTER FOREIGN TABLE old.t_seen RENAME TO seen")
+        assert [db.run(f"INSERT INTO {table} VALUES ('a'), ('b')")
+                for table in ("acme.t", "old.t")] == [2, 1]

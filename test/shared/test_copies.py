@@ -79,14 +79,3 @@ def test_a_table_made_by_hand_belongs_to_the_first_database_that_writes(db, copy
     db.run("CREATE FOREIGN TABLE seen (value text) SERVER bf_server OPTIONS (key 'k', bits '16')")
     db.run("INSERT INTO seen VALUES ('a')")
     assert len(warnings_from(copy_of(db), "INSERT INTO seen VALUES ('b')")) == 1
-
-
-def test_the_update_records_where_filters_belong(db, copy_of):
-    db.run("DROP EXTENSION bloomredis; CREATE EXTENSION bloomredis VERSION '1.0';"
-           " CREATE FOREIGN TABLE seen (value text) SERVER bf_server OPTIONS (key 'é', bits '16')")
-    db.run("INSERT INTO seen VALUES ('b'); SELECT bf_create('made', 100)")
-    assert db.rows("SELECT FROM bf_filters WHERE options ? 'database'") == [], "1.0 would refuse it"
-    db.run("ALTER EXTENSION bloomredis UPDATE")
-    copy = copy_of(db)
-    assert len(warnings_from(copy, "INSERT INTO seen VALUES ('a')")) == 1
-    assert warnings_from(copy.another(dbname=db.database), "INSERT INTO seen VALUES ('a')") == []

@@ -11,7 +11,8 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,8 +29,11 @@ INSTALLATION_VARIABLE = "BLOOMREDIS_INSTALLATION"
 # Zeros that follow a path in conda's binaries, at the least; its placeholder has 255 characters.
 CONDA_PADDING = 128
 
+RELEASE_COMMITS = {"1.0": "24da3c466e2229f71ed2227abca848050108ad63",
+                   "1.1": "7c2add7f8a13080e7d739ec6cb369581f1ac30ba"}
+
 BUILD_VARIABLES = ("ASSERTIONS", "COPT", "INSTRUMENT", "WERROR")
-BUILD_INPUTS = ("Makefile", "*.control", "sql/bloomredis--*.sql", "sql/upgrade/*.sql",
+BUILD_INPUTS = ("Makefile", "*.control", "sql/bloomredis--?.?.sql", "sql/update/*.sql",
                 "src/**/*.[ch]", "src/exports.txt", "test/*/*.[ch]", "test/sanitize/rules.mk")
 
 
@@ -53,16 +57,26 @@ def build_directory() -> Path:
     return ROOT / "build" / hashlib.sha256(repr(flavour).encode()).hexdigest()[:12]
 
 
-def build(*arguments: str) -> Path:
-    """Run make on a mirror of the sources and return the mirror.
-
-    PostgreSQL's programs lead the path because a conda-forge build needs the compiler that lies
+def _make(directory: Path, *arguments: str) -> None:
+    """PostgreSQL's programs lead the path because a conda-forge build needs the compiler that lies
     among them (packages gcc_linux-64 and sysroot_linux-64=2.17, with the libraries it links).
     """
-    mirror = build_directory()
-    mirror.mkdir(parents=True, exist_ok=True)
-    with (mirror / "lock").open("w") as lock:
+    run_quietly(["env", "-u", "MAKEFLAGS", f"PATH={pg_config('bindir')}:{os.environ['PATH']}",
+                 "make", "--silent", f"-j{os.cpu_count()}", "PG_CONFIG=pg_config", *arguments],
+                directory)
+
+
+@contextmanager
+def _locked(directory: Path) -> Iterator[Path]:
+    directory.mkdir(parents=True, exist_ok=True)
+    with (directory / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
+        yield directory
+
+
+def build(*arguments: str) -> Path:
+    """Run make on a mirror of the sources and return the mirror."""
+    with _locked(build_directory()) as mirror:
         for pattern in BUILD_INPUTS:
             for stale in mirror.glob(pattern):
                 stale.unlink()
@@ -70,10 +84,29 @@ def build(*arguments: str) -> Path:
                 target = mirror / source.relative_to(ROOT)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(source, target)
-        run_quietly(["env", "-u", "MAKEFLAGS", f"PATH={pg_config('bindir')}:{os.environ['PATH']}",
-                     "make", "--silent", f"-j{os.cpu_count()}", "PG_CONFIG=pg_config", *arguments],
-                    mirror)
+        _make(mirror, *arguments)
     return mirror
+
+
+def has_history() -> bool:
+    """Earlier releases come from git, which a source archive or a shallow clone cannot give."""
+    return bool(shutil.which("git")) and subprocess.run(
+        ["git", "cat-file", "-e", RELEASE_COMMITS["1.0"]], cwd=ROOT,
+        capture_output=True).returncode == 0
+
+
+def release_files(release: str, directory: Path, *paths: str) -> None:
+    """Unpack an earlier release, or those paths of it."""
+    archive = subprocess.run(["git", "archive", RELEASE_COMMITS[release], *paths], cwd=ROOT,
+                             stdout=subprocess.PIPE, check=True)
+    subprocess.run(["tar", "--extract"], input=archive.stdout, cwd=directory, check=True)
+
+
+def build_release(release: str, *arguments: str) -> None:
+    """Run make on an earlier release, with the flags that compile fastest."""
+    with _locked(Path(f"{build_directory()}-{release}")) as sources:
+        release_files(release, sources)
+        _make(sources, "COPT=-O0 -g0", "WERROR=", "ASSERTIONS=", *arguments)
 
 
 def _relocated(root: Path, option: str) -> Path:
@@ -94,8 +127,8 @@ def _rewrite_padded_paths(root: Path, binary: Path) -> None:
     binary.write_bytes(image)
 
 
-def install_into(root: Path) -> None:
-    """Fill an empty directory with PostgreSQL, the extension and an empty cluster."""
+def install_into(root: Path, release: str | None = None) -> None:
+    """Fill an empty directory with PostgreSQL, the extension or an earlier one, and a cluster."""
     for option in ("bindir", "pkglibdir", "sharedir"):
         shutil.copytree(pg_config(option), _relocated(root, option), symlinks=True,
                         ignore=shutil.ignore_patterns("bitcode", "bloomredis*", "*.a", "man"))
@@ -103,7 +136,10 @@ def install_into(root: Path) -> None:
     for name in ("postgres", "initdb"):
         _rewrite_padded_paths(root, programs / name)
     (root / "programs").symlink_to(programs)
-    build("install", f"DESTDIR={root}")
+    if release:
+        build_release(release, "install", f"DESTDIR={root}")
+    else:
+        build("install", f"DESTDIR={root}")
     run_quietly(["chown", "-hR", server_account().pw_name, root])
     run_quietly(["setpriv", *as_server_account(), "--nnp", programs / "initdb", "--no-sync",
                  "--no-locale", "--encoding=UTF8", "--auth=trust", f"--username={SUPERUSER}",

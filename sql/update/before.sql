@@ -1,0 +1,42 @@
+\echo Use "ALTER EXTENSION bloomredis UPDATE" to load this file. \quit
+
+-- Every update starts here: clear the way for the definitions of this release.
+
+SET LOCAL search_path = pg_catalog, pg_temp;
+
+CREATE TEMPORARY VIEW bf_members AS
+SELECT d.classid, d.objid
+FROM pg_depend AS d
+INNER JOIN pg_extension AS e ON d.refclassid = e.tableoid AND d.refobjid = e.oid
+WHERE d.deptype = 'e' AND e.extname = 'bloomredis';
+
+CREATE TEMPORARY TABLE bf_old_members AS TABLE pg_temp.bf_members;
+
+-- Functions of earlier releases that are gone, or whose arguments or result have changed.  They
+-- make way under another name, since views and triggers still use them, and after.sql drops them.
+CREATE TEMPORARY TABLE bf_retired AS
+SELECT p.oid, p.proname
+FROM pg_proc AS p
+WHERE (p.tableoid, p.oid) IN (SELECT classid, objid FROM pg_temp.bf_members)
+    AND format('%s(%s)', p.proname, oidvectortypes(p.proargtypes)) = any(ARRAY[
+        -- As in 'bf_drop(regclass)', with types spelled as psql shows them.
+    ]::text []);
+
+DO $$
+DECLARE
+    old record;
+BEGIN
+    FOR old IN TABLE pg_temp.bf_retired LOOP
+        EXECUTE format('ALTER ROUTINE %s RENAME TO bf_retired_%s', old.oid::regprocedure, old.oid);
+    END LOOP;
+
+    -- Event triggers have no CREATE OR REPLACE.
+    FOR old IN
+        SELECT evtname FROM pg_event_trigger WHERE (tableoid, oid) IN (TABLE pg_temp.bf_members)
+    LOOP
+        EXECUTE format('DROP EVENT TRIGGER %I', old.evtname);
+    END LOOP;
+END
+$$;
+
+SET LOCAL search_path = @extschema@, pg_temp;

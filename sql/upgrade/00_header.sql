@@ -1,1 +1,0 @@
-\echo Use "ALTER EXTENSION bloomredis UPDATE" to load this file. \quit
