@@ -11,14 +11,15 @@
 
 #include "api/values.h"
 #include "filter/own.h"
+#include "options/catalog.h"
 #include "owned/owned_filter.h"
 #include "owned/publish.h"
 #include "owned/workers.h"
 #include "util/argument.h"
 #include "util/compat.h"
 
-PG_FUNCTION_INFO_V1(bf_publish);
-PG_FUNCTION_INFO_V1(bf_own);
+BF_FUNCTION_INFO_V1(bf_publish);
+BF_FUNCTION_INFO_V1(bf_own);
 
 static void
 require_owner(Oid table_id, const char *action)

@@ -9,12 +9,13 @@
 #include "storage/lmgr.h"
 #include "utils/acl.h"
 
+#include "options/catalog.h"
 #include "owned/owned_lifecycle.h"
 #include "shared/transfer.h"
 
-PG_FUNCTION_INFO_V1(bf_merge);
-PG_FUNCTION_INFO_V1(bf_export);
-PG_FUNCTION_INFO_V1(bf_import);
+BF_FUNCTION_INFO_V1(bf_merge);
+BF_FUNCTION_INFO_V1(bf_export);
+BF_FUNCTION_INFO_V1(bf_import);
 
 /* A strict function would pass over a NULL, and so seem to have done its work. */
 static void

@@ -32,14 +32,14 @@
 #include "shared/lifecycle.h"
 #include "util/compat.h"
 
-PG_FUNCTION_INFO_V1(bf_create);
-PG_FUNCTION_INFO_V1(bf_create_owned);
-PG_FUNCTION_INFO_V1(bf_create_native);
-PG_FUNCTION_INFO_V1(bf_attach);
-PG_FUNCTION_INFO_V1(bf_create_classic);
-PG_FUNCTION_INFO_V1(bf_create_keyed);
-PG_FUNCTION_INFO_V1(bf_attach_scrapy);
-PG_FUNCTION_INFO_V1(bf_drop);
+BF_FUNCTION_INFO_V1(bf_create);
+BF_FUNCTION_INFO_V1(bf_create_owned);
+BF_FUNCTION_INFO_V1(bf_create_native);
+BF_FUNCTION_INFO_V1(bf_attach);
+BF_FUNCTION_INFO_V1(bf_create_classic);
+BF_FUNCTION_INFO_V1(bf_create_keyed);
+BF_FUNCTION_INFO_V1(bf_attach_scrapy);
+BF_FUNCTION_INFO_V1(bf_drop);
 
 typedef struct NewTable
 {

@@ -20,11 +20,12 @@
 #include "filter/filter.h"
 #include "guard/dedup_table.h"
 #include "guard/maintenance.h"
+#include "options/catalog.h"
 #include "options/options.h"
 #include "shared/lifecycle.h"
 #include "util/value.h"
 
-PG_FUNCTION_INFO_V1(bf_handler);
+BF_FUNCTION_INFO_V1(bf_handler);
 PG_FUNCTION_INFO_V1(bf_validator);
 
 typedef struct ForeignInsert

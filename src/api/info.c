@@ -34,8 +34,8 @@
  * ----
  */
 
-PG_FUNCTION_INFO_V1(bf_info);
-PG_FUNCTION_INFO_V1(bf_stats);
+BF_FUNCTION_INFO_V1(bf_info);
+BF_FUNCTION_INFO_V1(bf_stats);
 
 enum
 {
@@ -103,7 +103,7 @@ bf_stats(PG_FUNCTION_ARGS)
  * ----
  */
 
-PG_FUNCTION_INFO_V1(bf_check);
+BF_FUNCTION_INFO_V1(bf_check);
 
 static const char *const verdict_names[] = {
 	[VERDICT_OK] = "ok",

@@ -15,14 +15,15 @@
 #include "utils/rel.h"
 
 #include "guard/restore.h"
+#include "options/catalog.h"
 #include "owned/link.h"
 #include "owned/mirror.h"
 #include "owned/owned_filter.h"
 #include "owned/owned_lifecycle.h"
 #include "owned/storage.h"
 
-PG_FUNCTION_INFO_V1(bf_storage_loading);
-PG_FUNCTION_INFO_V1(bf_storage_guard);
+BF_FUNCTION_INFO_V1(bf_storage_loading);
+BF_FUNCTION_INFO_V1(bf_storage_guard);
 PG_FUNCTION_INFO_V1(bf_storage_follow);
 
 /* A CHECK constraint.  It acts on the first row of each statement. */

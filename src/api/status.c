@@ -22,6 +22,7 @@
 #include "utils/timestamp.h"
 
 #include "guard/maintenance.h"
+#include "options/catalog.h"
 #include "options/settings.h"
 #include "owned/owned_filter.h"
 #include "owned/publish.h"
@@ -468,7 +469,7 @@ status_examine_shared(const Handle *handle, Failures *failures, Report *report)
  * ----
  */
 
-PG_FUNCTION_INFO_V1(bf_filter_status);
+BF_FUNCTION_INFO_V1(bf_filter_status);
 
 #define ANY_RIGHT (ACL_SELECT | ACL_INSERT | ACL_DELETE | ACL_TRUNCATE)
 

@@ -12,6 +12,7 @@
 
 #include "api/values.h"
 #include "filter/filter.h"
+#include "options/catalog.h"
 #include "options/settings.h"
 #include "util/value.h"
 
@@ -81,14 +82,14 @@ call_site_open(FunctionCallInfo fcinfo, AclMode rights)
  * ----
  */
 
-PG_FUNCTION_INFO_V1(bf_exists);
-PG_FUNCTION_INFO_V1(bf_insert);
-PG_FUNCTION_INFO_V1(bf_claim);
-PG_FUNCTION_INFO_V1(bf_remove);
-PG_FUNCTION_INFO_V1(bf_count);
-PG_FUNCTION_INFO_V1(bf_exists_many);
-PG_FUNCTION_INFO_V1(bf_insert_many);
-PG_FUNCTION_INFO_V1(bf_claim_many);
+BF_FUNCTION_INFO_V1(bf_exists);
+BF_FUNCTION_INFO_V1(bf_insert);
+BF_FUNCTION_INFO_V1(bf_claim);
+BF_FUNCTION_INFO_V1(bf_remove);
+BF_FUNCTION_INFO_V1(bf_count);
+BF_FUNCTION_INFO_V1(bf_exists_many);
+BF_FUNCTION_INFO_V1(bf_insert_many);
+BF_FUNCTION_INFO_V1(bf_claim_many);
 
 static pg_attribute_always_inline int
 apply_to_value(FunctionCallInfo fcinfo, Operation operation)

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/genam.h"
 #include "access/htup_details.h"
 #include "access/reloptions.h"
 #include "access/table.h"
@@ -11,6 +12,7 @@
 #include "catalog/indexing.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_class.h"
+#include "catalog/pg_extension.h"
 #include "catalog/pg_foreign_server.h"
 #include "catalog/pg_foreign_table.h"
 #include "commands/dbcommands.h"
@@ -21,6 +23,7 @@
 #include "nodes/makefuncs.h"
 #include "utils/acl.h"
 #include "utils/builtins.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/regproc.h"
 #include "utils/rel.h"
@@ -33,6 +36,8 @@
 #include "util/compat.h"
 
 #define WRAPPER_NAME "bloomredis"
+#define EXTENSION_NAME "bloomredis"
+#define EXTENSION_VERSION "2.0"
 
 bool
 table_is_filter(Oid table_id)
@@ -140,6 +145,42 @@ Oid
 extension_schema(void)
 {
 	return get_func_namespace(GetForeignDataWrapperByName(WRAPPER_NAME, false)->fdwhandler);
+}
+
+/* NULL if this database lacks the extension. */
+static char *
+extension_version(void)
+{
+	Relation catalog = table_open(ExtensionRelationId, AccessShareLock);
+	char *version = NULL;
+	ScanKeyData key;
+	SysScanDesc scan;
+	HeapTuple row;
+	bool is_null;
+
+	ScanKeyInit(&key, Anum_pg_extension_extname, BTEqualStrategyNumber, F_NAMEEQ,
+	            CStringGetDatum(EXTENSION_NAME));
+	scan = systable_beginscan(catalog, ExtensionNameIndexId, true, NULL, 1, &key);
+	if (HeapTupleIsValid(row = systable_getnext(scan)))
+		version = TextDatumGetCString(
+			heap_getattr(row, Anum_pg_extension_extversion, RelationGetDescr(catalog), &is_null));
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return version;
+}
+
+void
+extension_require_current(void)
+{
+	/* pg_upgrade copies the old catalogs as they are. */
+	const char *version = IsBinaryUpgrade ? NULL : extension_version();
+
+	if (version != NULL && strcmp(version, EXTENSION_VERSION) != 0)
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+		                errmsg("extension bloomredis has not been updated in this database"),
+		                errdetail("The database has version %s, and this session's library is %s.",
+		                          version, EXTENSION_VERSION),
+		                errhint("As a superuser, run: ALTER EXTENSION bloomredis UPDATE;")));
 }
 
 char *

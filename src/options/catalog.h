@@ -5,6 +5,7 @@
 #ifndef OPTIONS_CATALOG_H
 #define OPTIONS_CATALOG_H
 
+#include "fmgr.h"
 #include "nodes/pg_list.h"
 #include "nodes/primnodes.h"
 
@@ -28,6 +29,26 @@ extern Oid extension_schema(void);
 
 /* The library can be loaded in a database that lacks the extension. */
 extern bool extension_is_installed(void);
+
+/* Raise an error if this database's extension is of another release than the library. */
+extern void extension_require_current(void);
+
+/*
+ * PG_FUNCTION_INFO_V1 for a function that must not run in a database that has not been updated,
+ * where it may have other arguments, and filters and guards are not yet converted.  PostgreSQL
+ * asks for a function's info once in a session, so calls cost nothing more.
+ */
+#define BF_FUNCTION_INFO_V1(name)                                                                  \
+	extern PGDLLEXPORT Datum name(PG_FUNCTION_ARGS);                                               \
+	extern PGDLLEXPORT const Pg_finfo_record *pg_finfo_##name(void);                               \
+	const Pg_finfo_record *pg_finfo_##name(void)                                                   \
+	{                                                                                              \
+		static const Pg_finfo_record info = {1};                                                   \
+                                                                                                   \
+		extension_require_current();                                                               \
+		return &info;                                                                              \
+	}                                                                                              \
+	extern int no_such_variable
 
 /* A relation's name with its schema, quoted for SQL. */
 extern char *relation_sql_name(Oid relation_id);

@@ -31,7 +31,8 @@
 
 /*
  * Find the structure with this name, or make it and run "initialize" on its zeroed memory.  It
- * comes out of the 100 kB that PostgreSQL keeps spare, so it must be tiny.
+ * comes out of the 100 kB that PostgreSQL keeps spare, so it must be tiny.  It outlasts an update of
+ * the library, so a release that lays out shared memory differently needs other names.
  */
 static void *
 anchor_get(const char *name, size_t size, void (*initialize)(void *anchor))
@@ -133,7 +134,7 @@ static void
 attach_usage(void)
 {
 	if (usage == NULL)
-		usage = anchor_get("bloomredis segments", sizeof(SegmentUsage), initialize_usage);
+		usage = anchor_get("bloomredis 2 segments", sizeof(SegmentUsage), initialize_usage);
 }
 
 static void
@@ -436,7 +437,7 @@ area_anchor(void)
 
 	if (anchor == NULL)
 	{
-		anchor = anchor_get("bloomredis areas", sizeof(AreaAnchor), initialize_anchor);
+		anchor = anchor_get("bloomredis 2 areas", sizeof(AreaAnchor), initialize_anchor);
 		LWLockRegisterTranche(anchor->tranche, "bloomredis");
 	}
 	return anchor;

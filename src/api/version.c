@@ -1,0 +1,41 @@
+/*
+ * version.c
+ *	  The C functions that only the catalogs of earlier releases name.
+ *
+ * A database that has not been updated still needs their symbols: pg_upgrade
+ * creates each function again, and the old event triggers fire for the update
+ * itself, and for DROP EXTENSION.
+ */
+#include "postgres.h"
+
+#include "commands/event_trigger.h"
+
+#include "options/catalog.h"
+
+/*
+ * If a guarded table were renamed or gained a partition now, its guard would not follow, and the
+ * update would convert a guard that no longer fits.  So we refuse every ALTER but the update.
+ */
+static inline Datum
+retired_function(FunctionCallInfo fcinfo)
+{
+	CommandTag tag;
+
+	if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
+	{
+		extension_require_current();
+		elog(ERROR, "function %u belongs to an earlier release", fcinfo->flinfo->fn_oid);
+	}
+	tag = ((EventTriggerData *) fcinfo->context)->tag;
+	if (tag != CMDTAG_ALTER_EXTENSION && strncmp(GetCommandTagName(tag), "ALTER ", 6) == 0)
+		extension_require_current();
+	PG_RETURN_VOID();
+}
+
+#define RETIRED(name)                                                                              \
+	PG_FUNCTION_INFO_V1(name);                                                                     \
+	Datum name(PG_FUNCTION_ARGS)                                                                   \
+	{                                                                                              \
+		return retired_function(fcinfo);                                                           \
+	}                                                                                              \
+	extern int no_such_variable
