@@ -74,7 +74,7 @@ demo:
 
 test:
 	@tools/install-packages.sh test
-	@$(RUN_PYTHON) tools/run_tests.py $(TESTS)
+	@$(RUN_PYTHON) tools/run_tests.py $(if $(CHECKS),--checks) $(REPEAT_ON:%=--repeat-on=%) $(TESTS)
 
 test-matrix: VERSIONS ?= 14 15 16 17 18
 test-matrix:

@@ -10,7 +10,7 @@ for name in "$@"; do
 	case $name in
 		test)
 			wanted+=(python3-{pytest,xxhash,scrapy,django,sqlalchemy} pgbouncer nutcracker lua5.4 openssl)
-			wanted+=(python3-{pip,venv,wheel})
+			wanted+=(python3-{pip,venv,wheel} git)
 			;;
 		bench) wanted+=(python3-w3lib) ;;
 		lint) wanted+=(clang-format clang-tidy flake8 mypy python3-{typeshed,xxhash} shellcheck sqlfluff) ;;

@@ -6,8 +6,8 @@ test/support/examples.py tells how a page marks set-up, expected rows and expect
 import pytest
 
 from bloom_module import module_options
-from examples import EXAMPLE, PAGES, Reader
-from harness import Postgres, Redis
+from examples import EXAMPLE, PAGES, Reader, follow_page
+from harness import Redis
 
 
 @pytest.fixture
@@ -19,12 +19,7 @@ def redis():
 @pytest.mark.parametrize("page", [page for page in PAGES if EXAMPLE.search(page.read_text())],
                          ids=lambda page: page.name)
 def test_examples(page, redis):
-    text = page.read_text()
-    # A server for each page, since examples make roles and alter the system.
-    with Postgres(redis.url) as postgres, postgres.connect() as db:
-        if "\nCREATE EXTENSION bloomredis" not in text:
-            db.run("CREATE EXTENSION bloomredis")
-        Reader(postgres, db, redis).follow(text)
+    follow_page(page.read_text(), redis)
 
 
 @pytest.mark.parametrize("block", [

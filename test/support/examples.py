@@ -17,7 +17,7 @@ from dataclasses import dataclass
 
 import psycopg2
 
-from harness import ROOT, scratch_directory
+from harness import ROOT, Postgres, scratch_directory
 
 EXAMPLE = re.compile(r"^ *```sql\n(?P<sql>.*?)^ *```|<!-- setup:(?P<setup>.*?)-->"
                      r"|<!-- redis:(?P<redis>.*?)-->", re.MULTILINE | re.DOTALL)
@@ -108,3 +108,11 @@ class Reader:
         if statement.rows is not None:
             got = "; ".join(", ".join(map(shown, row)) for row in rows)
             assert got == statement.rows.strip(), f"{statement.sql}gave {got}"
+
+
+def follow_page(text, redis):
+    """Each page has its own server, since examples make roles and alter the system."""
+    with Postgres(redis.url) as postgres, postgres.connect() as db:
+        if "\nCREATE EXTENSION bloomredis" not in text:
+            db.run("CREATE EXTENSION bloomredis")
+        Reader(postgres, db, redis).follow(text)

@@ -1,0 +1,37 @@
+"""The examples in the manual of 1.1 still work, as they are or after a step in CHANGELOG.md."""
+
+import pytest
+
+from bloom_module import module_options
+from examples import follow_page
+from harness import ROOT, Redis, scratch_directory
+from harness.install import has_history, release_files
+
+PAGES = ["README.md", *(f"docs/{name}.md" for name in """
+    crawlers getting-started install layouts monitoring operations owned queries recipes reference
+    shared troubleshooting unique upgrading variants""".split())]
+
+# Words of the change in CHANGELOG.md, the page, and its text before and after taking the step.
+STEPS = [
+    ("installs only 2.0", "docs/upgrading.md", "-- gives 1.1", "-- gives 2.0"),
+]
+
+
+@pytest.fixture(scope="module")
+def manual():
+    if not has_history():
+        pytest.skip("earlier releases come from the history in git")
+    directory = scratch_directory()
+    release_files("1.1", directory, "README.md", "docs")
+    return directory
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_examples(manual, page):
+    text = (manual / page).read_text()
+    for change, changed_page, before, after in STEPS:
+        if changed_page == page:
+            assert change in (ROOT / "CHANGELOG.md").read_text() and before in text
+            text = text.replace(before, after)
+    with Redis(*module_options()) as redis:
+        follow_page(text, redis)
