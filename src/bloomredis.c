@@ -7,12 +7,11 @@
 #include "fmgr.h"
 #include "utils/guc.h"
 
-#include "filter/commit.h"
+#include "filter/filter.h"
 #include "guard/ddl.h"
 #include "guard/overload.h"
 #include "options/settings.h"
 #include "query/planner.h"
-#include "shared/handle.h"
 #include "shmem/layer_copy.h"
 #include "shmem/region.h"
 #include "util/compat.h"
@@ -39,8 +38,7 @@ _PG_init(void)
 	filter_settings_init(on_url_change, on_default_filter_change);
 	regions_init();
 	layer_copies_init();
-	handles_init();
-	commit_init();
+	filters_init();
 	planner_init();
 	overload_check_init();
 	unique_ddl_init();

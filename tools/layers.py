@@ -13,17 +13,22 @@ from pathlib import Path
 
 from harness.install import build, run_quietly
 
-# From the top. "" stands for the files directly in src/.
+# From the top. "" stands for the files directly in src/. A module that is named here has that
+# layer, not its folder's: the implementations of the filter interface need its types.
 LAYERS = [
     [""],
     ["api", "guard", "query"],
     ["filter"],
     ["owned", "shared"],
+    ["filter/operation", "filter/handle"],
     ["pending"],
     ["store", "shmem"],
     ["options", "redis", "bloom", "url", "util"],
 ]
 DEPTH = {folder: depth for depth, folders in enumerate(LAYERS) for folder in folders}
+
+# What the folders above filter/ reach only through it.
+HIDDEN = {"owned", "shared"}
 
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<](.+?)[">]', re.MULTILINE)
 
@@ -64,8 +69,12 @@ def describe(uses: Uses, user: str, used: str) -> str:
     return f"{user} -> {used} ({', '.join(uses[user][used])})"
 
 
+def folder_of(module: str) -> str:
+    return module.rpartition("/")[0]
+
+
 def depth(module: str) -> int | None:
-    return DEPTH.get(module.partition("/")[0] if "/" in module else "")
+    return DEPTH.get(module, DEPTH.get(folder_of(module)))
 
 
 def shortest_cycle(uses: Uses, start: str) -> list[tuple[str, str]]:
@@ -94,6 +103,8 @@ def violations(uses: Uses) -> Iterator[str]:
                 yield f"points up: {describe(uses, user, used)}"
                 # Otherwise it would be reported again, in every cycle that it closes.
                 del uses[user][used]
+            elif user_depth < DEPTH["filter"] and folder_of(used) in HIDDEN:
+                yield f"goes around filter/: {describe(uses, user, used)}"
 
     reported = set()
     for cycle in sorted(filter(None, (shortest_cycle(uses, start) for start in uses)), key=len):

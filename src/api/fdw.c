@@ -1,10 +1,11 @@
 /*
  * fdw.c
- *	  A filter as a foreign table: its options, INSERT, COPY FROM and TRUNCATE.
+ *	  A filter as a foreign table: its options, INSERT, COPY FROM, TRUNCATE and bf_drop.
  */
 #include "postgres.h"
 
 #include "access/reloptions.h"
+#include "access/xact.h"
 #include "catalog/pg_foreign_server.h"
 #include "catalog/pg_foreign_table.h"
 #include "catalog/pg_type.h"
@@ -18,11 +19,13 @@
 #include "utils/rel.h"
 
 #include "filter/filter.h"
+#include "guard/dedup_guard.h"
 #include "guard/dedup_table.h"
+#include "guard/definition.h"
 #include "guard/maintenance.h"
 #include "options/catalog.h"
 #include "options/options.h"
-#include "shared/lifecycle.h"
+#include "util/argument.h"
 #include "util/value.h"
 
 BF_FUNCTION_INFO_V1(bf_handler);
@@ -287,4 +290,38 @@ bf_handler(PG_FUNCTION_ARGS)
 	routine->ExecForeignInsert = insert_row;
 	routine->ExecForeignTruncate = truncate_tables;
 	PG_RETURN_POINTER(routine);
+}
+
+/* Not an error, since the caller may be about to make the filter again. */
+static void
+warn_of_remaining_trigger(Oid filter_id)
+{
+	const TriggerRow *trigger =
+		trigger_using_filter(filter_triggers_on_table(InvalidOid), filter_id, InvalidOid);
+
+	if (trigger != NULL)
+		ereport(WARNING,
+		        (errmsg("trigger \"%s\" still needs the dropped filter %s", trigger->name,
+		                relation_sql_name(filter_id)),
+		         errdetail("Inserts into %s will fail.", relation_sql_name(trigger->table_id)),
+		         errhint("Create the filter again, or run: DROP TRIGGER %s ON %s;",
+		                 quote_identifier(trigger->name), relation_sql_name(trigger->table_id))));
+}
+
+BF_FUNCTION_INFO_V1(bf_drop);
+
+Datum
+bf_drop(PG_FUNCTION_ARGS)
+{
+	Oid table_id = filter_argument(fcinfo, 0);
+
+	PreventCommandIfReadOnly("bf_drop()");
+	/* Check before locking, so that a role with no rights cannot block others by waiting. */
+	table_require_own_filter(table_id, "drop it");
+	unique_guard_remove(table_id);
+	/* A transaction block may go on to put another filter in its place. */
+	if (!IsTransactionBlock())
+		warn_of_remaining_trigger(table_id);
+	filter_drop(table_id);
+	PG_RETURN_VOID();
 }

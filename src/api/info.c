@@ -1,6 +1,6 @@
 /*
  * info.c
- *	  bf_info, bf_stats and bf_check.
+ *	  bf_info, bf_stats, bf_filter_status and bf_check.
  */
 #include "postgres.h"
 
@@ -19,14 +19,12 @@
 #include "utils/rel.h"
 
 #include "api/values.h"
+#include "guard/maintenance.h"
 #include "options/catalog.h"
 #include "options/deployment.h"
 #include "options/options.h"
 #include "options/settings.h"
-#include "owned/owned_changes.h"
 #include "redis/health.h"
-#include "shared/lifecycle.h"
-#include "shared/write.h"
 #include "util/clock.h"
 
 /* ----
@@ -36,6 +34,7 @@
 
 BF_FUNCTION_INFO_V1(bf_info);
 BF_FUNCTION_INFO_V1(bf_stats);
+BF_FUNCTION_INFO_V1(bf_filter_status);
 
 enum
 {
@@ -80,14 +79,20 @@ bf_info(PG_FUNCTION_ARGS)
 }
 
 Datum
+bf_filter_status(PG_FUNCTION_ARGS)
+{
+	return filter_status_row(fcinfo, unique_guard_examine);
+}
+
+Datum
 bf_stats(PG_FUNCTION_ARGS)
 {
 	Datum values[] = {
 		Int64GetDatum(filter_stats.lookups),
 		Int64GetDatum(redis_stats.round_trips),
 		Int64GetDatum(filter_stats.bytes_copied),
-		Int64GetDatum(unsent_count()),
-		Int64GetDatum(changes_waiting_total() + owned_changes_total()),
+		Int64GetDatum(filters_count_unsent()),
+		Int64GetDatum(filters_count_waiting()),
 		Int64GetDatum(filter_stats.rows_skipped),
 		Int64GetDatum(filter_stats.outages),
 		Int64GetDatum(filter_stats.rows_passed),

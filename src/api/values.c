@@ -21,16 +21,6 @@
  * ----
  */
 
-Oid
-filter_argument(FunctionCallInfo fcinfo, int position)
-{
-	if (PG_ARGISNULL(position))
-		ereport(ERROR,
-		        (errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED), errmsg("the filter must not be null"),
-		         errhint("The view bf_filters lists the filters.")));
-	return PG_GETARG_OID(position);
-}
-
 static CallSite *
 create_site(FmgrInfo *function)
 {

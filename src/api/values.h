@@ -8,7 +8,8 @@
 #include "fmgr.h"
 #include "miscadmin.h"
 
-#include "shared/handle.h"
+#include "filter/filter.h"
+#include "util/argument.h"
 
 typedef struct CallSite
 {
@@ -38,8 +39,5 @@ call_site(FunctionCallInfo fcinfo, AclMode rights)
 		return site;
 	return call_site_open(fcinfo, rights);
 }
-
-/* A regclass argument, which must not be NULL. */
-extern Oid filter_argument(FunctionCallInfo fcinfo, int position);
 
 #endif

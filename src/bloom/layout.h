@@ -88,6 +88,13 @@ value_of_mark(const uint8_t *mark)
 	return value;
 }
 
+/* Marks end to end. */
+typedef struct Marks
+{
+	const uint8_t *bytes;
+	int count;
+} Marks;
+
 typedef enum MarkStatus
 {
 	MARK_OK,

@@ -1,82 +1,184 @@
 /*
  * filter.h
- *	  What SQL can ask of a filter and do to it.
+ *	  The one interface to a filter, whether it is owned or shared.
+ *
+ * An answer counts all that is committed, whatever the caller's snapshot, and what this
+ * transaction has added.  All that a call changes is undone with its subtransaction.  Rights are
+ * checked when the handle is opened, not here.
  */
 #ifndef FILTER_FILTER_H
 #define FILTER_FILTER_H
 
-#include "nodes/parsenodes.h"
+#include "commands/event_trigger.h"
 
-#include "shared/handle.h"
-#include "shared/reading.h"
+#include "filter/operation.h"
 
-typedef enum Operation
+/* Register the callbacks for the ends of transactions and subtransactions. */
+extern void filters_init(void);
+
+/* ----
+ * Values
+ * ----
+ */
+
+/* Returns a count or a boolean. */
+extern int filter_apply_value(const Handle *handle, Operation operation, FilterValue *value);
+
+/* The same for a value that is used only once.  "input" is NULL for SQL's NULL. */
+static inline int
+filter_apply(const Handle *handle, Operation operation, const HashInput *input)
 {
-	OPERATION_EXISTS,
-	OPERATION_COUNT,
-	OPERATION_INSERT,        /* returns whether the value is new */
-	OPERATION_INSERT_IF_NEW, /* the same, but a repeat is not counted */
-	OPERATION_RESERVE,       /* owned filters only: the same, but an OPERATION_ADD must follow */
-	OPERATION_ADD,           /* without asking, unless ttl_from needs to know */
-	OPERATION_CLAIM,
-	OPERATION_REMOVE
-} Operation;
+	FilterValue value;
 
-/* The rights that an operation takes. */
-static inline AclMode
-operation_rights(Operation operation)
-{
-	switch (operation)
-	{
-		case OPERATION_EXISTS:
-		case OPERATION_COUNT:
-			return ACL_SELECT;
-		case OPERATION_ADD:
-			return ACL_INSERT;
-		case OPERATION_REMOVE:
-			return ACL_DELETE;
-		default:
-			return ACL_SELECT | ACL_INSERT;
-	}
+	filter_value_init(&value, input != NULL ? *input : (HashInput){0});
+	return filter_apply_value(handle, operation, &value);
 }
-
-/* Apply an operation to a value, which is NULL for SQL's NULL.  Returns a count or a boolean. */
-extern int filter_apply(const Handle *handle, Operation operation, const HashInput *input);
 
 /* The same for each value in turn.  A value with no bytes pointer is SQL's NULL. */
 extern void filter_apply_many(const Handle *handle, Operation operation, const HashInput *inputs,
                               int count, bool *results);
 
-/* Whether the filter has counters, going by this statement's reading of its definition. */
+/* Never waits for a writer.  Works on a standby, and in parallel mode. */
+static inline bool
+filter_exists(const Handle *handle, FilterValue *value)
+{
+	return filter_apply_value(handle, OPERATION_EXISTS, value);
+}
+
+/*
+ * Look a value up in order to add it, and return whether the filter has seen it.  If not, first
+ * wait for any transaction that has reserved it, and then make others wait until this one ends.
+ * With "hold_on_hit", do that for a seen value too.  Leaves no mark, counts nothing, and restarts
+ * no ttl.  A value that this transaction has reserved and not added is still unseen.
+ */
+static inline bool
+filter_reserve(const Handle *handle, FilterValue *value, bool hold_on_hit)
+{
+	return !filter_apply_value(handle, hold_on_hit ? OPERATION_HOLD : OPERATION_RESERVE, value);
+}
+
+/*
+ * Add a value when the transaction commits.  That raises its count, and restarts a ttl unless
+ * ttl_from is 'first'.  Never waits.  Cheapest right after filter_reserve() of the same value.
+ * Call it for every row that is stored, also on a hit, since a rebuild relies on that.
+ */
+static inline void
+filter_add(const Handle *handle, FilterValue *value)
+{
+	filter_apply_value(handle, OPERATION_ADD, value);
+}
+
+/* Counting filters only.  Returns whether the filter had the value. */
+static inline bool
+filter_remove(const Handle *handle, FilterValue *value)
+{
+	return filter_apply_value(handle, OPERATION_REMOVE, value);
+}
+
+/* Whether OPERATION_INSERT adds a seen value too: the filter counts, or restarts a ttl. */
+extern bool filter_wants_repeats(const Handle *handle);
+
+/* Count a row that a guard has skipped. */
+extern void filter_count_skipped(const Handle *handle);
+
+/* ----
+ * Reading ahead
+ * ----
+ */
+
+/* The layout that makes the filter's marks. */
+extern const Layout *filter_layout(const Handle *handle);
+
+/* Whether look-ups need no round trip for now. */
+extern bool filter_is_in_memory(const Handle *handle);
+
+/* For a sized filter in memory: start to load the cells of these marks. */
+extern void filter_prefetch(const Handle *handle, Marks marks);
+
+/* For a filter that takes offers: start to load what a call with this mark will need. */
+extern void filter_prefetch_call(const Handle *handle, const uint8 *mark);
+
+/*
+ * Set counts[i] for at most MAX_FETCH marks, leaving out this transaction's changes.  "expected" is
+ * how many look-ups are likely to follow, or 0.  Returns false if an outage is being passed.
+ */
+extern bool filter_read_ahead(const Handle *handle, Marks marks, double expected, int *counts,
+                              Validity *validity);
+
+/* Whether filter_exists() would now give just those answers, with nothing to add or to refuse. */
+extern bool filter_answers_are_final(const Handle *handle, const Validity *validity);
+
+/* Whether this many calls would take no longer than reading this many answers ahead. */
+extern bool filter_calls_are_cheaper(const Handle *handle, int calls, int answers);
+
+/* ----
+ * The filter as a whole
+ * ----
+ */
+
+/* The shape in service, which can differ from the table's options. */
+extern SizedShape filter_shape(const Handle *handle);
 extern bool filter_counts(const Handle *handle);
 
-/* A value of the row now being processed, and the answer that was read ahead for it. */
-typedef struct Offer
-{
-	HashInput input;
-	const Validity *validity; /* NULL if there is no answer */
-	const uint8 *mark;
-	int count;
+/* What is committed. */
+extern FilterInfo filter_describe(const Handle *handle);
 
-	/* Calls with that value tell the offer's owner what they need. */
-	const Filter *filter; /* NULL until the first of them, and for an owned filter */
-	const Handle *handle;
-	uint64 handle_epoch;
-	int uses;
-	bool missed;
-} Offer;
+/* Whether on_error 'pass' has just answered "unseen" for a Redis that is out of service. */
+extern bool filter_is_passing(const Handle *handle);
 
-/* The offers of one plan node, which keeps them valid for as long as it has them posted. */
-typedef struct OfferList
-{
-	Offer *offers;
-	int count;
+/* Whether values can come from outside this database, so that no table accounts for all. */
+extern bool filter_has_outside_writers(const Handle *handle);
 
-	/* If not NULL, a filter's first call has the owner fetch at once, its own row included. */
-	void (*renew)(void *owner);
-	void *owner;
-} OfferList;
+/*
+ * Create a sized filter as the current role.  "options" are DefElems named as the arguments of
+ * bf_create or, with owned = 'true', as those of bf_create_owned.  Only capacity is required.
+ */
+extern Oid filter_create(Oid schema_id, const char *name, const char *server, List *options);
 
-extern const OfferList *posted_offers;
+/* These lock the filter exclusively.  The caller checks the rights to truncate. */
+extern void filter_truncate(Oid table_id, Oid role_id);
+extern void filter_drop(Oid table_id);
+
+/* Whether this transaction has created, altered or truncated the filter. */
+extern bool filter_is_being_rebuilt(const Handle *handle);
+
+/* False after a restore that left out the contents, until a rebuild or this declaration. */
+extern bool filter_is_complete(const Handle *handle);
+extern void filter_declare_complete(const Handle *handle);
+
+/* Whether this session has loaded the filter's storage, as a restore does. */
+extern bool filter_was_restored_here(Oid table_id);
+
+/* For the extension's event triggers: at ddl_command_start, ddl_command_end and sql_drop. */
+extern void filter_follow_ddl(EventTriggerData *event);
+
+/*
+ * Replacing the contents, in one transaction and with no limit on their number.  After _begin, add
+ * all that a snapshot taken AFTER that call sees.  The writers of an owned filter go on until
+ * _swap, while a shared one is locked by _begin.  The caller brings the table's options into line
+ * with the shape.
+ */
+typedef struct FilterRebuild FilterRebuild;
+
+extern FilterRebuild *filter_rebuild_begin(const Handle *handle, const SizedShape *shape);
+extern void filter_rebuild_add(FilterRebuild *rebuild, const HashInput *input);
+extern void filter_rebuild_write(FilterRebuild *rebuild);
+extern void filter_rebuild_catch_up(FilterRebuild *rebuild);
+extern void filter_rebuild_swap(FilterRebuild *rebuild);
+
+/* The filter's row of bf_status.  "examine" raises an error if anything else is amiss with it. */
+extern Datum filter_status_row(FunctionCallInfo fcinfo, void (*examine)(Oid table_id));
+
+/* ----
+ * All filters
+ * ----
+ */
+
+/* Marks that wait for this transaction's commit, and committed ones that Redis has not taken. */
+extern int64 filters_count_waiting(void);
+extern int64 filters_count_unsent(void);
+
+/* Whether a look-up could give another answer here than in a parallel worker of this backend. */
+extern bool transaction_has_private_state(void);
 
 #endif

@@ -922,8 +922,7 @@ on_insert(TriggerState *state, HeapTuple row)
 	}
 	if (unlikely(!state->has_skipped))
 		note_first_skipped_row(state);
-	changes_count_skipped(open_filter(state, ACL_NO_RIGHTS));
-	filter_stats.rows_skipped++;
+	filter_count_skipped(open_filter(state, ACL_NO_RIGHTS));
 	return false;
 }
 

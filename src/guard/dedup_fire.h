@@ -12,9 +12,9 @@
 #include "utils/relcache.h"
 #include "utils/reltrigger.h"
 
+#include "filter/handle.h"
 #include "guard/dedup_guard.h"
 #include "guard/key_text.h"
-#include "shared/handle.h"
 
 /* Their OIDs, for the triggers under this table that call this function.  Takes no locks. */
 extern List *unwatched_partitions(Oid root_id, Oid function_id);

@@ -9,8 +9,8 @@
 #include "utils/reltrigger.h"
 #include "utils/snapshot.h"
 
+#include "filter/handle.h"
 #include "guard/relation.h"
-#include "shared/handle.h"
 
 /* What one trigger has put off for the row that is being written. */
 typedef struct PendingChange PendingChange;

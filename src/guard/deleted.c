@@ -94,7 +94,7 @@ hash_taken_key(Oid scope, HashInput key)
 static int
 count_of(uint64 hash)
 {
-	return markset_find(&deleted->counts, (const uint8 *) &hash);
+	return markset_find(&deleted->counts, (const uint8 *) &hash).net;
 }
 
 static void

@@ -314,7 +314,7 @@ replace_limit_hint(void *argument)
 
 	if (geterrcode() == ERRCODE_PROGRAM_LIMIT_EXCEEDED && fill->filter != NULL &&
 	    fill->filter->changes != NULL &&
-	    fill->filter->changes->values.entries.length >= filter_settings.max_waiting)
+	    fill->filter->changes->pending.marks.length >= filter_settings.max_waiting)
 		errhint("%s", fill->limit_hint);
 }
 

@@ -83,6 +83,16 @@ table_require_filter(Oid table_id)
 		             "bf_create makes a new one.")));
 }
 
+void
+table_require_own_filter(Oid table_id, const char *action)
+{
+	table_require_filter(table_id);
+	if (!object_ownercheck_relation(table_id, GetUserId()))
+		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+		                errmsg("must be owner of filter %s", get_rel_name(table_id)),
+		                errhint("Ask its owner to %s.", action)));
+}
+
 static HeapTuple
 copy_foreign_table_row(Oid table_id)
 {

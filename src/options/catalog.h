@@ -5,15 +5,20 @@
 #ifndef OPTIONS_CATALOG_H
 #define OPTIONS_CATALOG_H
 
+#include "catalog/namespace.h"
 #include "fmgr.h"
 #include "nodes/pg_list.h"
 #include "nodes/primnodes.h"
+#include "utils/guc.h"
 
 /* Find one of our servers, and check that the current role may use it. */
 extern Oid server_find_usable(const char *name);
 
 extern bool table_is_filter(Oid table_id);
 extern void table_require_filter(Oid table_id);
+
+/* The same, and require that the current role owns it.  "action" goes into the hint. */
+extern void table_require_own_filter(Oid table_id, const char *action);
 
 /* Whether this transaction has created a filter's table or changed its options. */
 extern bool table_has_new_options(Oid table_id);
@@ -56,6 +61,13 @@ extern char *relation_sql_name(Oid relation_id);
 /* Read a name as SQL would.  "kind" is what an error calls the relation. */
 extern RangeVar *parse_relation_name(const char *kind, const char *name);
 extern RangeVar *parse_filter_name(const char *name);
+
+/* Whether the session has the two settings with which every dump begins. */
+static inline bool
+restore_in_progress(void)
+{
+	return unlikely(!check_function_bodies) && namespace_search_path[0] == '\0';
+}
 
 extern void ddl_run(const char *command);
 

@@ -10,7 +10,6 @@
 
 #include "options/settings.h"
 #include "util/compat.h"
-#include "util/markset.h"
 
 FilterSettings filter_settings;
 FilterStats filter_stats;

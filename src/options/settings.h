@@ -7,6 +7,9 @@
 
 #include "utils/guc.h"
 
+/* The most that bloomredis.max_waiting can be. */
+#define MAX_MARKS 100000000
+
 typedef struct FilterSettings
 {
 	char *url;

@@ -18,62 +18,44 @@
  * ----
  */
 
+static inline FilterTag
+tag_of(const OwnedFilter *filter)
+{
+	return (uint64) MyDatabaseId << 32 | filter->table_id;
+}
+
 /* The union of the flags of this transaction's entries for a value. */
 static inline int
 owned_changes_find(const OwnedFilter *filter, SizedMark hash)
 {
-	const OwnedChanges *changes = filter->changes;
+	OwnedChanges *changes = filter->changes;
 
-	return changes == NULL ? 0
-	                       : entry_set_flags(&changes->values.entries, hash, changes->totals.first);
+	return changes == NULL ? 0 : markset_find(&changes->pending.marks, (uint8 *) &hash).flags;
 }
 
 static List *all_changes;
 
 static pg_noinline void
-push_savepoint(OwnedFilter *filter)
+create_changes(OwnedFilter *filter)
 {
 	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
-	OwnedSavepoint *savepoint = palloc(sizeof(OwnedSavepoint));
-	OwnedChanges *changes = filter->changes;
+	OwnedChanges *changes = palloc0(sizeof(OwnedChanges));
 
-	if (changes == NULL)
-	{
-		changes = palloc0(sizeof(OwnedChanges));
-		changes->filter = filter;
-		in_flight_init(&changes->values, filter->table_id);
-		all_changes = lappend(all_changes, changes);
-		filter->changes = changes;
-	}
-	*savepoint = (OwnedSavepoint){GetCurrentSubTransactionId(), changes->values.entries.length,
-	                              changes->totals, changes->savepoint};
-	changes->savepoint = savepoint;
+	changes->filter = filter;
+	pending_init(&changes->pending, NameStr(filter->name), tag_of(filter), &sized_layout);
+	all_changes = lappend(all_changes, changes);
+	filter->changes = changes;
 	MemoryContextSwitchTo(caller);
 }
 
 /* Find or make the filter's changes, with a savepoint for the current subtransaction. */
-static OwnedChanges *
+static inline OwnedChanges *
 owned_changes_open(OwnedFilter *filter)
 {
-	const OwnedChanges *changes = filter->changes;
-
-	if (unlikely(changes == NULL || changes->savepoint == NULL ||
-	             changes->savepoint->id != GetCurrentSubTransactionId()))
-	{
-		refuse_change_in_worker(NameStr(filter->name));
-		push_savepoint(filter);
-	}
+	if (unlikely(filter->changes == NULL))
+		create_changes(filter);
+	pending_begin_change(&filter->changes->pending);
 	return filter->changes;
-}
-
-void
-owned_require_writable(const OwnedFilter *filter)
-{
-	if (unlikely(XactReadOnly))
-		ereport(ERROR, (errcode(ERRCODE_READ_ONLY_SQL_TRANSACTION),
-		                errmsg("cannot change filter \"%s\" in a read-only transaction",
-		                       NameStr(filter->name)),
-		                errhint("Only look-ups work there, and on a standby.")));
 }
 
 /*
@@ -85,7 +67,8 @@ owned_changes_begin_entry(OwnedFilter *filter)
 {
 	OwnedChanges *changes;
 
-	owned_require_writable(filter);
+	if (unlikely(XactReadOnly))
+		refuse_read_only(NameStr(filter->name));
 	changes = owned_changes_open(filter);
 	if (unlikely(changes->locked_epoch != handle_epoch))
 	{
@@ -95,33 +78,28 @@ owned_changes_begin_entry(OwnedFilter *filter)
 	else
 		owned_refresh(filter);
 
-	if (unlikely(changes->values.entries.length >= filter_settings.max_waiting))
-		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-		                errmsg("too many values are waiting to be added to filter \"%s\"",
-		                       NameStr(filter->name)),
-		                errdetail("The limit, bloomredis.max_waiting, is %d.",
-		                          filter_settings.max_waiting),
-		                errhint("Commit more often.")));
+	if (unlikely(changes->pending.marks.length >= filter_settings.max_waiting))
+		pending_refuse_more(&changes->pending, NameStr(filter->name), "Commit more often.");
 	return changes;
 }
 
 void
 owned_count_skipped(OwnedFilter *filter)
 {
-	owned_changes_open(filter)->totals.skipped++;
+	owned_changes_open(filter)->pending.skipped++;
 }
 
 void
 owned_declare_complete(OwnedFilter *filter)
 {
-	owned_changes_begin_entry(filter)->totals.complete = true;
+	owned_changes_begin_entry(filter)->pending.complete = true;
 }
 
 bool
 owned_will_be_complete(const OwnedFilter *filter)
 {
 	return owned_is_complete(filter) ||
-	       (filter->changes != NULL && filter->changes->totals.complete);
+	       (filter->changes != NULL && filter->changes->pending.complete);
 }
 
 void
@@ -129,7 +107,9 @@ owned_changes_discard(OwnedFilter *filter)
 {
 	OwnedChanges *changes = owned_changes_open(filter);
 
-	changes->totals = (OwnedTotals){.first = changes->values.entries.length};
+	changes->pending.marks.first = changes->pending.marks.length;
+	changes->pending.skipped = 0;
+	changes->pending.complete = false;
 }
 
 List *
@@ -148,55 +128,9 @@ owned_changes_total(void)
 	{
 		const OwnedChanges *changes = lfirst(cell);
 
-		total += changes->values.entries.length - changes->totals.first;
+		total += changes->pending.marks.length - changes->pending.marks.first;
 	}
 	return total;
-}
-
-static void
-pop_savepoint(OwnedChanges *changes)
-{
-	OwnedSavepoint *savepoint = changes->savepoint;
-
-	changes->savepoint = savepoint->older;
-	pfree(savepoint);
-}
-
-void
-owned_changes_release_savepoint(SubTransactionId id, SubTransactionId parent)
-{
-	ListCell *cell;
-
-	foreach(cell, all_changes)
-	{
-		OwnedChanges *changes = lfirst(cell);
-		OwnedSavepoint *savepoint = changes->savepoint;
-
-		if (savepoint == NULL || savepoint->id != id)
-			continue;
-		if (savepoint->older != NULL && savepoint->older->id == parent)
-			pop_savepoint(changes);
-		else
-			savepoint->id = parent;
-	}
-}
-
-void
-owned_changes_roll_back_savepoint(SubTransactionId id)
-{
-	ListCell *cell;
-
-	owned_locks_abort();
-	foreach(cell, all_changes)
-	{
-		OwnedChanges *changes = lfirst(cell);
-
-		if (changes->savepoint == NULL || changes->savepoint->id != id)
-			continue;
-		in_flight_truncate(&changes->values, changes->savepoint->length);
-		changes->totals = changes->savepoint->totals;
-		pop_savepoint(changes);
-	}
 }
 
 void
@@ -205,12 +139,7 @@ owned_changes_end_transaction(void)
 	ListCell *cell;
 
 	foreach(cell, all_changes)
-	{
-		OwnedChanges *changes = lfirst(cell);
-
-		in_flight_release(&changes->values);
-		changes->filter->changes = NULL;
-	}
+		((OwnedChanges *) lfirst(cell))->filter->changes = NULL;
 	all_changes = NIL;
 }
 
@@ -244,28 +173,31 @@ owned_exists(OwnedFilter *filter, SizedMark hash)
 	filter_stats.lookups++;
 	counters_add(filter->counters, COUNTER_LOOKUPS, 1);
 	if (unlikely(pg_atomic_read_u32(&filter->mirror.shared->committing) > 0) &&
-	    in_flight_is_committed(filter->table_id, hash))
+	    in_flight_is_committed(tag_of(filter), &sized_layout, (uint8 *) &hash))
 		return true;
 	pg_read_barrier();
-	return mirror_has(filter, hash) || (owned_changes_find(filter, hash) & ENTRY_MARKS) != 0;
+	return mirror_has(filter, hash) || (owned_changes_find(filter, hash) & ENTRY_ADDS) != 0;
 }
 
-void
+/* Start to load the memory that a later call with this value will need. */
+static inline void
 owned_prefetch(const OwnedFilter *filter, SizedMark hash)
 {
 	mirror_prefetch(&filter->mirror, hash);
 	if (filter->changes != NULL)
-		in_flight_prefetch(&filter->changes->values, hash);
+		in_flight_prefetch(&filter->changes->pending.in_flight, (uint8 *) &hash);
 }
 
-static inline MirrorStamp
-current_stamp(const Mirror *mirror)
+/* Each term of the sum only ever rises. */
+static inline Validity
+mirror_state(const Mirror *mirror, int64 oldest_slice)
 {
 	MirrorShared *shared = mirror->shared;
 
-	return (MirrorStamp){shared->serial, pg_atomic_read_u64(&shared->commits),
-	                     pg_atomic_read_u64(&shared->completions), mirror_oldest_slice(mirror),
-	                     mirror->version};
+	return (Validity){.source = shared->serial,
+	                  .changes = pg_atomic_read_u64(&shared->commits) +
+	                             pg_atomic_read_u64(&shared->completions) + mirror->version +
+	                             oldest_slice};
 }
 
 void
@@ -277,11 +209,12 @@ owned_prefetch_mirror(const OwnedFilter *filter, Marks marks)
 		sized_prefetch(&mirror->layers[l].layer, mirror->layers[l].cells, marks.bytes, marks.count);
 }
 
-MirrorStamp
+Validity
 owned_read_mirror(OwnedFilter *filter, Marks marks, int *counts)
 {
 	const Mirror *mirror = &filter->mirror;
-	MirrorStamp stamp = current_stamp(mirror);
+	int64 oldest_slice = mirror_oldest_slice(mirror);
+	Validity state = mirror_state(mirror, oldest_slice);
 
 	pg_read_barrier();
 	memset(counts, 0, marks.count * sizeof(int));
@@ -289,25 +222,23 @@ owned_read_mirror(OwnedFilter *filter, Marks marks, int *counts)
 	{
 		const MirrorLayer *layer = &mirror->layers[l];
 
-		if (layer->layer.slice >= stamp.oldest_slice)
+		if (layer->layer.slice >= oldest_slice)
 			sized_layout.probe(&sized_layout, &layer->layer, layer->cells, marks.bytes, marks.count,
 			                   counts);
 	}
-	return stamp;
+	return state;
 }
 
 bool
-owned_answers_are_final(OwnedFilter *filter, const MirrorStamp *stamp)
+owned_answers_are_final(OwnedFilter *filter, const Validity *validity)
 {
-	MirrorStamp now;
+	Validity now;
 
 	if (owned_has_changes(filter) || pg_atomic_read_u32(&filter->mirror.shared->committing) > 0)
 		return false;
 	pg_read_barrier();
-	now = current_stamp(&filter->mirror);
-	return now.commits == stamp->commits && now.version == stamp->version &&
-	       now.serial == stamp->serial && now.completions == stamp->completions &&
-	       now.oldest_slice == stamp->oldest_slice;
+	now = mirror_state(&filter->mirror, mirror_oldest_slice(&filter->mirror));
+	return now.source == validity->source && now.changes == validity->changes;
 }
 
 /* Append an entry that holds the value.  Returns whether the filter has it. */
@@ -316,18 +247,14 @@ hold(OwnedFilter *filter, SizedMark hash, Holding holding)
 {
 	for (;;)
 	{
-		InFlight *own = &owned_changes_begin_entry(filter)->values;
+		InFlight *own = &owned_changes_begin_entry(filter)->pending.in_flight;
 		uint64 commits = pg_atomic_read_u64(&filter->mirror.shared->commits);
-		Holder holder;
 
 		pg_read_barrier();
 		if (holding == HOLD_IF_NEW && mirror_has(filter, hash))
 			return true;
-		if (!in_flight_try_hold(own, hash, &holder))
-		{
-			in_flight_wait(holder);
+		if (!in_flight_hold(own, (uint8 *) &hash))
 			continue;
-		}
 
 		/* The last holder may have come and gone since the probe. */
 		if ((holding == HOLD_IF_NEW &&
@@ -335,9 +262,9 @@ hold(OwnedFilter *filter, SizedMark hash, Holding holding)
 		    !mirror_has(filter, hash))
 			return false;
 		if (holding == HOLD_IF_NEW)
-			in_flight_truncate(own, own->entries.length - 1);
+			in_flight_truncate(own, own->marks->length - 1);
 		else
-			own->entries.log[own->entries.length - 1].flags |= ENTRY_SEEN;
+			own->marks->flags[own->marks->length - 1] |= ENTRY_SEEN;
 		return true;
 	}
 }
@@ -360,49 +287,125 @@ owned_reserve(OwnedFilter *filter, SizedMark hash, Holding holding)
 	if (flags & ENTRY_HOLDS)
 	{
 		owned_refresh(filter);
-		if (flags & ENTRY_MARKS)
+		if (flags & ENTRY_ADDS)
 			return SIGHTING_ADDED;
 		return mirror_has(filter, hash) ? SIGHTING_COMMITTED : SIGHTING_RESERVED;
 	}
-	if ((flags & ENTRY_MARKS) && holding == HOLD_IF_NEW)
+	if ((flags & ENTRY_ADDS) && holding == HOLD_IF_NEW)
 		return SIGHTING_ADDED;
 
 	committed = hold(filter, hash, holding);
-	if (flags & ENTRY_MARKS)
+	if (flags & ENTRY_ADDS)
 		return SIGHTING_ADDED;
 	return committed ? SIGHTING_COMMITTED : SIGHTING_NEW;
-}
-
-/* The newest entry, if it is for this value and would be undone with the current subtransaction. */
-static inline Entry *
-newest_entry(OwnedChanges *changes, SizedMark hash)
-{
-	EntrySet *entries = &changes->values.entries;
-
-	if (entries->length > Max(changes->savepoint->length, changes->totals.first) &&
-	    hashes_equal(entries->log[entries->length - 1].hash, hash))
-		return &entries->log[entries->length - 1];
-	return NULL;
 }
 
 void
 owned_add(OwnedFilter *filter, SizedMark hash)
 {
-	Entry *entry = newest_entry(owned_changes_open(filter), hash);
+	Pending *pending = &owned_changes_open(filter)->pending;
 
-	if (entry != NULL)
+	if (pending_add_to_held(pending, (uint8 *) &hash))
 	{
-		filter_stats.values_marked += !(entry->flags & (ENTRY_MARKS | ENTRY_SEEN));
-		entry->flags |= ENTRY_MARKS;
+		filter_stats.values_marked +=
+			!(pending->marks.flags[pending->marks.length - 1] & ENTRY_SEEN);
 		return;
 	}
 	owned_prefetch(filter, hash);
-	if (!(owned_changes_find(filter, hash) & ENTRY_MARKS))
+	if (!(owned_changes_find(filter, hash) & ENTRY_ADDS))
 	{
-		InFlight *own = &owned_changes_begin_entry(filter)->values;
+		InFlight *own = &owned_changes_begin_entry(filter)->pending.in_flight;
 		bool seen = mirror_has(filter, hash);
 
 		filter_stats.values_marked += !seen;
-		in_flight_append(own, hash, ENTRY_MARKS | (seen ? ENTRY_SEEN : ENTRY_VISIBLE));
+		in_flight_append(own, (uint8 *) &hash, ENTRY_ADDS | (seen ? ENTRY_SEEN : ENTRY_VISIBLE));
+	}
+}
+
+/* Values between the one being hashed and the one being looked up. */
+#define PREFETCH_DISTANCE 8
+
+static inline OwnedFilter *
+open_for(const Handle *handle, Operation operation)
+{
+	OwnedFilter *filter;
+
+	if (unlikely(operation == OPERATION_COUNT || operation == OPERATION_REMOVE))
+		ereport(ERROR, (errcode(ERRCODE_WRONG_OBJECT_TYPE),
+		                errmsg("filter \"%s\" is not a counting filter", handle->name),
+		                errhint("An owned filter cannot count.  Create a shared one with "
+		                        "bf_create(..., counting => true).")));
+	filter = owned_open(handle->table_id);
+	if (unlikely(XactReadOnly) && operation != OPERATION_EXISTS)
+		refuse_read_only(handle->name);
+	return filter;
+}
+
+static inline bool
+apply_to_hash(const Handle *handle, OwnedFilter *filter, Operation operation, SizedMark hash)
+{
+	Sighting sighting;
+	bool is_new;
+
+	if (operation == OPERATION_EXISTS)
+		return owned_exists(filter, hash);
+	if (operation == OPERATION_ADD)
+	{
+		if (!handle->options.ttl_from_first || !owned_exists(filter, hash))
+			owned_add(filter, hash);
+		return true;
+	}
+	sighting = owned_reserve(filter, hash, operation == OPERATION_HOLD ? HOLD_ALWAYS : HOLD_IF_NEW);
+	is_new = sighting == SIGHTING_NEW || sighting == SIGHTING_RESERVED;
+
+	/* A repeat may restart a ttl. */
+	if (operation != OPERATION_RESERVE && operation != OPERATION_HOLD &&
+	    (is_new || (filter->mirror.shared->shape.ttl_ms > 0 && !handle->options.ttl_from_first)))
+		owned_add(filter, hash);
+	return is_new;
+}
+
+int
+owned_apply(const Handle *handle, Operation operation, FilterValue *value)
+{
+	OwnedFilter *filter = open_for(handle, operation);
+	SizedMark hash;
+
+	if (value->input.bytes == NULL)
+		return operation_result_for_null(operation);
+	if (!value->is_hashed)
+	{
+		/* No offer is used, but asking for one has later rows' cells prefetched. */
+		if (posted_offers != NULL)
+			offer_request(handle, &value->input);
+		sized_layout.mark(&sized_layout, &value->input, value->mark);
+		value->is_hashed = true;
+	}
+	memcpy(&hash, value->mark, sizeof(hash));
+	return apply_to_hash(handle, filter, operation, hash);
+}
+
+void
+owned_apply_many(const Handle *handle, Operation operation, const HashInput *inputs, int count,
+                 bool *results)
+{
+	OwnedFilter *filter = open_for(handle, operation);
+	SizedMark ahead[PREFETCH_DISTANCE];
+
+	for (int next = 0; next < count + PREFETCH_DISTANCE; next++)
+	{
+		SizedMark *hash = &ahead[next % PREFETCH_DISTANCE];
+		int due = next - PREFETCH_DISTANCE;
+
+		CHECK_FOR_INTERRUPTS();
+		if (due >= 0)
+			results[due] = inputs[due].bytes == NULL
+			                   ? operation_result_for_null(operation)
+			                   : apply_to_hash(handle, filter, operation, *hash);
+		if (next < count && inputs[next].bytes != NULL)
+		{
+			*hash = owned_hash(&inputs[next]);
+			owned_prefetch(filter, *hash);
+		}
 	}
 }

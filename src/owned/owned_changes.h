@@ -5,38 +5,15 @@
 #ifndef OWNED_OWNED_CHANGES_H
 #define OWNED_OWNED_CHANGES_H
 
-#include "access/xact.h"
-#include "nodes/pg_list.h"
-
+#include "filter/operation.h"
 #include "owned/owned_filter.h"
-#include "pending/in_flight.h"
-#include "shared/handle.h"
-#include "util/markset.h"
-
-/* All that a savepoint restores, apart from the entries. */
-typedef struct OwnedTotals
-{
-	int first;     /* entries before this one were discarded by a TRUNCATE */
-	int64 skipped; /* rows, by triggers */
-	bool complete; /* owned_declare_complete() has been called */
-} OwnedTotals;
-
-/* The state of the changes before a subtransaction first added to them. */
-typedef struct OwnedSavepoint
-{
-	SubTransactionId id;
-	int length;
-	OwnedTotals totals;
-	struct OwnedSavepoint *older;
-} OwnedSavepoint;
+#include "pending/pending.h"
 
 typedef struct OwnedChanges
 {
 	OwnedFilter *filter;
-	InFlight values;
-	OwnedTotals totals;
-	OwnedSavepoint *savepoint; /* the newest, or NULL */
-	uint64 locked_epoch;       /* the handle_epoch in which the filter was locked for writing */
+	Pending pending;     /* entries before marks.first were discarded by a TRUNCATE */
+	uint64 locked_epoch; /* the handle_epoch in which the filter was locked for writing */
 } OwnedChanges;
 
 /* Whether this transaction has entries for the filter, which parallel workers would not see. */
@@ -44,11 +21,8 @@ static inline bool
 owned_has_changes(const OwnedFilter *filter)
 {
 	return filter->changes != NULL &&
-	       filter->changes->values.entries.length > filter->changes->totals.first;
+	       filter->changes->pending.marks.length > filter->changes->pending.marks.first;
 }
-
-/* Raise an error in a read-only transaction. */
-extern void owned_require_writable(const OwnedFilter *filter);
 
 /* Count a row that a trigger skipped. */
 extern void owned_count_skipped(OwnedFilter *filter);
@@ -66,9 +40,7 @@ extern void owned_changes_discard(OwnedFilter *filter);
 extern List *owned_changes_list(void);
 extern int64 owned_changes_total(void);
 
-/* These raise no error.  The last lets go of all values in flight. */
-extern void owned_changes_release_savepoint(SubTransactionId id, SubTransactionId parent);
-extern void owned_changes_roll_back_savepoint(SubTransactionId id);
+/* This cannot fail. */
 extern void owned_changes_end_transaction(void);
 
 /*
@@ -104,29 +76,16 @@ owned_hash(const HashInput *input)
 /* Never waits for a writer.  Works on a standby, and in parallel mode. */
 extern bool owned_exists(OwnedFilter *filter, SizedMark hash);
 
-/* The state of a mirror.  While it stays the same, so do the mirror's answers. */
-typedef struct MirrorStamp
-{
-	uint64 serial;
-	uint64 commits;
-	uint64 completions;
-	int64 oldest_slice;
-	uint32 version;
-} MirrorStamp;
-
 /* Start to load what owned_read_mirror() will read.  The filter need not be current. */
 extern void owned_prefetch_mirror(const OwnedFilter *filter, Marks marks);
 
 /* These two need a filter that has just been opened or refreshed. */
 
 /* Set counts[i] above 0 if the mirror has mark i.  Returns its state from before the first. */
-extern MirrorStamp owned_read_mirror(OwnedFilter *filter, Marks marks, int *counts);
+extern Validity owned_read_mirror(OwnedFilter *filter, Marks marks, int *counts);
 
-/* Whether owned_exists() would now give just the answers that came with this stamp. */
-extern bool owned_answers_are_final(OwnedFilter *filter, const MirrorStamp *stamp);
-
-/* Start to load the memory that a later call with this value will need. */
-extern void owned_prefetch(const OwnedFilter *filter, SizedMark hash);
+/* Whether owned_exists() would now give just the answers that came with this state. */
+extern bool owned_answers_are_final(OwnedFilter *filter, const Validity *validity);
 
 /*
  * Look a value up in order to insert it.  First waits for any other transaction that holds or has
@@ -141,5 +100,10 @@ extern Sighting owned_reserve(OwnedFilter *filter, SizedMark hash, Holding holdi
  * restarts a ttl, and a rebuild relies on it.
  */
 extern void owned_add(OwnedFilter *filter, SizedMark hash);
+
+/* filter/filter.h describes these. */
+extern int owned_apply(const Handle *handle, Operation operation, FilterValue *value);
+extern void owned_apply_many(const Handle *handle, Operation operation, const HashInput *inputs,
+                             int count, bool *results);
 
 #endif

@@ -239,7 +239,7 @@ typedef struct Placement
 {
 	Layer layer;
 	int first;
-	int count;          /* of entries from there on with ENTRY_MARKS */
+	int count;          /* of entries from there on with ENTRY_ADDS */
 	MirrorQueue *queue; /* or NULL if they are few */
 } Placement;
 
@@ -256,19 +256,19 @@ typedef struct OwnedCommit
 static List *commits;
 
 /*
- * Copy the hashes of the next entries that have ENTRY_MARKS: *count of them, or as many as fit in a
+ * Copy the hashes of the next entries that have ENTRY_ADDS: *count of them, or as many as fit in a
  * row.  Advances *position, lowers *count, and returns how many were copied.
  */
 static int
-take_hashes(const EntrySet *entries, int *position, int *count, SizedMark *hashes)
+take_hashes(const MarkSet *entries, int *position, int *count, SizedMark *hashes)
 {
 	int wanted = Min(*count, RECORD_MAX_HASHES);
 	int taken = 0;
 
 	for (; taken < wanted; (*position)++)
 	{
-		if (entries->log[*position].flags & ENTRY_MARKS)
-			hashes[taken++] = entries->log[*position].hash;
+		if (entries->flags[*position] & ENTRY_ADDS)
+			hashes[taken++] = ((const SizedMark *) entries->log)[*position];
 	}
 	*count -= taken;
 	return taken;
@@ -276,31 +276,31 @@ take_hashes(const EntrySet *entries, int *position, int *count, SizedMark *hashe
 
 /*
  * Count the entries that must be journalled.  A value that the current slice has already loses its
- * ENTRY_MARKS here, unless a rebuild is running and needs to find it in the journal.
+ * ENTRY_ADDS here, unless a rebuild is running and needs to find it in the journal.
  */
 static int
 count_marks(OwnedChanges *changes, int64 slice)
 {
 	OwnedFilter *filter = changes->filter;
-	EntrySet *entries = &changes->values.entries;
+	MarkSet *entries = &changes->pending.marks;
 	bool tried_lock = false;
 	bool may_omit = false;
 	int count = 0;
 
-	for (int position = changes->totals.first; position < entries->length; position++)
+	for (int position = changes->pending.marks.first; position < entries->length; position++)
 	{
-		Entry *entry = &entries->log[position];
+		uint8 *flags = &entries->flags[position];
 
-		if (!(entry->flags & ENTRY_MARKS))
+		if (!(*flags & ENTRY_ADDS))
 			continue;
-		if ((entry->flags & ENTRY_SEEN) && !tried_lock)
+		if ((*flags & ENTRY_SEEN) && !tried_lock)
 		{
 			may_omit = owned_try_lock(filter->table_id, OWNED_LOCK_REBUILD, ShareLock);
 			tried_lock = true;
 		}
-		if ((entry->flags & ENTRY_SEEN) && may_omit &&
-		    mirror_test(&filter->mirror, slice, entry->hash))
-			entry->flags &= ~ENTRY_MARKS;
+		if ((*flags & ENTRY_SEEN) && may_omit &&
+		    mirror_test(&filter->mirror, slice, markset_hash_at(entries, position)))
+			*flags &= ~ENTRY_ADDS;
 		else
 			count++;
 		CHECK_FOR_INTERRUPTS();
@@ -316,7 +316,7 @@ write_hashes(OwnedCommit *commit, Storage *storage, const Placement *placement, 
 
 	for (int left = placement->count; left > 0;)
 	{
-		record.hash_count = take_hashes(&commit->changes->values.entries, position, &left, hashes);
+		record.hash_count = take_hashes(&commit->changes->pending.marks, position, &left, hashes);
 		record.skipped = 0;
 		if (!commit->saves_skipped)
 		{
@@ -324,7 +324,7 @@ write_hashes(OwnedCommit *commit, Storage *storage, const Placement *placement, 
 
 			commit->skipped_adopted = pg_atomic_exchange_u64(unsaved, 0);
 			commit->saves_skipped = true;
-			record.skipped = commit->skipped_adopted + commit->changes->totals.skipped;
+			record.skipped = commit->skipped_adopted + commit->changes->pending.skipped;
 		}
 		commit->journal_bytes += storage_insert(storage, &record);
 	}
@@ -351,7 +351,7 @@ static void
 write_patch(OwnedCommit *commit, Storage *storage, const Placement *placement, int *position)
 {
 	const Layer layer = placement->layer;
-	const EntrySet *entries = &commit->changes->values.entries;
+	const MarkSet *entries = &commit->changes->pending.marks;
 	uint64 part_bytes = (uint64) (layer.blocks / PATCH_PARTS + 1) * layer.block_bytes;
 	uint8 *cells = MemoryContextAllocHuge(CurrentMemoryContext, part_bytes);
 	uint64 rows = 0;
@@ -380,7 +380,7 @@ static void
 write_journal(OwnedCommit *commit, Storage *storage, int64 slice, int count)
 {
 	OwnedFilter *filter = commit->changes->filter;
-	int position = commit->changes->totals.first;
+	int position = commit->changes->pending.marks.first;
 
 	while (count > 0)
 	{
@@ -410,7 +410,7 @@ prepare_commit(OwnedChanges *changes, bool has_worker)
 {
 	OwnedFilter *filter = changes->filter;
 	OwnedCommit *commit = palloc0(sizeof(OwnedCommit));
-	bool writes = owned_has_changes(filter) || changes->totals.complete;
+	bool writes = owned_has_changes(filter) || changes->pending.complete;
 	MirrorShared *shared;
 	Storage storage;
 	int64 slice;
@@ -428,7 +428,7 @@ prepare_commit(OwnedChanges *changes, bool has_worker)
 
 	slice = shape_current_slice(&shared->shape);
 	count = count_marks(changes, slice);
-	commit->writes_header = changes->totals.complete || (count > 0 && !shared->has_header);
+	commit->writes_header = changes->pending.complete || (count > 0 && !shared->has_header);
 	if (count == 0 && !commit->writes_header)
 		return;
 
@@ -436,7 +436,7 @@ prepare_commit(OwnedChanges *changes, bool has_worker)
 	if (commit->writes_header)
 		storage_insert(&storage, &(Record){.kind = RECORD_HEADER,
 		                                   .header = {shared->generation, shared->shape,
-		                                              changes->totals.complete}});
+		                                              changes->pending.complete}});
 	write_journal(commit, &storage, slice, count);
 	storage_close(&storage);
 }
@@ -451,8 +451,8 @@ is_dropped(const OwnedFilter *filter)
 static bool
 has_work(const OwnedChanges *changes)
 {
-	return owned_has_changes(changes->filter) || changes->totals.complete ||
-	       changes->totals.skipped > 0;
+	return owned_has_changes(changes->filter) || changes->pending.complete ||
+	       changes->pending.skipped > 0;
 }
 
 void
@@ -462,6 +462,7 @@ owned_pre_commit(void)
 	bool has_worker;
 	ListCell *cell;
 
+	directory_sweep_if_due();
 	foreach(cell, owned_changes_list())
 	{
 		const OwnedFilter *filter = ((OwnedChanges *) lfirst(cell))->filter;
@@ -474,7 +475,7 @@ owned_pre_commit(void)
 	{
 		OwnedChanges *changes = lfirst(cell);
 
-		in_flight_settle(&changes->values);
+		in_flight_settle(&changes->pending.in_flight);
 		if (has_work(changes) && !is_dropped(changes->filter))
 			prepare_commit(changes, has_worker);
 	}
@@ -490,7 +491,7 @@ owned_pre_prepare(void)
 	{
 		const OwnedChanges *changes = lfirst(cell);
 
-		if (owned_has_changes(changes->filter) || changes->totals.complete)
+		if (owned_has_changes(changes->filter) || changes->pending.complete)
 			ereport(ERROR,
 			        (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 			         errmsg("cannot PREPARE a transaction that has changed filter \"%s\"",
@@ -510,7 +511,7 @@ placed_layer(Mirror *mirror, const Placement *placement)
 }
 
 static void
-set_bits(const EntrySet *entries, const Placement *placement, Mirror *mirror, MirrorLayer *layer)
+set_bits(const MarkSet *entries, const Placement *placement, Mirror *mirror, MirrorLayer *layer)
 {
 	SizedMark hashes[RECORD_MAX_HASHES];
 	int position = placement->first;
@@ -542,16 +543,16 @@ finish_commit(const OwnedCommit *commit)
 		MirrorLayer *layer = placed_layer(mirror, placement);
 
 		if (layer != NULL)
-			set_bits(&changes->values.entries, placement, mirror, layer);
+			set_bits(&changes->pending.marks, placement, mirror, layer);
 	}
 	if (commit->writes_header)
 		shared->has_header = true;
-	if (changes->totals.complete)
+	if (changes->pending.complete)
 		shared->complete = true;
-	if (changes->totals.skipped > 0)
-		pg_atomic_fetch_add_u64(&shared->skipped, changes->totals.skipped);
+	if (changes->pending.skipped > 0)
+		pg_atomic_fetch_add_u64(&shared->skipped, changes->pending.skipped);
 	if (!commit->saves_skipped)
-		pg_atomic_fetch_add_u64(&shared->skipped_unsaved, changes->totals.skipped);
+		pg_atomic_fetch_add_u64(&shared->skipped_unsaved, changes->pending.skipped);
 	if (commit->placements != NIL)
 	{
 		pg_atomic_fetch_add_u64(&shared->journal_bytes, (int64) commit->journal_bytes);

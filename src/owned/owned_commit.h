@@ -16,7 +16,7 @@ extern void owned_pre_commit(void);
 /* Raise an error if the transaction has values in flight. */
 extern void owned_pre_prepare(void);
 
-/* After a commit, set the bits.  Then let go of the values in flight.  Raises no error. */
+/* After a commit, set the bits.  Raises no error. */
 extern void owned_end_transaction(bool committed);
 
 #endif

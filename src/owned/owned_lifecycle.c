@@ -117,6 +117,8 @@ owned_create(Oid schema_id, const char *name, const char *server, List *options)
 		options = options_append(options, "error_rate", DEFAULT_ERROR_RATE);
 	if (option_text(options, "key", NULL) == NULL)
 		options = options_append(options, "key", ddl_default_key(schema_id, name));
+	if (option_bool(options, "owned", false))
+		options = options_append(options, "storage", choose_storage_name(schema_id, name));
 	filter_options_parse(options, &parsed);
 
 	/* Store the shape in full, in a form that does not depend on IntervalStyle. */

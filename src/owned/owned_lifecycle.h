@@ -7,7 +7,7 @@
 
 #include "nodes/pg_list.h"
 
-#include "shared/handle.h"
+#include "filter/handle.h"
 #include "store/store.h"
 
 /*

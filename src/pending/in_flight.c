@@ -1,419 +1,312 @@
 /*
  * in_flight.c
- *	  The values that open transactions are inserting.
+ *	  The values that open transactions are inserting, which others must wait for.
+ *
+ * A small transaction lists its visible entries in one table that the whole server shares.  A
+ * large one moves its set of marks to shared memory instead, where others search it.  So no
+ * transaction ever locks more than the values that it inserts.
+ *
+ * A value's partition lock guards its buckets, and is held to search other transactions' sets for
+ * it or to append an entry that holds it.  Those sets may be searched only if their list is found
+ * to be current under that lock.  So an owner that has changed the list, and has then taken each
+ * partition lock in turn, knows that nobody reads its old memory any more.
+ *
+ * The list's own lock guards its items, and no other lock is taken under it.
  */
 #include "postgres.h"
 
 #include "access/transam.h"
 #include "access/xact.h"
 #include "miscadmin.h"
-#include "port/atomics.h"
 #include "storage/lmgr.h"
 #include "storage/procarray.h"
 #include "utils/memutils.h"
 
+#include "options/settings.h"
 #include "pending/in_flight.h"
-#include "util/markset.h"
-
-/* ----
- * A transaction's values in the order in which they came, searchable, and undone from the end.
- * ----
- */
-
-/* How many entries an index with this many slots takes. */
-static inline int
-entry_set_capacity(uint32 slot_count)
-{
-	return (int) (slot_count / 4 * 3);
-}
-
-static inline void
-entry_set_prefetch(const EntrySet *set, SizedMark hash)
-{
-	__builtin_prefetch((const void *) &set->slots[hash.high & set->mask]);
-}
-
-#define INDEX_PREFETCH_DISTANCE 16
-
-static inline uint32
-slot_tag(const EntrySet *set, SizedMark hash)
-{
-	return (uint32) hash.low & ~set->mask;
-}
-
-static inline void
-index_entry(EntrySet *set, int position)
-{
-	SizedMark hash = set->log[position].hash;
-	uint32 slot = hash.high & set->mask;
-
-	while (set->slots[slot] != 0)
-		slot = (slot + 1) & set->mask;
-	set->slots[slot] = slot_tag(set, hash) | (position + 1);
-}
-
-/* Use these zeroed slots, a power of two of them, and index the log in them. */
-static void
-entry_set_index(EntrySet *set, uint32 *slots, uint32 slot_count)
-{
-	Assert(set->length <= entry_set_capacity(slot_count));
-	set->slots = slots;
-	set->mask = slot_count - 1;
-	for (int position = 0; position < set->length; position++)
-	{
-		if (position + INDEX_PREFETCH_DISTANCE < set->length)
-			entry_set_prefetch(set, set->log[position + INDEX_PREFETCH_DISTANCE].hash);
-		index_entry(set, position);
-	}
-}
-
-/* The caller has made sure that there is room. */
-static void
-entry_set_append(EntrySet *set, Entry entry)
-{
-	Assert(set->length < entry_set_capacity(set->mask + 1));
-	set->log[set->length] = entry;
-	pg_write_barrier();
-	index_entry(set, set->length++);
-}
-
-/* No search for an older entry passes the newest one's slot, so that slot can just be cleared. */
-static void
-entry_set_truncate(EntrySet *set, int length)
-{
-	for (; set->length > length; set->length--)
-	{
-		uint32 slot = set->log[set->length - 1].hash.high & set->mask;
-
-		while ((set->slots[slot] & set->mask) != (uint32) set->length)
-			slot = (slot + 1) & set->mask;
-		set->slots[slot] = 0;
-	}
-}
-
-/* The value's next entry from *slot on, or NULL. */
-static inline const Entry *
-next_entry(const EntrySet *set, SizedMark hash, uint32 *slot)
-{
-	uint32 content;
-
-	while ((content = set->slots[(*slot)++ & set->mask]) != 0)
-	{
-		const Entry *entry = &set->log[(content & set->mask) - 1];
-
-		if ((content & ~set->mask) != slot_tag(set, hash))
-			continue;
-		pg_read_barrier();
-		if (hashes_equal(entry->hash, hash))
-			return entry;
-	}
-	return NULL;
-}
-
-int
-entry_set_flags(const EntrySet *set, SizedMark hash, int first)
-{
-	uint32 slot = hash.high & set->mask;
-	const Entry *entry;
-	int flags = 0;
-
-	while ((entry = next_entry(set, hash, &slot)) != NULL)
-	{
-		if (entry - set->log >= first)
-			flags |= entry->flags;
-	}
-	return flags;
-}
-
-/* An entry of the value that has all the given flags, or NULL.  Does not use set->length. */
-static const Entry *
-entry_set_find(const EntrySet *set, SizedMark hash, int flags)
-{
-	uint32 slot = hash.high & set->mask;
-	const Entry *entry;
-
-	while ((entry = next_entry(set, hash, &slot)) != NULL)
-	{
-		if ((entry->flags & flags) == flags)
-			return entry;
-	}
-	return NULL;
-}
-
-/* ----
- * The list of the transactions that keep their values in flight in shared sets of their own.
- *
- * The list's lock guards its items, and every change of them raises its version.  No other lock
- * is taken under it.  in_flight.c says when a set that has left the list may be erased.
- * ----
- */
-
-/* Another transaction's set, mapped in this backend. */
-typedef struct LargeSet
-{
-	Oid table_id;
-	TransactionId top_xid;
-	Region log;
-	Region index;
-	EntrySet entries;
-} LargeSet;
-
-#define MAX_LARGE_SETS 4096
-
-typedef struct ListedSet
-{
-	Oid database_id;
-	Oid table_id;
-	TransactionId top_xid;
-	RegionId log;
-	RegionId index;
-} ListedSet;
-
-typedef struct SetList
-{
-	LWLock lock;
-	pg_atomic_uint32 version;
-	int count;
-	ListedSet sets[MAX_LARGE_SETS];
-} SetList;
-
-static SetList *set_list;
-static List *mapped_sets;
-static uint32 mapped_version;
-
-static void
-initialize_list(void *area)
-{
-	SetList *list = area;
-
-	area_init_lock(&list->lock);
-	pg_atomic_init_u32(&list->version, 0);
-}
-
-static void
-attach_list(void)
-{
-	if (unlikely(set_list == NULL))
-		set_list = area_get(AREA_LARGE_SETS, sizeof(SetList), initialize_list);
-}
-
-/* The place of the set with this log, or else the first free one. */
-static int
-find_listed(RegionId log)
-{
-	int place = 0;
-
-	while (place < set_list->count && !region_ids_equal(set_list->sets[place].log, log))
-		place++;
-	return place;
-}
-
-/* List the current transaction's set for a filter, or change its index. */
-static void
-large_sets_publish(Oid table_id, RegionId log, RegionId index)
-{
-	ListedSet set = {MyDatabaseId, table_id, GetTopTransactionId(), log, index};
-	int place;
-
-	attach_list();
-	LWLockAcquire(&set_list->lock, LW_EXCLUSIVE);
-	place = find_listed(log);
-	if (place == MAX_LARGE_SETS)
-		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-		                errmsg("more than %d bulk loads into owned filters are open at once",
-		                       MAX_LARGE_SETS),
-		                errhint("Commit more often.")));
-	set_list->sets[place] = set;
-	set_list->count = Max(set_list->count, place + 1);
-	pg_atomic_fetch_add_u32(&set_list->version, 1);
-	LWLockRelease(&set_list->lock);
-}
-
-/* Raises no error. */
-static void
-large_sets_withdraw(RegionId log)
-{
-	int place;
-
-	if (set_list == NULL)
-		return;
-	LWLockAcquire(&set_list->lock, LW_EXCLUSIVE);
-	place = find_listed(log);
-	if (place < set_list->count)
-		set_list->sets[place] = set_list->sets[--set_list->count];
-	pg_atomic_fetch_add_u32(&set_list->version, 1);
-	LWLockRelease(&set_list->lock);
-}
-
-/* Whether the list has stayed the same since large_sets_map().  Raises no error. */
-static bool
-large_sets_are_current(void)
-{
-	return pg_atomic_read_u32(&set_list->version) == mapped_version;
-}
-
-static void
-unmap_sets(void)
-{
-	ListCell *cell;
-
-	foreach(cell, mapped_sets)
-	{
-		region_detach(&((LargeSet *) lfirst(cell))->log);
-		region_detach(&((LargeSet *) lfirst(cell))->index);
-	}
-	list_free_deep(mapped_sets);
-	mapped_sets = NIL;
-}
-
-/* Returns false if the set is gone. */
-static bool
-map_set(const ListedSet *listed)
-{
-	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
-	LargeSet *set = palloc0(sizeof(LargeSet));
-
-	mapped_sets = lappend(mapped_sets, set);
-	MemoryContextSwitchTo(caller);
-	if (!region_attach(listed->log, &set->log) || !region_attach(listed->index, &set->index))
-		return false;
-	set->table_id = listed->table_id;
-	set->top_xid = listed->top_xid;
-	set->entries = (EntrySet){.log = set->log.address,
-	                          .slots = set->index.address,
-	                          .mask = (uint32) (listed->index.size / sizeof(uint32) - 1)};
-	return true;
-}
-
-static pg_noinline void
-remap_sets(void)
-{
-	TransactionId own_xid = GetTopTransactionIdIfAny();
-	ListedSet *sets;
-	uint32 version;
-	int count;
-	bool complete = true;
-
-	unmap_sets();
-	LWLockAcquire(&set_list->lock, LW_SHARED);
-	version = pg_atomic_read_u32(&set_list->version);
-	count = set_list->count;
-	sets = memcpy(palloc(count * sizeof(ListedSet)), set_list->sets, count * sizeof(ListedSet));
-	LWLockRelease(&set_list->lock);
-
-	for (int i = 0; i < count && complete; i++)
-	{
-		if (sets[i].database_id == MyDatabaseId && sets[i].top_xid != own_xid)
-			complete = map_set(&sets[i]);
-	}
-	pfree(sets);
-	if (complete)
-		mapped_version = version;
-	else if (pg_atomic_read_u32(&set_list->version) == version)
-		elog(ERROR, "a temporary file of an open bulk load has been removed");
-}
-
-/* Map the sets of this database's other transactions, and return them as LargeSets. */
-static List *
-large_sets_map(void)
-{
-	attach_list();
-	while (unlikely(!large_sets_are_current()))
-		remap_sets();
-	return mapped_sets;
-}
-
-/* ----
- * The values that open transactions are inserting into owned filters.
- *
- * A small transaction lists its visible entries in one table that the whole server shares.  A
- * large one, or one that meets a full bucket, moves its entries to shared memory instead, where
- * others search them.  So no transaction ever locks more than the values that it inserts.
- *
- * A value's partition lock guards its bucket, and is held to search other transactions' sets for
- * it or to append an entry that holds it.  Those sets may be searched only if their list is found
- * to be current under that lock.  So an owner that has changed the list, and has then taken each
- * partition lock in turn, knows that nobody reads its old memory any more.
- * ----
- */
 
 #define PARTITIONS 128
 #define BUCKETS 8192
 #define BUCKET_ENTRIES 14
 
-#define FIRST_SLOTS 64
-#define MOST_PRIVATE_SLOTS 16384
+/* A full bucket overflows into a larger table, which only a server with many writers ever makes. */
+#define OVERFLOW_BUCKETS 65536
 
-/* A shared log grows by this many entries at a time. */
-#define LOG_STEP 32768
+/* A transaction that has listed this many values is large. */
+#define MAX_LISTED 12288
+#define MAX_LARGE_SETS 4096
+#define FIRST_SHARED_SLOTS 65536
+
+/* A large transaction's file of keys grows by this many at a time. */
+#define KEY_STEP 32768
 
 #define ABORT_POLL_US 1000
 
+/* The transaction that has a value in flight. */
+typedef struct Holder
+{
+	TransactionId xid;
+	TransactionId top_xid;
+} Holder;
+
 typedef struct Listing
 {
-	SizedMark key; /* the value's hash, mixed with the database and the filter */
+	SizedMark id; /* the value's hash, mixed with the filter's tag */
 	Holder holder;
 	int position; /* in the holder's log */
-	bool marks;   /* presumed, until the holder is about to commit */
+	bool adds;    /* presumed, until the holder is about to commit */
 } Listing;
 
 typedef struct Bucket
 {
 	int count;
+	int overflowed; /* listings that are in the overflow table instead */
 	Listing listings[BUCKET_ENTRIES];
 } Bucket;
+
+typedef struct LargeSet
+{
+	FilterTag filter;
+	TransactionId top_xid;
+	RegionId keys;
+	RegionId index; /* the slots, and then each entry's subtransaction and flags */
+} LargeSet;
 
 typedef struct InFlightTable
 {
 	LWLockPadded locks[PARTITIONS];
 	Bucket buckets[BUCKETS];
+
+	LWLock list_lock;
+	pg_atomic_uint32 list_version;
+	int set_count;
+	LargeSet sets[MAX_LARGE_SETS];
 } InFlightTable;
+
+/* Another transaction's large set, as this backend has it mapped. */
+typedef struct MappedSet
+{
+	LargeSet set;
+	Region keys;
+	Region index;
+	SharedMarks marks;
+} MappedSet;
 
 /* Where a value belongs in the table. */
 typedef struct BucketPlace
 {
-	SizedMark key;
+	SizedMark id;
 	Bucket *bucket;
 	LWLock *lock;
 } BucketPlace;
 
 static InFlightTable *table;
+static Bucket *overflow;
+static List *mapped_sets;
+static uint32 mapped_version;
 
 static void
 initialize_table(void *area)
 {
+	InFlightTable *created = area;
+
 	for (int i = 0; i < PARTITIONS; i++)
-		area_init_lock(&((InFlightTable *) area)->locks[i].lock);
+		area_init_lock(&created->locks[i].lock);
+	area_init_lock(&created->list_lock);
+	pg_atomic_init_u32(&created->list_version, 0);
 }
 
-static void
+static inline void
 attach_table(void)
 {
 	if (unlikely(table == NULL))
 		table = area_get(AREA_IN_FLIGHT, sizeof(InFlightTable), initialize_table);
 }
 
-static inline BucketPlace
-place_of(Oid table_id, SizedMark hash)
-{
-	SizedMark key = {hash.low + table_id, hash.high + ((uint64) MyDatabaseId << 32 | table_id)};
-	uint32 bucket = key.low % BUCKETS;
+/* ----
+ * The list of large sets
+ * ----
+ */
 
-	return (BucketPlace){key, &table->buckets[bucket], &table->locks[bucket % PARTITIONS].lock};
+static inline size_t
+index_bytes(uint32 slot_count)
+{
+	return slot_count * sizeof(uint32) +
+	       markset_index_capacity(slot_count) * (sizeof(TransactionId) + 1);
 }
 
-/* Take a place's lock, and return the other transactions' sets. */
-static inline List *
+static inline uint32
+index_slot_count(const Region *index)
+{
+	return (uint32) (index->id.size / index_bytes(4) * 4);
+}
+
+/* InvalidTransactionId stands for the top transaction, which leaves these pages untouched. */
+static inline TransactionId *
+index_xids(const Region *index)
+{
+	return (TransactionId *) index->address + index_slot_count(index);
+}
+
+static inline uint8 *
+index_flags(const Region *index)
+{
+	return (uint8 *) (index_xids(index) + markset_index_capacity(index_slot_count(index)));
+}
+
+/* Lock the list in order to change it.  Returns the place of our set, or the first free one. */
+static int
+begin_list_change(const InFlight *own)
+{
+	int place = 0;
+
+	LWLockAcquire(&table->list_lock, LW_EXCLUSIVE);
+	pg_atomic_fetch_add_u32(&table->list_version, 1);
+	while (place < table->set_count && !region_ids_equal(table->sets[place].keys, own->keys.id))
+		place++;
+	return place;
+}
+
+/* A set with no index only keeps its place on the list.  Returns false if that is full. */
+static bool
+publish_set(const InFlight *own, RegionId index)
+{
+	int place = begin_list_change(own);
+
+	if (place < MAX_LARGE_SETS)
+	{
+		table->sets[place] = (LargeSet){own->filter, own->top_xid, own->keys.id, index};
+		table->set_count = Max(table->set_count, place + 1);
+	}
+	LWLockRelease(&table->list_lock);
+	return place < MAX_LARGE_SETS;
+}
+
+static void
+withdraw_set(const InFlight *own)
+{
+	int place = begin_list_change(own);
+
+	if (place < table->set_count)
+		table->sets[place] = table->sets[--table->set_count];
+	LWLockRelease(&table->list_lock);
+}
+
+static inline bool
+sets_are_current(void)
+{
+	return pg_atomic_read_u32(&table->list_version) == mapped_version;
+}
+
+/* Returns false if the set is gone. */
+static bool
+map_set(const LargeSet *set)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+	MappedSet *mapped = palloc0(sizeof(MappedSet));
+
+	mapped_sets = lappend(mapped_sets, mapped);
+	MemoryContextSwitchTo(caller);
+	if (!region_attach(set->keys, &mapped->keys) || !region_attach(set->index, &mapped->index))
+		return false;
+	mapped->set = *set;
+	mapped->marks = (SharedMarks){mapped->keys.address, index_flags(&mapped->index),
+	                              mapped->index.address, index_slot_count(&mapped->index)};
+	return true;
+}
+
+/* Map the sets that have joined the list, and unmap those that have left it. */
+static pg_noinline void
+remap_sets(void)
+{
+	TransactionId own_xid = GetTopTransactionIdIfAny();
+	bool complete = true;
+	LargeSet *sets;
+	uint32 version;
+	ListCell *cell;
+	int count;
+
+	LWLockAcquire(&table->list_lock, LW_SHARED);
+	version = pg_atomic_read_u32(&table->list_version);
+	count = table->set_count;
+	sets = memcpy(palloc(count * sizeof(LargeSet)), table->sets, count * sizeof(LargeSet));
+	LWLockRelease(&table->list_lock);
+
+	foreach(cell, mapped_sets)
+	{
+		MappedSet *mapped = lfirst(cell);
+		int i = 0;
+
+		while (i < count && !(region_ids_equal(sets[i].keys, mapped->set.keys) &&
+		                      region_ids_equal(sets[i].index, mapped->set.index)))
+			i++;
+		if (i < count)
+		{
+			sets[i] = sets[--count];
+			continue;
+		}
+		mapped_sets = foreach_delete_current(mapped_sets, cell);
+		region_detach(&mapped->keys);
+		region_detach(&mapped->index);
+		pfree(mapped);
+	}
+	for (int i = 0; i < count && complete; i++)
+		complete = sets[i].top_xid == own_xid || sets[i].index.size == 0 || map_set(&sets[i]);
+	pfree(sets);
+	if (complete)
+		mapped_version = version;
+	else if (pg_atomic_read_u32(&table->list_version) == version)
+		elog(ERROR, "a temporary file of an open bulk load has been removed");
+}
+
+/* ----
+ * The table of listings
+ * ----
+ */
+
+static inline BucketPlace
+place_of(FilterTag filter, SizedMark hash)
+{
+	SizedMark id = {hash.low + filter, hash.high + filter};
+	uint32 bucket = id.low % BUCKETS;
+
+	return (BucketPlace){id, &table->buckets[bucket], &table->locks[bucket % PARTITIONS].lock};
+}
+
+static inline Bucket *
+overflow_bucket(BucketPlace place)
+{
+	return &overflow[place.id.low % OVERFLOW_BUCKETS];
+}
+
+static void
+leave_zeroed(void *area)
+{
+}
+
+static pg_noinline void
+attach_overflow(void)
+{
+	overflow = area_get(AREA_IN_FLIGHT_OVERFLOW, OVERFLOW_BUCKETS * sizeof(Bucket), leave_zeroed);
+}
+
+/* Take a place's lock, with all memory mapped that a search for the value will read. */
+static inline void
 lock_place(BucketPlace place, LWLockMode mode)
 {
 	for (;;)
 	{
-		List *sets = large_sets_map();
+		bool lacks_overflow;
 
 		LWLockAcquire(place.lock, mode);
-		if (likely(large_sets_are_current()))
-			return sets;
+		lacks_overflow = place.bucket->overflowed > 0 && overflow == NULL;
+		if (likely(sets_are_current() && !lacks_overflow))
+			return;
 		LWLockRelease(place.lock);
+		if (lacks_overflow)
+			attach_overflow();
+		else
+			remap_sets();
 	}
 }
 
@@ -427,41 +320,73 @@ wait_for_searches(void)
 	}
 }
 
-static inline bool
-is_large(const InFlight *own)
+/* Under the place's lock: the bucket that has room for another listing, or NULL. */
+static inline Bucket *
+bucket_with_room(BucketPlace place)
 {
-	return own->index.address != NULL;
+	if (likely(place.bucket->count < BUCKET_ENTRIES))
+		return place.bucket;
+	if (overflow == NULL || overflow_bucket(place)->count == BUCKET_ENTRIES)
+		return NULL;
+	return overflow_bucket(place);
 }
 
-/* Remove the listing of a small transaction's entry, or else note that it will leave no mark. */
-static void
-retract_listing(const InFlight *own, int position, bool remove)
+typedef enum ListingAction
 {
-	const Entry *entry = &own->entries.log[position];
-	BucketPlace place = place_of(own->table_id, entry->hash);
-	Listing *listing = place.bucket->listings;
+	LISTING_READ,
+	LISTING_ADDS_NOTHING,
+	LISTING_REMOVE
+} ListingAction;
+
+/* Act on the listing of one of this transaction's entries, and return its subtransaction. */
+static TransactionId
+visit_listing(InFlight *own, int position, ListingAction action)
+{
+	BucketPlace place = place_of(own->filter, markset_hash_at(own->marks, position));
+	Bucket *bucket = place.bucket;
+	Listing *listing = bucket->listings;
+	TransactionId xid;
 
 	LWLockAcquire(place.lock, LW_EXCLUSIVE);
-	while (listing->position != position || listing->holder.xid != entry->xid ||
-	       !hashes_equal(listing->key, place.key))
-		listing++;
-	Assert(listing < place.bucket->listings + place.bucket->count);
-	if (remove)
-		*listing = place.bucket->listings[--place.bucket->count];
-	else
-		listing->marks = false;
+	for (;; listing++)
+	{
+		if (listing == bucket->listings + bucket->count)
+		{
+			Assert(bucket == place.bucket && bucket->overflowed > 0);
+			bucket = overflow_bucket(place);
+			listing = bucket->listings;
+		}
+		if (listing->position == position && listing->holder.top_xid == own->top_xid &&
+		    hashes_equal(listing->id, place.id))
+			break;
+	}
+	xid = listing->holder.xid;
+	if (action == LISTING_ADDS_NOTHING)
+		listing->adds = false;
+	else if (action == LISTING_REMOVE)
+	{
+		*listing = bucket->listings[--bucket->count];
+		place.bucket->overflowed -= bucket != place.bucket;
+		own->listed--;
+	}
 	LWLockRelease(place.lock);
+	return xid;
 }
 
 static void
-remove_listings(const InFlight *own, int first)
+remove_listings(InFlight *own, int first)
 {
-	for (int position = first; position < own->entries.length; position++)
+	for (int position = first; own->listed > 0 && position < own->marks->length; position++)
 	{
-		if (own->entries.log[position].flags & ENTRY_VISIBLE)
-			retract_listing(own, position, true);
+		if (own->marks->flags[position] & ENTRY_VISIBLE)
+			visit_listing(own, position, LISTING_REMOVE);
 	}
 }
+
+/* ----
+ * A large transaction's own set
+ * ----
+ */
 
 static void
 free_region(Region *region)
@@ -471,98 +396,79 @@ free_region(Region *region)
 	region_detach(region);
 }
 
-/* Give the entries a shared index of this size, and let others search them there. */
-static void
-publish_index(InFlight *own, uint32 slot_count)
+static inline void
+note_subtransaction(InFlight *own, const Region *index, int position, TransactionId xid)
 {
-	Region index = region_create(slot_count * sizeof(uint32));
-	EntrySet entries = {.log = own->log.address, .length = own->entries.length};
+	own->has_subtransactions |= xid != own->top_xid;
+	if (own->has_subtransactions)
+		index_xids(index)[position] = xid != own->top_xid ? xid : InvalidTransactionId;
+}
 
-	entry_set_index(&entries, index.address, slot_count);
-	PG_TRY();
-	{
-		large_sets_publish(own->table_id, own->log.id, index.id);
-	}
-	PG_CATCH();
-	{
-		free_region(&index);
-		PG_RE_THROW();
-	}
-	PG_END_TRY();
+/* Give the set a new index with room for more entries, and let others search it there. */
+static void
+share_index(InFlight *own)
+{
+	MarkSet *marks = own->marks;
+	uint32 slot_count = FIRST_SHARED_SLOTS;
+	Region index;
 
-	if (is_large(own))
+	while (marks->length >= markset_index_capacity(slot_count))
+		slot_count *= 2;
+	index = region_create(index_bytes(slot_count));
+	if (own->has_subtransactions)
+		memcpy(index_xids(&index), index_xids(&own->index), marks->length * sizeof(TransactionId));
+	for (int position = 0; own->listed > 0 && position < marks->length; position++)
 	{
-		wait_for_searches();
-		free_region(&own->index);
+		if (marks->flags[position] & ENTRY_VISIBLE)
+			note_subtransaction(own, &index, position, visit_listing(own, position, LISTING_READ));
 	}
-	else
-		remove_listings(own, 0);
+	markset_share(marks, own->keys.address, index_flags(&index), index.address, slot_count);
+	publish_set(own, index.id);
+	remove_listings(own, 0);
+	wait_for_searches();
+	free_region(&own->index);
 	own->index = index;
-	own->entries = entries;
 }
 
-static void
-become_large(InFlight *own)
-{
-	StaticAssertStmt(LOG_STEP > MOST_PRIVATE_SLOTS, "the first step must hold a private log");
-
-	if (own->log.address == NULL)
-		own->log = region_reserve((uint64) (MAX_MARKS + LOG_STEP) * sizeof(Entry));
-	region_extend(&own->log, 0, LOG_STEP * sizeof(Entry));
-	memcpy(own->log.address, own->entries.log, own->entries.length * sizeof(Entry));
-	publish_index(own, 4 * MOST_PRIVATE_SLOTS);
-	own->capacity = LOG_STEP;
-}
-
-static void
-grow_private(InFlight *own, uint32 slot_count)
-{
-	int capacity = entry_set_capacity(slot_count);
-	uint32 *slots = MemoryContextAllocZero(TopTransactionContext, slot_count * sizeof(uint32));
-	Entry *log = MemoryContextAlloc(TopTransactionContext, capacity * sizeof(Entry));
-
-	if (own->entries.length > 0)
-		memcpy(log, own->entries.log, own->entries.length * sizeof(Entry));
-	own->entries.log = log;
-	own->capacity = capacity;
-	entry_set_index(&own->entries, slots, slot_count);
-}
-
+/* Make the transaction large if it is not, and see that its set has room for another entry. */
 static pg_noinline void
-grow(InFlight *own)
+grow_shared_set(InFlight *own)
 {
-	uint32 slot_count = own->entries.mask + 1;
+	const MarkSet *marks = own->marks;
+	uint64 key_bytes = markset_key_bytes(marks);
 
-	if (!is_large(own) && slot_count < MOST_PRIVATE_SLOTS)
-		grow_private(own, 4 * slot_count);
-	else if (!is_large(own))
-		become_large(own);
-	else if (own->entries.length < own->capacity)
-		publish_index(own, 2 * slot_count);
-	else
+	if (own->keys.address == NULL)
+		own->keys = region_reserve((2 * MAX_MARKS + KEY_STEP) * key_bytes);
+	if (!marks->is_shared && !publish_set(own, (RegionId){0}))
+		ereport(ERROR,
+		        (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+		         errmsg("more than %d bulk loads into filters are open at once", MAX_LARGE_SETS),
+		         errhint("Commit more often.")));
+	if (marks->length >= own->key_capacity)
 	{
-		region_extend(&own->log, own->capacity * sizeof(Entry),
-		              (own->capacity + LOG_STEP) * sizeof(Entry));
-		own->capacity += LOG_STEP;
+		region_extend(&own->keys, own->key_capacity * key_bytes,
+		              (marks->length + KEY_STEP) * key_bytes);
+		own->key_capacity = marks->length + KEY_STEP;
 	}
+	if (!marks->is_shared || marks->length >= markset_index_capacity(marks->slot_count))
+		share_index(own);
 }
 
 static inline void
 make_room(InFlight *own)
 {
-	Assert(own->entries.length < MAX_MARKS);
-	while (unlikely(own->entries.length >=
-	                Min(own->capacity, entry_set_capacity(own->entries.mask + 1))))
-		grow(own);
+	const MarkSet *marks = own->marks;
+
+	if (marks->is_shared
+	        ? marks->length >= Min(own->key_capacity, markset_index_capacity(marks->slot_count))
+	        : own->listed >= MAX_LISTED)
+		grow_shared_set(own);
 }
 
-void
-in_flight_init(InFlight *own, Oid table_id)
-{
-	attach_table();
-	*own = (InFlight){.table_id = table_id};
-	grow_private(own, FIRST_SLOTS);
-}
+/* ----
+ * Holding and waiting
+ * ----
+ */
 
 static inline bool
 has_committed(TransactionId xid)
@@ -570,89 +476,76 @@ has_committed(TransactionId xid)
 	return !TransactionIdIsInProgress(xid) && TransactionIdDidCommit(xid);
 }
 
-/* Under the place's lock: find another transaction that has the value, or that has committed it. */
-static inline bool
-find_holder(Oid table_id, SizedMark hash, BucketPlace place, List *sets, bool committed,
-            Holder *holder)
+/* What a search is for: a value that another transaction has, or has committed. */
+typedef struct Search
 {
-	ListCell *cell;
+	FilterTag filter;
+	SizedMark hash;
+	const uint8 *mark; /* NULL if large sets have its hash as their key */
+	int mark_bytes;
+	bool committed;
+	Holder holder; /* the result */
+} Search;
 
-	for (int i = 0; i < place.bucket->count; i++)
+static inline Search
+search_for(FilterTag filter, MarkKind kind, int mark_bytes, const uint8 *mark, bool committed)
+{
+	return (Search){filter, mark_hash(kind, mark_bytes, mark),
+	                kind == MARKS_ARE_BYTES ? mark : NULL, mark_bytes, .committed = committed};
+}
+
+static inline bool
+search_bucket(Search *search, const Bucket *bucket, SizedMark id)
+{
+	for (int i = 0; i < bucket->count; i++)
 	{
-		const Listing *listing = &place.bucket->listings[i];
+		const Listing *listing = &bucket->listings[i];
 
-		if (!hashes_equal(listing->key, place.key))
+		if (!hashes_equal(listing->id, id))
 			continue;
-		*holder = listing->holder;
-		if (committed ? listing->marks && has_committed(holder->top_xid)
-		              : holder->top_xid != GetTopTransactionIdIfAny())
+		search->holder = listing->holder;
+		if (search->committed ? listing->adds && has_committed(listing->holder.top_xid)
+		                      : listing->holder.top_xid != GetTopTransactionIdIfAny())
 			return true;
-	}
-	foreach(cell, sets)
-	{
-		const LargeSet *set = lfirst(cell);
-		int flags = ENTRY_VISIBLE | (committed ? ENTRY_MARKS : 0);
-		const Entry *entry =
-			set->table_id == table_id ? entry_set_find(&set->entries, hash, flags) : NULL;
-
-		if (entry != NULL && (!committed || has_committed(set->top_xid)))
-		{
-			*holder = (Holder){entry->xid, set->top_xid};
-			return true;
-		}
 	}
 	return false;
 }
 
-/*
- * Append an entry that others can find.  If "other" is not NULL and another transaction has the
- * value, store that transaction there and return false instead.
- */
-static inline bool
-append_visible(InFlight *own, SizedMark hash, int flags, Holder *other)
+static bool
+search_set(Search *search, const MappedSet *mapped)
 {
-	Holder self = {GetCurrentTransactionId(), GetTopTransactionId()};
-	BucketPlace place = place_of(own->table_id, hash);
+	TransactionId top_xid = mapped->set.top_xid;
+	int position =
+		shared_marks_find(&mapped->marks, search->hash,
+	                      search->mark != NULL ? (const void *) search->mark : &search->hash,
+	                      search->mark != NULL ? search->mark_bytes : (int) sizeof(SizedMark),
+	                      ENTRY_VISIBLE | (search->committed ? ENTRY_ADDS : 0));
+	TransactionId xid;
 
-	for (;; become_large(own))
-	{
-		List *sets;
-
-		make_room(own);
-		sets = lock_place(place, LW_EXCLUSIVE);
-		if (other != NULL && find_holder(own->table_id, hash, place, sets, false, other))
-		{
-			LWLockRelease(place.lock);
-			return false;
-		}
-		if (is_large(own) || place.bucket->count < BUCKET_ENTRIES)
-			break;
-		LWLockRelease(place.lock);
-	}
-	if (!is_large(own))
-		place.bucket->listings[place.bucket->count++] =
-			(Listing){place.key, self, own->entries.length, true};
-	entry_set_append(&own->entries, (Entry){hash, self.xid, flags});
-	LWLockRelease(place.lock);
+	if (position < 0 || (search->committed && !has_committed(top_xid)))
+		return false;
+	xid = index_xids(&mapped->index)[position];
+	search->holder = (Holder){TransactionIdIsValid(xid) ? xid : top_xid, top_xid};
 	return true;
 }
 
-bool
-in_flight_try_hold(InFlight *own, SizedMark hash, Holder *holder)
+/* The caller has called lock_place(). */
+static inline bool
+find_holder(Search *search, BucketPlace place)
 {
-	return append_visible(own, hash, ENTRY_VISIBLE | ENTRY_HOLDS, holder);
-}
+	ListCell *cell;
 
-void
-in_flight_append(InFlight *own, SizedMark hash, int flags)
-{
-	if (flags & ENTRY_VISIBLE)
-		append_visible(own, hash, flags, NULL);
-	else
+	if (search_bucket(search, place.bucket, place.id) ||
+	    (place.bucket->overflowed > 0 && search_bucket(search, overflow_bucket(place), place.id)))
+		return true;
+	foreach(cell, mapped_sets)
 	{
-		make_room(own);
-		entry_set_append(&own->entries, (Entry){hash, InvalidTransactionId, flags});
+		const MappedSet *mapped = lfirst(cell);
+
+		if (mapped->set.filter == search->filter && search_set(search, mapped))
+			return true;
 	}
+	return false;
 }
 
 /*
@@ -660,8 +553,8 @@ in_flight_append(InFlight *own, SizedMark hash, int flags)
  * A released subtransaction has no lock of its own.  If that has committed, we wait for the top
  * transaction.  If it has aborted, its entries are about to go, and we poll.
  */
-void
-in_flight_wait(Holder holder)
+static pg_noinline void
+wait_for(Holder holder)
 {
 	if (holder.xid == holder.top_xid || TransactionIdIsInProgress(holder.xid))
 		XactLockTableWait(holder.xid, NULL, NULL, XLTW_None);
@@ -672,58 +565,136 @@ in_flight_wait(Holder holder)
 	CHECK_FOR_INTERRUPTS();
 }
 
+/* With ENTRY_HOLDS, waits and returns false instead if another transaction has the value. */
+static inline bool
+append_visible(InFlight *own, const uint8 *mark, int flags)
+{
+	MarkSet *marks = own->marks;
+	Search search = search_for(own->filter, marks->kind, marks->mark_bytes, mark, false);
+	TransactionId xid = GetCurrentTransactionId();
+	Bucket *bucket = NULL;
+	BucketPlace place;
+
+	if (unlikely(!TransactionIdIsValid(own->top_xid)))
+	{
+		attach_table();
+		own->top_xid = GetTopTransactionId();
+	}
+	place = place_of(own->filter, search.hash);
+	make_room(own);
+	for (;;)
+	{
+		lock_place(place, LW_EXCLUSIVE);
+		if ((flags & ENTRY_HOLDS) && find_holder(&search, place))
+		{
+			LWLockRelease(place.lock);
+			wait_for(search.holder);
+			return false;
+		}
+		if (marks->is_shared || (bucket = bucket_with_room(place)) != NULL)
+			break;
+		LWLockRelease(place.lock);
+		if (overflow == NULL)
+			attach_overflow();
+		else
+			grow_shared_set(own);
+	}
+
+	/* The append comes before the listing, since it can run out of memory. */
+	if (marks->is_shared)
+		note_subtransaction(own, &own->index, marks->length, xid);
+	markset_append(marks, mark, flags);
+	if (bucket != NULL)
+	{
+		bucket->listings[bucket->count++] =
+			(Listing){place.id, {xid, own->top_xid}, marks->length - 1, true};
+		place.bucket->overflowed += bucket != place.bucket;
+		own->listed++;
+	}
+	LWLockRelease(place.lock);
+	return true;
+}
+
+bool
+in_flight_hold(InFlight *own, const uint8 *mark)
+{
+	return append_visible(own, mark, ENTRY_VISIBLE | ENTRY_HOLDS);
+}
+
+void
+in_flight_append(InFlight *own, const uint8 *mark, int flags)
+{
+	if (flags & ENTRY_VISIBLE)
+		append_visible(own, mark, flags);
+	else
+	{
+		if (own->marks->is_shared)
+			make_room(own);
+		markset_append(own->marks, mark, flags);
+	}
+}
+
 void
 in_flight_settle(InFlight *own)
 {
-	for (int position = 0; !is_large(own) && position < own->entries.length; position++)
+	MarkSet *marks = own->marks;
+
+	for (int position = 0; own->listed > 0 && marks->unchanged > 0 && position < marks->length;
+	     position++)
 	{
-		if ((own->entries.log[position].flags & (ENTRY_VISIBLE | ENTRY_MARKS | ENTRY_SEEN)) ==
-		    ENTRY_VISIBLE)
-			retract_listing(own, position, false);
+		if ((marks->flags[position] & (ENTRY_VISIBLE | ENTRY_ADDS | ENTRY_SEEN)) == ENTRY_VISIBLE)
+			visit_listing(own, position, LISTING_ADDS_NOTHING);
 	}
 }
 
 void
 in_flight_truncate(InFlight *own, int length)
 {
-	if (length == own->entries.length)
+	if (length == own->marks->length)
 		return;
-	if (!is_large(own))
-		remove_listings(own, length);
-	entry_set_truncate(&own->entries, length);
+	remove_listings(own, length);
+	markset_truncate(own->marks, length);
 
 	/* The entries' places in the log are about to be used again. */
-	if (is_large(own))
+	if (own->marks->is_shared)
 		wait_for_searches();
 }
 
 void
 in_flight_release(InFlight *own)
 {
-	if (is_large(own))
+	remove_listings(own, 0);
+	if (own->keys.address != NULL)
 	{
-		large_sets_withdraw(own->log.id);
+		withdraw_set(own);
 		wait_for_searches();
 	}
-	else
-		remove_listings(own, 0);
+	markset_clear(own->marks);
 	free_region(&own->index);
-	free_region(&own->log);
-	own->entries.length = 0;
+	free_region(&own->keys);
 }
 
 bool
-in_flight_is_committed(Oid table_id, SizedMark hash)
+in_flight_is_committed(FilterTag filter, const Layout *layout, const uint8 *mark)
 {
+	Search search = search_for(filter, mark_kind(layout), layout->mark_bytes, mark, true);
 	BucketPlace place;
-	Holder holder;
 	bool found;
 
 	attach_table();
-	place = place_of(table_id, hash);
-	found = find_holder(table_id, hash, place, lock_place(place, LW_SHARED), true, &holder);
+	place = place_of(filter, search.hash);
+	lock_place(place, LW_SHARED);
+	found = find_holder(&search, place);
 	LWLockRelease(place.lock);
 	return found;
+}
+
+static List *
+add_holders(List *holders, const Bucket *bucket)
+{
+	for (int i = 0; i < bucket->count; i++)
+		holders = list_append_unique_oid(holders, bucket->listings[i].holder.top_xid);
+	return holders;
 }
 
 /* A transaction keeps its lock until it has let go of its entries. */
@@ -734,18 +705,18 @@ in_flight_await_committed(void)
 	ListCell *cell;
 
 	attach_table();
-	for (int i = 0; i < BUCKETS; i++)
+	for (uint64 i = 0; i < BUCKETS; i++)
 	{
-		const Bucket *bucket = &table->buckets[i];
-		LWLock *lock = &table->locks[i % PARTITIONS].lock;
+		BucketPlace place = place_of(0, (SizedMark){i, 0});
 
-		LWLockAcquire(lock, LW_SHARED);
-		for (int l = 0; l < bucket->count; l++)
-			holders = list_append_unique_oid(holders, bucket->listings[l].holder.top_xid);
-		LWLockRelease(lock);
+		lock_place(place, LW_SHARED);
+		holders = add_holders(holders, place.bucket);
+		for (uint64 o = i; place.bucket->overflowed > 0 && o < OVERFLOW_BUCKETS; o += BUCKETS)
+			holders = add_holders(holders, &overflow[o]);
+		LWLockRelease(place.lock);
 	}
-	foreach(cell, large_sets_map())
-		holders = list_append_unique_oid(holders, ((LargeSet *) lfirst(cell))->top_xid);
+	foreach(cell, mapped_sets)
+		holders = list_append_unique_oid(holders, ((MappedSet *) lfirst(cell))->set.top_xid);
 	foreach(cell, holders)
 	{
 		if (has_committed(lfirst_oid(cell)))
@@ -755,8 +726,11 @@ in_flight_await_committed(void)
 }
 
 void
-in_flight_prefetch(const InFlight *own, SizedMark hash)
+in_flight_prefetch(const InFlight *own, const uint8 *mark)
 {
-	entry_set_prefetch(&own->entries, hash);
-	__builtin_prefetch(place_of(own->table_id, hash).bucket);
+	SizedMark hash = mark_hash(own->marks->kind, own->marks->mark_bytes, mark);
+
+	markset_prefetch(own->marks, hash);
+	if (table != NULL)
+		__builtin_prefetch(place_of(own->filter, hash).bucket);
 }

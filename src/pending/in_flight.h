@@ -1,83 +1,40 @@
 /*
  * in_flight.h
- *	  The values that open transactions are inserting.
+ *	  The values that open transactions are inserting, which others must wait for.
  */
 #ifndef PENDING_IN_FLIGHT_H
 #define PENDING_IN_FLIGHT_H
 
-#include "nodes/pg_list.h"
-
-#include "bloom/sized.h"
 #include "shmem/region.h"
+#include "util/markset.h"
 
-/*
- * A transaction's values in the order in which they came, searchable, and undone from the end.
- *
- * The caller provides the memory, which may be shared.  One backend may then append while others
- * search.  A value can have several entries.
- */
+/* Tells a filter from all others on this server.  Its users agree on its layout. */
+typedef uint64 FilterTag;
 
-#define ENTRY_VISIBLE 0x01 /* other transactions can find it, and wait for it */
-#define ENTRY_HOLDS 0x02   /* no other transaction had a visible entry when it was made */
-#define ENTRY_MARKS 0x04   /* the value is to be added at commit */
-#define ENTRY_SEEN 0x08    /* the filter had the value already */
-
-/* Packed, since a bulk load keeps millions. */
-typedef struct __attribute__((packed)) Entry
-{
-	SizedMark hash;
-	TransactionId xid; /* of the subtransaction, if the entry is visible */
-	uint8 flags;
-} Entry;
-
-typedef struct EntrySet
-{
-	Entry *log;
-	int length;
-
-	/* Open addressing.  A slot has a position + 1 under the mask, and hash bits above it. */
-	volatile uint32 *slots;
-	uint32 mask;
-} EntrySet;
-
-static inline bool
-hashes_equal(SizedMark a, SizedMark b)
-{
-	return a.low == b.low && a.high == b.high;
-}
-
-/* The union of the flags of a value's entries at position "first" or later. */
-extern int entry_set_flags(const EntrySet *set, SizedMark hash, int first);
-
-/* The values that the current transaction has in flight for one filter. */
+/* What other transactions can see of one of this transaction's sets of marks. */
 typedef struct InFlight
 {
-	Oid table_id;
-	EntrySet entries;
-	int capacity; /* of the log */
+	FilterTag filter;
+	MarkSet *marks;
+	TransactionId top_xid; /* once an entry has been visible */
+	int listed;            /* entries in the server's table */
 
-	/* Mapped once the transaction is large; until then, the entries are in private memory. */
-	Region log;
+	/* Mapped once the transaction is large. */
+	Region keys;
+	int key_capacity;
 	Region index;
+	bool has_subtransactions;
 } InFlight;
 
-/* The transaction that has a value in flight. */
-typedef struct Holder
-{
-	TransactionId xid;
-	TransactionId top_xid;
-} Holder;
-
-extern void in_flight_init(InFlight *own, Oid table_id);
-
-/* Append an entry that holds the value, or else return false and who has it. */
-extern bool in_flight_try_hold(InFlight *own, SizedMark hash, Holder *holder);
+/*
+ * Append an entry that holds the value, and return true.  If another transaction has the value,
+ * wait until that is likely to have let go, and return false.  The wait can be cancelled, and can
+ * end in a deadlock error.
+ */
+extern bool in_flight_hold(InFlight *own, const uint8 *mark);
 
 /* Append an entry with these flags, whoever else has the value. */
-extern void in_flight_append(InFlight *own, SizedMark hash, int flags);
-
-/* Wait until a holder is likely to have let go.  The wait can end in a deadlock error. */
-extern void in_flight_wait(Holder holder);
+extern void in_flight_append(InFlight *own, const uint8 *mark, int flags);
 
 /* Before a commit: tell others which of the held values will not be added. */
 extern void in_flight_settle(InFlight *own);
@@ -86,13 +43,13 @@ extern void in_flight_settle(InFlight *own);
 extern void in_flight_truncate(InFlight *own, int length);
 extern void in_flight_release(InFlight *own);
 
-/* Whether a transaction that has committed is about to set the value's bits. */
-extern bool in_flight_is_committed(Oid table_id, SizedMark hash);
+/* Whether a transaction that has committed is about to put the value into the filter. */
+extern bool in_flight_is_committed(FilterTag filter, const Layout *layout, const uint8 *mark);
 
-/* Wait until all transactions that have committed, to whichever filter, have set their bits. */
+/* Wait until all transactions that have committed, to whichever filter, have done so. */
 extern void in_flight_await_committed(void);
 
-/* Start to load the memory that holding this value will need. */
-extern void in_flight_prefetch(const InFlight *own, SizedMark hash);
+/* Start to load the memory that finding and holding this value will need. */
+extern void in_flight_prefetch(const InFlight *own, const uint8 *mark);
 
 #endif

@@ -13,9 +13,9 @@
 #include "nodes/nodeFuncs.h"
 #include "rewrite/rewriteHandler.h"
 
+#include "filter/handle.h"
 #include "options/settings.h"
 #include "query/calls.h"
-#include "shared/handle.h"
 
 /* Noted when a command starts, for when it ends. */
 static bool query_uses_setting;

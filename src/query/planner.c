@@ -19,6 +19,7 @@
 #include "utils/memutils.h"
 #include "utils/plancache.h"
 
+#include "filter/filter.h"
 #include "options/settings.h"
 #include "query/calls.h"
 #include "query/discard.h"
@@ -26,7 +27,6 @@
 #include "query/planner.h"
 #include "query/readahead.h"
 #include "query/rewrite.h"
-#include "shared/lifecycle.h"
 #include "util/compat.h"
 
 /* ----

@@ -12,7 +12,6 @@
 
 #include "options/settings.h"
 #include "query/probe.h"
-#include "shared/changes.h"
 #include "util/value.h"
 
 /* Answers fetched between two checks that enough of them are being used. */
@@ -71,29 +70,17 @@ begin_rest(Probe *probe)
  * call, a round trip for each of the others is cheaper.
  */
 static void
-review_use(Probe *probe, Filter *filter)
+review_use(Probe *probe, const Handle *handle)
 {
 	int uses = probe->offer->uses;
 
 	if (uses * SURE_GAIN_RATIO < probe->fetched &&
-	    reading_trips_are_cheaper(filter, uses, probe->fetched))
+	    filter_calls_are_cheaper(handle, uses, probe->fetched))
 		begin_rest(probe);
 	else
 		probe->next_rest_rows = 0;
 	probe->fetched = 0;
 	probe->offer->uses = 0;
-}
-
-static inline const Layout *
-layout_of(const Handle *handle)
-{
-	return handle->options.owned ? &sized_layout : handle->filter->store->layout;
-}
-
-static inline bool
-is_in_memory(const Handle *handle)
-{
-	return handle->options.owned || reading_has_copy(handle->filter);
 }
 
 int
@@ -103,7 +90,7 @@ probe_wanted_rows(Probe *probe)
 
 	if (probe->rest_rows > 0)
 		return 0;
-	return handle != NULL && is_in_memory(handle) ? LOCAL_BATCH_ROWS : MAX_FETCH;
+	return handle != NULL && filter_is_in_memory(handle) ? LOCAL_BATCH_ROWS : MAX_FETCH;
 }
 
 /* Some encodings have characters that UTF-8 lacks, and the call may never be made for this row. */
@@ -169,8 +156,8 @@ probe_begin_batch(Probe *probe, const Rows *rows)
 	probe->next_stop = MemoryContextAlloc(rows->context, rows->capacity * sizeof(int));
 	probe->row_count = 0;
 	probe->end_row = 0;
-	probe->hashes_early = handle != NULL && layout_of(handle) == &sized_layout &&
-	                      is_in_memory(handle) && rows->capacity <= probe->span;
+	probe->hashes_early = handle != NULL && filter_layout(handle) == &sized_layout &&
+	                      filter_is_in_memory(handle) && rows->capacity <= probe->span;
 	if (probe->hashes_early)
 		reserve_marks(probe, rows->capacity, sizeof(SizedMark));
 }
@@ -183,10 +170,7 @@ hash_early(Probe *probe, const Handle *handle, int first_row)
 
 	mark_rows(probe, &sized_layout, first_row, probe->row_count);
 	marks = (Marks){probe->marks + first * sizeof(SizedMark), probe->mark_count - first};
-	if (handle->options.owned)
-		owned_prefetch_mirror(owned_find(handle->table_id), marks);
-	else
-		reading_prefetch(handle->filter, marks);
+	filter_prefetch(handle, marks);
 }
 
 void
@@ -228,21 +212,6 @@ is_screening_filter(const Probe *probe, const Handle *handle)
 	return handle->table_id == table_id;
 }
 
-/* Returns false if Redis is out of service. */
-static bool
-read_counts(Probe *probe, const Handle *handle, Marks marks)
-{
-	if (handle->options.owned)
-	{
-		probe->stamp = owned_read_mirror(owned_open(handle->table_id), marks, probe->counts);
-		return true;
-	}
-	if (probe->expected_rows > 0)
-		reading_expect(handle->filter, probe->expected_rows);
-	probe->expected_rows = 0;
-	return marks.count == 0 || reading_get_counts(handle, marks, probe->counts, &probe->validity);
-}
-
 /* Fill in next_stop.  Going backward spares a branch that half the rows would mispredict. */
 static void
 find_stops(Probe *probe)
@@ -264,14 +233,17 @@ static void
 fetch_answers(Probe *probe, const Handle *handle, int first_row)
 {
 	int end_row = Min(first_row + probe->span, probe->row_count);
+	double expected_rows = probe->expected_rows;
 
 	if (!probe->hashes_early)
 	{
-		reserve_marks(probe, end_row - first_row, layout_of(handle)->mark_bytes);
-		mark_rows(probe, layout_of(handle), first_row, end_row);
+		reserve_marks(probe, end_row - first_row, filter_layout(handle)->mark_bytes);
+		mark_rows(probe, filter_layout(handle), first_row, end_row);
 	}
 	probe->hashes_early = false;
-	if (!read_counts(probe, handle, (Marks){probe->marks, probe->mark_count}))
+	probe->expected_rows = 0;
+	if (!filter_read_ahead(handle, (Marks){probe->marks, probe->mark_count}, expected_rows,
+	                       probe->counts, &probe->validity))
 	{
 		/* Leave the outage for the calls to handle. */
 		begin_rest(probe);
@@ -284,9 +256,7 @@ fetch_answers(Probe *probe, const Handle *handle, int first_row)
 	if (probe->settles)
 		find_stops(probe);
 
-	/* Answers from a mirror cost too little to be worth a review. */
-	if (!handle->options.owned)
-		probe->fetched += probe->mark_count;
+	probe->fetched += probe->mark_count;
 }
 
 static pg_noinline void
@@ -302,7 +272,7 @@ renew_answers(Probe *probe, int row)
 
 	handle = current_handle(probe);
 	if (handle != NULL && probe->fetched >= REVIEW_LOOKUPS)
-		review_use(probe, handle->filter);
+		review_use(probe, handle);
 	if (probe->offer->handle != NULL)
 		fetch_answers(probe, handle, row);
 }
@@ -324,7 +294,8 @@ probe_offer(Probe *probe, int row)
 		offer->count = probe->counts[position];
 		offer->validity = &probe->validity;
 		if (position + PREFETCH_DISTANCE < probe->mark_count && offer->handle_epoch == handle_epoch)
-			changes_prefetch(offer->filter, offer->mark + PREFETCH_DISTANCE * probe->mark_bytes);
+			filter_prefetch_call(offer->handle,
+			                     offer->mark + PREFETCH_DISTANCE * probe->mark_bytes);
 	}
 	else if (probe->rest_rows > 0)
 		probe->rest_rows--;
@@ -341,13 +312,8 @@ answers_are_final(const Probe *probe)
 {
 	const Handle *handle = probe->offer->handle;
 
-	if (!probe->settles || probe->offer->handle_epoch != handle_epoch ||
-	    handle->role_id != GetUserId())
-		return false;
-	if (handle->options.owned)
-		return owned_answers_are_final(owned_open(handle->table_id), &probe->stamp);
-	return handle->filter->replacement == NULL && changes_waiting(handle->filter) == 0 &&
-	       reading_is_valid(handle->filter, &probe->validity, 0);
+	return probe->settles && probe->offer->handle_epoch == handle_epoch &&
+	       handle->role_id == GetUserId() && filter_answers_are_final(handle, &probe->validity);
 }
 
 bool

@@ -6,7 +6,6 @@
 #define QUERY_PROBE_H
 
 #include "filter/filter.h"
-#include "owned/owned_changes.h"
 #include "query/rows.h"
 
 typedef struct Probe
@@ -37,9 +36,8 @@ typedef struct Probe
 	int mark_count;
 	int mark_bytes;
 	size_t mark_capacity;
-	Validity validity; /* for a shared filter */
-	MirrorStamp stamp; /* for an owned one */
-	bool settles;      /* it came from the filter that the screen names */
+	Validity validity;
+	bool settles; /* it came from the filter that the screen names */
 
 	/* A probe whose answers go unused rests: it fetches none for a while, longer each time. */
 	int fetched;

@@ -1,9 +1,6 @@
 /*
  * changes.c
  *	  The inserts and removals that a transaction has made, kept until it ends.
- *
- * Marks are only ever appended to a log, so a savepoint is a note of the log's
- * length.  Nothing here contacts Redis.
  */
 #include "postgres.h"
 
@@ -15,25 +12,11 @@
 #include "storage/lwlock.h"
 #include "utils/memutils.h"
 
-#include "owned/owned_changes.h"
 #include "shared/changes.h"
 #include "util/compat.h"
-#include "util/memory.h"
-
-/* Enough marks to have taken megabytes to hold or to write. */
-#define BULK_MARKS 10000
-
-/* The state of some changes before a subtransaction first added to them. */
-typedef struct Savepoint
-{
-	SubTransactionId id;
-	int marks;
-	int64 skipped;
-} Savepoint;
 
 /* In the transaction's memory. */
 static List *all_changes;
-static bool held_bulk;
 
 static Changes *
 create_changes(const Handle *handle)
@@ -43,41 +26,12 @@ create_changes(const Handle *handle)
 	Changes *changes = palloc(sizeof(Changes));
 
 	*changes = (Changes){handle, filter->generation, filter->changes, .state = CHANGES_OPEN};
-	markset_init(
-		&changes->marks,
-		AllocSetContextCreate(TopTransactionContext, "bloomredis marks", ALLOCSET_SMALL_SIZES),
-		filter->store->layout->mark_bytes);
-	if (filter->store->layout->marks_values)
-		markset_hold_values(&changes->marks);
-	markset_init(&changes->removed, TopTransactionContext, changes->marks.mark_bytes);
+	pending_init(&changes->pending, handle->name, filter->tag, filter->store->layout);
+	markset_init(&changes->removed, TopTransactionContext, changes->pending.marks.mark_bytes);
 	all_changes = lappend(all_changes, changes);
 	filter->changes = changes;
 	MemoryContextSwitchTo(caller);
 	return changes;
-}
-
-static Savepoint *
-last_savepoint(const Changes *changes)
-{
-	return changes->savepoints != NIL ? llast(changes->savepoints) : NULL;
-}
-
-static void
-push_savepoint(Changes *changes)
-{
-	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
-	Savepoint *savepoint = palloc(sizeof(Savepoint));
-
-	*savepoint = (Savepoint){GetCurrentSubTransactionId(), changes->marks.length, changes->skipped};
-	changes->savepoints = lappend(changes->savepoints, savepoint);
-	MemoryContextSwitchTo(caller);
-}
-
-static void
-pop_savepoint(Changes *changes)
-{
-	pfree(llast(changes->savepoints));
-	changes->savepoints = list_delete_last(changes->savepoints);
 }
 
 Changes *
@@ -89,16 +43,12 @@ changes_open(const Handle *handle)
 	                           changes->handle->table_id != handle->table_id))
 		changes = changes->next;
 	if (changes == NULL)
-	{
-		refuse_change_in_worker(handle->name);
 		changes = create_changes(handle);
-	}
 	Assert(changes->state == CHANGES_OPEN && changes_are_visible(changes));
 
 	/* The latest handle has the table's latest options. */
 	changes->handle = handle;
-	if (changes->savepoints == NIL || last_savepoint(changes)->id != GetCurrentSubTransactionId())
-		push_savepoint(changes);
+	pending_begin_change(&changes->pending);
 	return changes;
 }
 
@@ -107,19 +57,10 @@ changes_add(Changes *changes, const uint8 *mark, int change)
 {
 	Assert(change == 1 || change == -1);
 	if (change < 0)
-		markset_start_counting(&changes->marks);
-	markset_add(&changes->marks, mark, change);
-	held_bulk |= changes->marks.length >= BULK_MARKS;
-}
-
-void
-changes_count_skipped(const Handle *handle)
-{
-	counters_add(handle->counters, COUNTER_ROWS_SKIPPED, 1);
-	if (handle->options.owned)
-		owned_count_skipped(owned_find(handle->table_id));
-	else
-		changes_open(handle)->skipped++;
+		markset_start_counting(&changes->pending.marks);
+	if (change < 0 || !pending_add_to_held(&changes->pending, mark))
+		in_flight_append(&changes->pending.in_flight, mark,
+		                 change > 0 ? ENTRY_ADDS : ENTRY_REMOVES);
 }
 
 int64
@@ -133,7 +74,7 @@ changes_waiting_total(void)
 		const Changes *changes = lfirst(cell);
 
 		if (changes_are_visible(changes))
-			count += changes->marks.length;
+			count += changes->pending.marks.length;
 	}
 	return count;
 }
@@ -145,15 +86,19 @@ changes_waiting_total(void)
 static void
 cancel_removals(Changes *remover, Changes *inserter)
 {
-	MarkSet *removals = &remover->marks;
-	int length = removals->has_removals && inserter->marks.length > 0 ? removals->length : 0;
+	MarkSet *removals = &remover->pending.marks;
+	int length =
+		removals->has_removals && inserter->pending.marks.length > 0 ? removals->length : 0;
 	uint8 mark[MAX_MARK_BYTES];
 
 	for (int i = 0; i < length; i++)
 	{
 		memcpy(mark, removals->log + (size_t) i * removals->mark_bytes, removals->mark_bytes);
-		if (markset_find(removals, mark) < 0 && markset_find(&inserter->marks, mark) > 0)
+		if (markset_find(removals, mark).net < 0 &&
+		    markset_find(&inserter->pending.marks, mark).net > 0)
 		{
+			pending_begin_change(&inserter->pending);
+			pending_begin_change(&remover->pending);
 			changes_add(inserter, mark, -1);
 			changes_add(remover, mark, 1);
 		}
@@ -171,7 +116,7 @@ changes_settle(Changes *changes)
 		cancel_removals(changes, other);
 		cancel_removals(other, changes);
 	}
-	markset_settle(&changes->marks, &changes->inserts, &changes->removals);
+	markset_settle(&changes->pending.marks, &changes->inserts, &changes->removals);
 }
 
 List *
@@ -181,61 +126,19 @@ changes_list(void)
 }
 
 void
-changes_release_savepoint(SubTransactionId id, SubTransactionId parent)
-{
-	ListCell *cell;
-
-	foreach(cell, all_changes)
-	{
-		Changes *changes = lfirst(cell);
-		int count = list_length(changes->savepoints);
-
-		if (count == 0 || last_savepoint(changes)->id != id)
-			continue;
-		if (count > 1 && ((Savepoint *) list_nth(changes->savepoints, count - 2))->id == parent)
-			pop_savepoint(changes);
-		else
-			last_savepoint(changes)->id = parent;
-	}
-}
-
-void
-changes_roll_back_savepoint(SubTransactionId id)
-{
-	ListCell *cell;
-
-	foreach(cell, all_changes)
-	{
-		Changes *changes = lfirst(cell);
-		const Savepoint *savepoint = last_savepoint(changes);
-
-		if (savepoint == NULL || savepoint->id != id)
-			continue;
-		markset_truncate(&changes->marks, savepoint->marks);
-		changes->skipped = savepoint->skipped;
-		pop_savepoint(changes);
-	}
-}
-
-void
 changes_end_transaction(void)
 {
 	ListCell *cell;
 
-	/* The logs are freed now, so that their memory can be handed back to the system. */
 	foreach(cell, all_changes)
 	{
 		Changes *changes = lfirst(cell);
 
-		markset_clear(&changes->marks);
 		if (changes->spill != NULL)
 			spill_free(changes->spill);
 		changes->handle->filter->changes = NULL;
 	}
-	if (held_bulk)
-		memory_released(SIZE_MAX);
 	all_changes = NIL;
-	held_bulk = false;
 }
 
 /* ----

@@ -5,7 +5,8 @@
 #ifndef SHARED_CHANGES_H
 #define SHARED_CHANGES_H
 
-#include "shared/handle.h"
+#include "filter/handle.h"
+#include "pending/pending.h"
 
 typedef enum ChangesState
 {
@@ -22,9 +23,7 @@ typedef struct Changes
 	struct Changes *next; /* other changes to the same generation */
 	ChangesState state;
 
-	MarkSet marks; /* in a memory context of their own, so that they can outlive the transaction */
-	int64 skipped; /* rows, by triggers */
-	List *savepoints;
+	Pending pending;
 
 	/* Earlier inserts into a draft, which no savepoint can undo and no look-up has needed yet. */
 	Spill *spill;
@@ -46,9 +45,6 @@ extern Changes *changes_open(const Handle *handle);
 /* Record an insert (+1) or a removal (-1). */
 extern void changes_add(Changes *changes, const uint8 *mark, int change);
 
-/* Count a row that a trigger skipped. */
-extern void changes_count_skipped(const Handle *handle);
-
 /* The markset_weight() of all roles' changes to the generation that the transaction sees. */
 static inline int
 changes_waiting(const Filter *filter)
@@ -56,7 +52,7 @@ changes_waiting(const Filter *filter)
 	int count = 0;
 
 	for (const Changes *changes = filter->changes; changes != NULL; changes = changes->next)
-		count += markset_weight(&changes->marks);
+		count += markset_weight(&changes->pending.marks);
 	return count;
 }
 
@@ -72,9 +68,9 @@ changes_find(const Filter *filter, const uint8 *mark)
 	for (Changes *changes = filter->changes; changes != NULL; changes = changes->next)
 	{
 		/* Marks can be logged before the definition has been read, so only now do we know. */
-		if (filter->generation->definition.shape.counting && changes->marks.length > 0)
-			markset_start_counting(&changes->marks);
-		sum += markset_find(&changes->marks, mark);
+		if (filter->generation->definition.shape.counting && changes->pending.marks.length > 0)
+			markset_start_counting(&changes->pending.marks);
+		sum += markset_find(&changes->pending.marks, mark).net;
 	}
 	return sum;
 }
@@ -84,15 +80,13 @@ static inline void
 changes_prefetch(const Filter *filter, const uint8 *mark)
 {
 	if (filter->changes != NULL)
-		markset_prefetch(&filter->changes->marks, mark);
+		in_flight_prefetch(&filter->changes->pending.in_flight, mark);
 }
 
 /* Set "inserts" and "removals", in the current memory context. */
 extern void changes_settle(Changes *changes);
 
-/* None of these can fail. */
-extern void changes_release_savepoint(SubTransactionId id, SubTransactionId parent);
-extern void changes_roll_back_savepoint(SubTransactionId id);
+/* This cannot fail. */
 extern void changes_end_transaction(void);
 
 /* All of the transaction's changes, visible or not. */

@@ -5,7 +5,7 @@
 #ifndef SHARED_COPY_H
 #define SHARED_COPY_H
 
-#include "shared/handle.h"
+#include "filter/handle.h"
 #include "shmem/layer_copy.h"
 
 /* The pinned copies of a generation's layers. */

@@ -7,8 +7,6 @@
 #include "utils/lsyscache.h"
 
 #include "options/settings.h"
-#include "owned/owned_changes.h"
-#include "owned/owned_lifecycle.h"
 #include "shared/lifecycle.h"
 #include "shared/merge.h"
 #include "shared/store_call.h"
@@ -46,16 +44,9 @@ flush_or_refuse(const Handle *handle, int waiting)
 	    (at_limit || waiting >= marks_per_flush(handle->filter->generation)))
 		draft_flush(handle);
 	else if (at_limit)
-		ereport(
-			ERROR,
-			(errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-		     errmsg("too many values are waiting to be added to filter \"%s\"", handle->name),
-		     errdetail("The limit, bloomredis.max_waiting, is %d.%s", filter_settings.max_waiting,
-		               handle->filter->store->layout->marks_values
-		                   ? "  In a native filter, every 16 bytes of the values count as one more."
-		                   : ""),
-		     errhint("Commit more often, or create or TRUNCATE the filter in the "
-		             "transaction that loads it.")));
+		pending_refuse_more(&handle->filter->changes->pending, handle->name,
+		                    "Commit more often, or create or TRUNCATE the filter in the "
+		                    "transaction that loads it.");
 }
 
 static void
@@ -93,9 +84,9 @@ transaction_load(const Handle *handle, const uint8 *mark)
 }
 
 bool
-transaction_has_private_state(void)
+shared_has_private_state(void)
 {
-	return changes_waiting_total() > 0 || owned_changes_total() > 0 || replacements_list() != NIL ||
+	return changes_waiting_total() > 0 || replacements_list() != NIL ||
 	       merge_layers_pending() != NULL || unsent_backlogs != NIL || filters_have_outage();
 }
 
@@ -122,7 +113,7 @@ prepare_create(StoreCall *call, void *argument)
 }
 
 void
-filter_create(const Handle *handle)
+shared_create(const Handle *handle)
 {
 	Creation creation = {.dropped = replacements_dropped_key(handle->filter)};
 
@@ -144,7 +135,7 @@ look_for_native_filter(StoreCall *call, void *found)
 }
 
 bool
-filter_key_is_native(const Handle *handle)
+shared_key_is_native(const Handle *handle)
 {
 	bool found = false;
 
@@ -154,7 +145,7 @@ filter_key_is_native(const Handle *handle)
 }
 
 const Definition *
-filter_attach(const Handle *handle)
+shared_attach(const Handle *handle)
 {
 	draft_check_usable(handle);
 	if (store_call_try(handle, filter_settings.timeout_ms, store_task_refresh, NULL, is_loss) !=
@@ -183,7 +174,7 @@ is_about_keys(const ErrorData *error)
 }
 
 bool
-filter_inspect_flat(const Handle *handle)
+shared_inspect_flat(const Handle *handle)
 {
 	bool is_absent = false;
 	const ErrorData *error = NULL;
@@ -201,31 +192,12 @@ filter_inspect_flat(const Handle *handle)
 }
 
 void
-filter_truncate(Oid table_id, Oid role_id)
+shared_truncate(const Handle *handle)
 {
-	const Handle *handle = handle_get(table_id, role_id);
-
 	handle_require_writable(handle);
 	if (handle->origin == ORIGIN_ELSEWHERE)
-		origin_warn_of_emptying(table_id);
-	if (handle->options.owned)
-		owned_truncate(table_id);
-	else
-		replacement_begin(handle, REPLACEMENT_TRUNCATE);
-}
-
-void
-filter_drop(const Handle *handle)
-{
-	if (!handle->options.owned)
-		replacement_begin(handle, REPLACEMENT_DROP);
-}
-
-bool
-filter_is_being_rebuilt(const Handle *handle)
-{
-	return table_has_new_options(handle->table_id) ||
-	       (!handle->options.owned && handle->filter->replacement != NULL);
+		origin_warn_of_emptying(handle->table_id);
+	replacement_begin(handle, REPLACEMENT_TRUNCATE);
 }
 
 static void
@@ -238,12 +210,10 @@ describe_filter(StoreCall *call, void *argument)
 }
 
 FilterInfo
-filter_describe(const Handle *handle)
+shared_describe(const Handle *handle)
 {
 	FilterInfo info = {.shape = handle->options.sized};
 
-	if (handle->options.owned)
-		return owned_describe(handle->table_id);
 	transaction_begin_operation(handle);
 	store_call_run(handle, describe_filter, &info);
 	return info;

@@ -5,7 +5,7 @@
 #ifndef SHARED_LIFECYCLE_H
 #define SHARED_LIFECYCLE_H
 
-#include "shared/handle.h"
+#include "filter/handle.h"
 #include "shared/replacement.h"
 #include "shared/write.h"
 
@@ -39,30 +39,27 @@ extern void transaction_add(const Handle *handle, const uint8 *mark, int change)
 extern void transaction_load(const Handle *handle, const uint8 *mark);
 
 /* Whether a look-up could give another answer here than in a parallel worker of this backend. */
-extern bool transaction_has_private_state(void);
+extern bool shared_has_private_state(void);
 
 /* Start the filter of a table that has just been created. */
-extern void filter_create(const Handle *handle);
+extern void shared_create(const Handle *handle);
 
 /* The same for a sized filter that is in Redis already.  Returns its definition. */
-extern const Definition *filter_attach(const Handle *handle);
+extern const Definition *shared_attach(const Handle *handle);
 
 /* Whether the key of a new table, of whatever layout, holds a native filter. */
-extern bool filter_key_is_native(const Handle *handle);
+extern bool shared_key_is_native(const Handle *handle);
 
-extern void filter_truncate(Oid table_id, Oid role_id);
-extern void filter_drop(const Handle *handle);
+/* The caller has locked the table exclusively. */
+extern void shared_truncate(const Handle *handle);
 
-/* Whether this transaction has created, altered or truncated the filter. */
-extern bool filter_is_being_rebuilt(const Handle *handle);
-
-extern FilterInfo filter_describe(const Handle *handle);
+extern FilterInfo shared_describe(const Handle *handle);
 
 /*
  * Warn if a classic or keyed filter's keys cannot be used, or do not suit its parameters.  Returns
  * false if Redis has none of them.  Such a filter can be made while Redis is away, so no failure
  * there is an error.
  */
-extern bool filter_inspect_flat(const Handle *handle);
+extern bool shared_inspect_flat(const Handle *handle);
 
 #endif

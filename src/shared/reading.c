@@ -304,7 +304,7 @@ reading_get_counts(const Handle *handle, Marks marks, int *counts, Validity *val
 	else if (!answered)
 		memset(counts, 0, marks.count * sizeof(int));
 	if (validity != NULL)
-		*validity = (Validity){reading->read_epoch, reading->claim_epoch, fetch.expires_us};
+		*validity = (Validity){reading->read_epoch, reading->claim_epoch, 0, fetch.expires_us};
 	return answered;
 }
 
@@ -314,8 +314,8 @@ reading_is_valid(Filter *filter, const Validity *validity, int count)
 	const Reading *reading = current_reading(filter);
 
 	/* A claim can only set cells, which leaves "seen" true but not a counter's value. */
-	return validity->read_epoch == reading->read_epoch &&
-	       (validity->claim_epoch == reading->claim_epoch ||
+	return validity->source == reading->read_epoch &&
+	       (validity->changes == reading->claim_epoch ||
 	        (count > 0 && !filter->generation->definition.shape.counting)) &&
 	       !clock_reached(validity->expires_us);
 }
@@ -323,7 +323,7 @@ reading_is_valid(Filter *filter, const Validity *validity, int count)
 bool
 reading_was_forgotten(Filter *filter, const Validity *validity)
 {
-	return validity->read_epoch != filter->reading->read_epoch;
+	return validity->source != filter->reading->read_epoch;
 }
 
 bool

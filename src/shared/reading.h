@@ -5,15 +5,7 @@
 #ifndef SHARED_READING_H
 #define SHARED_READING_H
 
-#include "shared/handle.h"
-
-/* For how long, and until what changes, some counts hold. */
-typedef struct Validity
-{
-	uint64 read_epoch;
-	uint64 claim_epoch;
-	int64 expires_us;
-} Validity;
+#include "filter/operation.h"
 
 /*
  * Set counts[i] for at most MAX_FETCH marks, leaving out this transaction's

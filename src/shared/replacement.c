@@ -409,7 +409,7 @@ write_changes(StoreCall *call, void *argument)
 		methods->add(call, changes->inserts);
 	}
 	changes->inserts = changes->removals = (Marks){0};
-	markset_clear(&changes->marks);
+	markset_clear(&changes->pending.marks);
 }
 
 static void
@@ -426,8 +426,8 @@ spill_changes(Changes *changes)
 		CurrentResourceOwner = owner;
 		MemoryContextSwitchTo(caller);
 	}
-	spill_add(changes->spill, (Marks){changes->marks.log, changes->marks.length});
-	markset_clear(&changes->marks);
+	spill_add(changes->spill, (Marks){changes->pending.marks.log, changes->pending.marks.length});
+	markset_clear(&changes->pending.marks);
 }
 
 void
@@ -443,8 +443,8 @@ draft_flush(const Handle *handle)
 	for (Changes *changes = filter->changes; changes != NULL; changes = changes->next)
 	{
 		/* The last marks are written in a spill's pass, unless they outnumber its own. */
-		if (changes->spill != NULL && !changes->marks.has_removals &&
-		    changes->marks.length <= spill_marks(changes->spill))
+		if (changes->spill != NULL && !changes->pending.marks.has_removals &&
+		    changes->pending.marks.length <= spill_marks(changes->spill))
 			spill_changes(changes);
 	}
 	write_spills(handle);
@@ -479,7 +479,7 @@ draft_spill(const Handle *handle)
 	for (Changes *changes = filter->changes; changes != NULL; changes = changes->next)
 	{
 		/* A load that also looks values up would have the spill written at once. */
-		if (markset_is_searched(&changes->marks))
+		if (markset_is_searched(&changes->pending.marks))
 			return;
 		if (changes->spill != NULL)
 			marks += spill_marks(changes->spill);
@@ -495,7 +495,7 @@ draft_spill(const Handle *handle)
 	merge_layers_fold_draft(filter);
 	for (Changes *changes = filter->changes; changes != NULL; changes = changes->next)
 	{
-		if (changes->marks.length > 0)
+		if (changes->pending.marks.length > 0)
 			spill_changes(changes);
 		if (changes->spill != NULL && spill_is_full(changes->spill))
 			write_spills(handle);

@@ -5,7 +5,7 @@
 #ifndef SHARED_STORE_CALL_H
 #define SHARED_STORE_CALL_H
 
-#include "shared/handle.h"
+#include "filter/handle.h"
 
 /*
  * A piece of work on a store.  It may call the store and the redis layer, but

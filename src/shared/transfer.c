@@ -4,6 +4,9 @@
  */
 #include "postgres.h"
 
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/acl.h"
 #include "utils/memutils.h"
 
 #include "bloom/format.h"
@@ -14,6 +17,7 @@
 #include "shared/store_call.h"
 #include "shared/transfer.h"
 #include "store/store.h"
+#include "util/argument.h"
 #include "util/compat.h"
 
 /* ----
@@ -249,7 +253,7 @@ import_begin(const Handle *handle, const Part *part)
 	Replacement *draft;
 
 	read_layers(handle, part, &import->definition);
-	filter_truncate(handle->table_id, handle->role_id);
+	shared_truncate(handle);
 	draft = handle->filter->replacement;
 	if (draft == NULL)
 		elog(ERROR, "truncating a filter made no draft");
@@ -296,7 +300,8 @@ write_part(StoreCall *call, void *argument)
 		chunk_write(call, layer, chunk, true);
 }
 
-int64
+/* The first part of a transaction truncates the filter.  Returns how many are still missing. */
+static int64
 import_part(const Handle *handle, const bytea *bytes)
 {
 	Part part;
@@ -331,7 +336,8 @@ import_part(const Handle *handle, const bytea *bytes)
  * ----
  */
 
-void
+/* The transaction sees the values at once, and others when it commits. */
+static void
 merge_filter(const Handle *target, const Handle *from)
 {
 	const Generation *generation = target->filter->generation;
@@ -366,4 +372,68 @@ merge_filter(const Handle *target, const Handle *from)
 	}
 	merge_layers_check_union(target);
 	pfree(chunk);
+}
+
+/* ----
+ * The SQL functions.
+ * ----
+ */
+
+BF_FUNCTION_INFO_V1(bf_merge);
+BF_FUNCTION_INFO_V1(bf_import);
+
+Handle *
+transfer_open(Oid table_id, AclMode rights, const char *function)
+{
+	Handle *handle = handle_open(table_id, GetUserId(), rights);
+
+	if (handle->options.kind == LAYOUT_NATIVE)
+		ereport(ERROR,
+		        (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+		         errmsg("%s does not work on native filter \"%s\"", function, handle->name),
+		         errdetail("Its bits are private to the module in Redis."),
+		         errhint("Load the values again, or copy its key with Redis's DUMP and RESTORE.")));
+	return handle;
+}
+
+static Handle *
+open_shared(Oid table_id, AclMode rights, const char *function)
+{
+	Handle *handle = transfer_open(table_id, rights, function);
+
+	if (handle->options.owned)
+		ereport(ERROR,
+		        (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+		         errmsg("%s does not work on owned filter \"%s\"", function, handle->name),
+		         errhint("Use a shared filter: bf_export and bf_import copy an owned one into it, "
+		                 "and bf_own makes it owned.")));
+	return handle;
+}
+
+Datum
+bf_merge(PG_FUNCTION_ARGS)
+{
+	Handle *target;
+
+	require_all_arguments(fcinfo, "bf_merge()");
+	PreventCommandIfReadOnly("bf_merge()");
+	target = open_shared(PG_GETARG_OID(0), ACL_INSERT, "bf_merge()");
+	merge_filter(target, open_shared(PG_GETARG_OID(1), ACL_SELECT, "bf_merge()"));
+	PG_RETURN_VOID();
+}
+
+Datum
+bf_import(PG_FUNCTION_ARGS)
+{
+	Oid table_id = PG_GETARG_OID(0);
+
+	require_all_arguments(fcinfo, "bf_import()");
+	PreventCommandIfReadOnly("bf_import()");
+
+	/* Taken first, since two imports that both raised a weaker lock would deadlock. */
+	if (table_is_filter(table_id) &&
+	    pg_class_aclcheck(table_id, GetUserId(), ACL_TRUNCATE) == ACLCHECK_OK)
+		LockRelationOid(table_id, AccessExclusiveLock);
+	PG_RETURN_INT64(import_part(open_shared(table_id, ACL_INSERT | ACL_TRUNCATE, "bf_import()"),
+	                            PG_GETARG_BYTEA_PP(1)));
 }

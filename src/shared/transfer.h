@@ -5,7 +5,7 @@
 #ifndef SHARED_TRANSFER_H
 #define SHARED_TRANSFER_H
 
-#include "shared/handle.h"
+#include "filter/handle.h"
 
 /* A filter's layers as they were when the reading began. */
 typedef struct Source
@@ -29,13 +29,7 @@ extern Export *export_begin(const Handle *handle);
 /* Returns NULL after the last part. */
 extern bytea *export_next(const Handle *handle, Export *export);
 
-/*
- * The first part of a transaction truncates the filter, so the caller must
- * hold the lock for that.  Returns how many parts are still missing.
- */
-extern int64 import_part(const Handle *handle, const bytea *bytes);
-
-/* The transaction sees the values at once, and others when it commits. */
-extern void merge_filter(const Handle *target, const Handle *from);
+/* handle_open() for the SQL function that is named, which needs the filter's bits. */
+extern Handle *transfer_open(Oid table_id, AclMode rights, const char *function);
 
 #endif

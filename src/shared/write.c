@@ -82,13 +82,13 @@ static void
 take_over_log(Changes *changes)
 {
 	const Handle *handle = changes->handle;
-	MemoryContext context = changes->marks.context;
+	MemoryContext context = changes->pending.marks.context;
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	Backlog *backlog = palloc(sizeof(Backlog));
 
-	Assert(changes->inserts.bytes == changes->marks.log);
+	Assert(changes->inserts.bytes == changes->pending.marks.log);
 	*backlog = (Backlog){
-		.marks = changes->marks,
+		.marks = changes->pending.marks,
 		.server_id = handle->filter->server_id,
 		.table_id = handle->table_id,
 		.role_id = handle->role_id,
@@ -102,7 +102,7 @@ take_over_log(Changes *changes)
 	MemoryContextSwitchTo(caller);
 
 	MemoryContextSetParent(context, TopMemoryContext);
-	markset_init(&changes->marks, NULL, backlog->marks.mark_bytes);
+	markset_init(&changes->pending.marks, NULL, backlog->marks.mark_bytes);
 }
 
 typedef struct Keeping
@@ -313,10 +313,10 @@ add_inserts(StoreCall *call, void *argument)
 	Changes *changes = argument;
 
 	call->rehearsal = changes->rehearsal;
-	call->skipped = changes->skipped;
-	changes->skipped = 0;
+	call->skipped = changes->pending.skipped;
+	changes->pending.skipped = 0;
 	call->store->methods->add(call, changes->inserts);
-	changes->skipped = call->skipped;
+	changes->pending.skipped = call->skipped;
 }
 
 static void
@@ -416,7 +416,7 @@ write_inserts(Changes *changes)
 {
 	const Handle *handle = changes->handle;
 	bool counts = handle->options.sized.counting ||
-	              changes->generation->definition.shape.counting || changes->marks.counts;
+	              changes->generation->definition.shape.counting || changes->pending.marks.counts;
 	const char *cause = NULL;
 	bool kept;
 
@@ -443,7 +443,7 @@ write_inserts(Changes *changes)
 static void
 add_skipped(StoreCall *call, void *changes)
 {
-	call->skipped = ((Changes *) changes)->skipped;
+	call->skipped = ((Changes *) changes)->pending.skipped;
 	skipped_send(call);
 }
 
@@ -458,7 +458,7 @@ write_after_commit(void)
 
 		if (changes->state != CHANGES_OPEN && changes->inserts.count > 0)
 			write_inserts(changes);
-		if (changes->skipped > 0 && changes_are_visible(changes) &&
+		if (changes->pending.skipped > 0 && changes_are_visible(changes) &&
 		    changes->handle->filter->outage == NULL)
 			after_end_run(changes->handle, add_skipped, changes);
 	}

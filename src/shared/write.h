@@ -22,8 +22,8 @@ extern int64 unsent_count(void);
 static inline bool
 changes_are_due(const Changes *changes)
 {
-	return changes->marks.length > 0 && changes->handle->filter->replacement == NULL &&
-	       changes_are_visible(changes);
+	return changes->pending.marks.length > changes->pending.marks.unchanged &&
+	       changes->handle->filter->replacement == NULL && changes_are_visible(changes);
 }
 
 /* Before the commit: raise the error that writing the inserts would. */

@@ -10,6 +10,7 @@
 
 #include "store/native_store.h"
 #include "util/clock.h"
+#include "util/markset.h"
 
 /* ----
  * The keys of a native filter, and what we last read of them.
@@ -505,7 +506,7 @@ exceeds_room(StoreCall *call, Marks marks, int64 room)
 	MarkSet absent;
 
 	markset_init(&absent, CurrentMemoryContext, sizeof(ValueMark));
-	markset_hold_values(&absent);
+	markset_use_layout(&absent, call->store->layout);
 	for (int first = 0; first < marks.count && absent.length <= room; first += MAX_FETCH)
 	{
 		Marks step = marks_from(call, marks, first);
@@ -515,7 +516,7 @@ exceeds_room(StoreCall *call, Marks marks, int64 room)
 		{
 			const uint8 *mark = store_mark(call->store, step, i);
 
-			if (counts[i] == 0 && markset_find(&absent, mark) == 0)
+			if (counts[i] == 0 && markset_find(&absent, mark).net == 0)
 				markset_add(&absent, mark, 1);
 		}
 	}

@@ -5,7 +5,7 @@
 #ifndef STORE_SPILL_H
 #define STORE_SPILL_H
 
-#include "util/markset.h"
+#include "bloom/sized.h"
 
 /* The most marks that a spill holds in memory. */
 #define SPILL_RUN_MARKS (1024 * 1024)

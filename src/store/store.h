@@ -13,7 +13,6 @@
 #include "options/options.h"
 #include "redis/redis.h"
 #include "store/spill.h"
-#include "util/markset.h"
 
 typedef enum GenerationKind
 {

@@ -5,46 +5,107 @@
 #ifndef UTIL_MARKSET_H
 #define UTIL_MARKSET_H
 
-#define MAX_MARKS 100000000
+#define XXH_INLINE_ALL
+#include <xxhash.h>
 
-/* Marks end to end. */
-typedef struct Marks
+#include "bloom/sized.h"
+
+/* What an entry of the log does.  A mark can have several entries. */
+#define ENTRY_ADDS 0x01
+#define ENTRY_REMOVES 0x02
+#define ENTRY_VISIBLE 0x04 /* other transactions can find it, and wait for it */
+#define ENTRY_HOLDS 0x08   /* no other transaction had a visible entry when it was made */
+#define ENTRY_SEEN 0x10    /* the filter had the value already */
+
+typedef enum MarkKind
 {
-	const uint8 *bytes;
-	int count;
-} Marks;
+	MARKS_ARE_BYTES,
+	MARKS_ARE_HASHES, /* SizedMarks, which need no hashing to be indexed */
+	MARKS_ARE_VALUES  /* ValueMarks, which point to their values */
+} MarkKind;
 
 typedef struct MarkSet
 {
 	MemoryContext context;
 	int mark_bytes;
-	bool counts; /* repeats add up, and there can be removals */
+	MarkKind kind;
 
+	/* The log.  Each array has an element for each entry. */
 	uint8 *log;
-	struct Tally *tallies; /* one for each mark of the log, if "counts" */
+	uint8 *flags;
+	SizedMark *hashes;     /* only if the marks are values */
+	struct Tally *tallies; /* only if "counts" */
 	int length;
 	int capacity;
+	int most_entries; /* that there has ever been room for */
+	int first;        /* searches leave out the entries before this one */
+	int unchanged;    /* entries that neither add nor remove */
+	bool counts;      /* repeats add up, and there can be removals */
 	bool has_removals;
 
-	bool holds_values; /* the marks are ValueMarks, which point into the pages */
 	struct ValuePage *last_page;
 	size_t value_bytes;
 
-	uint32 *slots; /* a hash index on the first "indexed" marks */
+	/* A hash index on the first "indexed" entries. */
+	volatile uint32 *slots;
 	uint32 slot_count;
 	int indexed;
+
+	/* The keys, flags and slots are not ours to resize or free.  See markset_share(). */
+	bool is_shared;
 } MarkSet;
 
+static inline MarkKind
+mark_kind(const Layout *layout)
+{
+	if (layout->marks_values)
+		return MARKS_ARE_VALUES;
+	return layout == &sized_layout ? MARKS_ARE_HASHES : MARKS_ARE_BYTES;
+}
+
+static inline SizedMark
+mark_hash(MarkKind kind, int mark_bytes, const uint8 *mark)
+{
+	ValueMark bytes = {(const char *) mark, mark_bytes};
+	XXH128_hash_t hash;
+	SizedMark same;
+
+	if (likely(kind == MARKS_ARE_HASHES))
+	{
+		memcpy(&same, mark, sizeof(same));
+		return same;
+	}
+	if (kind == MARKS_ARE_VALUES)
+		bytes = value_of_mark(mark);
+	hash = XXH3_128bits(bytes.bytes, bytes.length);
+	return (SizedMark){hash.low64, hash.high64};
+}
+
+static inline bool
+hashes_equal(SizedMark a, SizedMark b)
+{
+	return a.low == b.low && a.high == b.high;
+}
+
+/* A set of plain bytes, unless it is then given a layout.  It keeps copies of values. */
 extern void markset_init(MarkSet *set, MemoryContext context, int mark_bytes);
+extern void markset_use_layout(MarkSet *set, const Layout *layout);
 
-/* Make an empty set take ValueMarks.  It then compares their values, and keeps copies of them. */
-extern void markset_hold_values(MarkSet *set);
-
-/* From now on, repeats add up and removals are allowed.  Each mark so far counts as an insert. */
+/* From now on, repeats add up and removals are allowed. */
 extern void markset_start_counting(MarkSet *set);
 
-/* Record an insert (+1) or, if the set counts, a removal (-1). */
-extern void markset_add(MarkSet *set, const uint8 *mark, int change);
+/* Append an entry. */
+extern void markset_append(MarkSet *set, const uint8 *mark, int flags);
+
+/* Append an insert (+1) or, if the set counts, a removal (-1). */
+static inline void
+markset_add(MarkSet *set, const uint8 *mark, int change)
+{
+	markset_append(set, mark, change > 0 ? ENTRY_ADDS : ENTRY_REMOVES);
+}
+
+/* If the newest entry is this mark's and only holds it, make it add the mark, and return true. */
+extern bool markset_add_to_newest(MarkSet *set, const uint8 *mark);
 
 /* The set's size in marks.  Every 16 bytes of values that it holds count as one more mark. */
 static inline int
@@ -60,17 +121,66 @@ markset_is_searched(const MarkSet *set)
 	return set->slots != NULL || set->has_removals;
 }
 
-/* The sum of a mark's changes; just 0 or 1 unless the set counts. */
-extern int markset_find(MarkSet *set, const uint8 *mark);
+typedef struct MarkChanges
+{
+	int flags; /* of all the mark's entries */
+	int net;   /* inserts less removals; just 0 or 1 unless the set counts */
+} MarkChanges;
 
-/* Start to load the memory that finding this mark will need. */
-extern void markset_prefetch(const MarkSet *set, const uint8 *mark);
+extern MarkChanges markset_find(MarkSet *set, const uint8 *mark);
 
-/* Keep the first "length" marks.  Neither of these can fail. */
+/* Start to load the memory that finding a mark with this hash will need. */
+static inline void
+markset_prefetch(const MarkSet *set, SizedMark hash)
+{
+	if (set->slots != NULL)
+		__builtin_prefetch((const void *) &set->slots[hash.high & (set->slot_count - 1)]);
+}
+
+/* Keep the first "length" entries.  Neither of these can fail. */
 extern void markset_truncate(MarkSet *set, int length);
 extern void markset_clear(MarkSet *set);
 
 /* The set's net effect.  The results are valid until the set, or the current context, changes. */
 extern void markset_settle(MarkSet *set, Marks *inserts, Marks *removals);
+
+/*
+ * Searches by other backends.  They compare keys: the marks themselves, or the hashes of marks
+ * that point into this backend's memory.
+ */
+static inline int
+markset_key_bytes(const MarkSet *set)
+{
+	return set->kind == MARKS_ARE_VALUES ? (int) sizeof(SizedMark) : set->mark_bytes;
+}
+
+/* How many entries an index with this many slots takes. */
+static inline int
+markset_index_capacity(uint32 slot_count)
+{
+	return (int) (slot_count / 4 * 3);
+}
+
+extern SizedMark markset_hash_at(const MarkSet *set, int position);
+
+/*
+ * Move the keys, the flags and the index to the caller's memory, which is zeroed unless the set has
+ * it already.  The caller sees to it that there is room for each later entry.  Cannot fail.
+ */
+extern void markset_share(MarkSet *set, uint8 *keys, uint8 *flags, uint32 *slots,
+                          uint32 slot_count);
+
+/* Another backend's shared set, to which that may append meanwhile. */
+typedef struct SharedMarks
+{
+	const uint8 *keys;
+	const uint8 *flags;
+	const volatile uint32 *slots;
+	uint32 slot_count;
+} SharedMarks;
+
+/* The position of an entry of this key that has all the given flags, or -1. */
+extern int shared_marks_find(const SharedMarks *set, SizedMark hash, const void *key, int key_bytes,
+                             int flags);
 
 #endif

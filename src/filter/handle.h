@@ -2,8 +2,8 @@
  * handle.h
  *	  The filters that this backend has open, and each role's way to them.
  */
-#ifndef SHARED_HANDLE_H
-#define SHARED_HANDLE_H
+#ifndef FILTER_HANDLE_H
+#define FILTER_HANDLE_H
 
 #include "nodes/parsenodes.h"
 #include "nodes/pg_list.h"
@@ -19,6 +19,7 @@ typedef struct Filter
 {
 	MemoryContext context;
 	char *identity; /* the same text whenever a Filter is made for these keys */
+	uint64 tag;     /* the same in every database of this server; see FilterTag */
 	Oid server_id;
 	Store *store;
 
@@ -104,9 +105,6 @@ handle_note_write(const Handle *handle)
 	if (unlikely(handle->origin == ORIGIN_ELSEWHERE))
 		origin_warn_of_copy(handle->table_id);
 }
-
-/* Raise an error in a parallel worker, whose changes to this filter no commit would take up. */
-extern void refuse_change_in_worker(const char *filter_name);
 
 /* The filter that bloomredis.filter names. */
 extern Oid default_filter_id(void);

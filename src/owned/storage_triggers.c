@@ -1,5 +1,5 @@
 /*
- * owned_storage.c
+ * storage_triggers.c
  *	  The constraint, triggers and event triggers that look after owned filters' storage.
  */
 #include "postgres.h"
@@ -14,13 +14,13 @@
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 
-#include "guard/restore.h"
 #include "options/catalog.h"
 #include "owned/link.h"
 #include "owned/mirror.h"
 #include "owned/owned_filter.h"
 #include "owned/owned_lifecycle.h"
 #include "owned/storage.h"
+#include "owned/storage_triggers.h"
 
 BF_FUNCTION_INFO_V1(bf_storage_loading);
 BF_FUNCTION_INFO_V1(bf_storage_guard);
@@ -125,29 +125,58 @@ note_drops(List *filters)
 	SPI_finish();
 }
 
-Datum
-bf_storage_follow(PG_FUNCTION_ARGS)
+static bool
+can_part_filter_from_storage(const EventTriggerData *event)
 {
-	EventTriggerData *call = (EventTriggerData *) fcinfo->context;
-	List *filters;
+	bool is_start = strcmp(event->event, "ddl_command_start") == 0;
+
+	switch (event->tag)
+	{
+		case CMDTAG_ALTER_FOREIGN_TABLE:
+		case CMDTAG_ALTER_TABLE:
+			return true;
+		case CMDTAG_CREATE_FOREIGN_TABLE:
+		case CMDTAG_CREATE_TABLE:
+			return !is_start;
+		case CMDTAG_DROP_EXTENSION:
+		case CMDTAG_DROP_FOREIGN_TABLE:
+		case CMDTAG_DROP_OWNED:
+		case CMDTAG_DROP_SCHEMA:
+		case CMDTAG_DROP_SERVER:
+			return is_start;
+		default:
+			return false;
+	}
+}
+
+void
+storage_follow_ddl(EventTriggerData *event)
+{
+	bool is_drop = strcmp(event->event, "sql_drop") == 0;
+	List *filters = is_drop || can_part_filter_from_storage(event) ? link_all_filters() : NIL;
 	ListCell *cell;
 
-	if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
-		ereport(ERROR, (errcode(ERRCODE_E_R_I_E_EVENT_TRIGGER_PROTOCOL_VIOLATED),
-		                errmsg("bf_storage_follow() must be called as an event trigger")));
-	filters = link_all_filters();
 	if (filters == NIL)
-		PG_RETURN_VOID();
+		return;
 	directory_watch_drops();
-	if (strcmp(call->event, "sql_drop") == 0)
+	if (is_drop)
 	{
 		note_drops(filters);
-		PG_RETURN_VOID();
+		return;
 	}
 	foreach(cell, filters)
 	{
 		link_restore(lfirst_oid(cell));
 		link_follow(lfirst_oid(cell));
 	}
+}
+
+Datum
+bf_storage_follow(PG_FUNCTION_ARGS)
+{
+	if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
+		ereport(ERROR, (errcode(ERRCODE_E_R_I_E_EVENT_TRIGGER_PROTOCOL_VIOLATED),
+		                errmsg("bf_storage_follow() must be called as an event trigger")));
+	storage_follow_ddl((EventTriggerData *) fcinfo->context);
 	PG_RETURN_VOID();
 }

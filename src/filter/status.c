@@ -21,13 +21,13 @@
 #include "utils/resowner.h"
 #include "utils/timestamp.h"
 
-#include "guard/maintenance.h"
+#include "filter/filter.h"
+#include "filter/handle.h"
 #include "options/catalog.h"
 #include "options/settings.h"
 #include "owned/owned_filter.h"
 #include "owned/publish.h"
 #include "owned/workers.h"
-#include "shared/handle.h"
 #include "shared/lifecycle.h"
 #include "shared/store_call.h"
 #include "shmem/counters.h"
@@ -469,8 +469,6 @@ status_examine_shared(const Handle *handle, Failures *failures, Report *report)
  * ----
  */
 
-BF_FUNCTION_INFO_V1(bf_filter_status);
-
 #define ANY_RIGHT (ACL_SELECT | ACL_INSERT | ACL_DELETE | ACL_TRUNCATE)
 
 /* The longest wait for a lock on an owned filter's storage or mirror. */
@@ -514,7 +512,7 @@ report_locked(Report *report)
 }
 
 static void
-examine(Oid table_id, Failures *failures, Report *report)
+examine(Oid table_id, Failures *failures, void (*examine_guard)(Oid table_id), Report *report)
 {
 	const Handle *handle;
 
@@ -534,16 +532,15 @@ examine(Oid table_id, Failures *failures, Report *report)
 	handle = handle_get(table_id, GetUserId());
 	report->kind = handle->options.owned ? "owned" : "shared";
 	if (handle->options.owned)
-	{
 		status_examine_owned(handle, report);
-		unique_guard_examine(table_id);
-	}
 	else
 		status_examine_shared(handle, failures, report);
+	examine_guard(table_id);
 }
 
 static void
-examine_safely(Oid table_id, Failures *failures, Report *report)
+examine_safely(Oid table_id, Failures *failures, void (*examine_guard)(Oid table_id),
+               Report *report)
 {
 	MemoryContext caller = CurrentMemoryContext;
 	ResourceOwner owner = CurrentResourceOwner;
@@ -553,7 +550,7 @@ examine_safely(Oid table_id, Failures *failures, Report *report)
 	MemoryContextSwitchTo(caller);
 	PG_TRY();
 	{
-		examine(table_id, failures, report);
+		examine(table_id, failures, examine_guard, report);
 	}
 	PG_CATCH();
 	{
@@ -622,7 +619,7 @@ fill_row(Row *row, const Report *report)
 
 /* All columns are NULL for a filter that has gone, or that the caller has no right on. */
 Datum
-bf_filter_status(PG_FUNCTION_ARGS)
+filter_status_row(FunctionCallInfo fcinfo, void (*examine_guard)(Oid table_id))
 {
 	Oid table_id = PG_GETARG_OID(0);
 	Failures *failures = fcinfo->flinfo->fn_extra;
@@ -643,7 +640,7 @@ bf_filter_status(PG_FUNCTION_ARGS)
 		fcinfo->flinfo->fn_extra = failures;
 	}
 
-	examine_safely(table_id, failures, report);
+	examine_safely(table_id, failures, examine_guard, report);
 	if (report->is_gone)
 		PG_RETURN_NULL();
 	if (!PG_ARGISNULL(1))

@@ -1,16 +1,16 @@
 /*
  * bf_publish.c
- *	  bf_publish and bf_own.
+ *	  Publishing an owned filter on request.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/acl.h"
 #include "utils/lsyscache.h"
 
-#include "api/values.h"
-#include "filter/own.h"
+#include "filter/handle.h"
 #include "options/catalog.h"
 #include "owned/owned_filter.h"
 #include "owned/publish.h"
@@ -19,16 +19,6 @@
 #include "util/compat.h"
 
 BF_FUNCTION_INFO_V1(bf_publish);
-BF_FUNCTION_INFO_V1(bf_own);
-
-static void
-require_owner(Oid table_id, const char *action)
-{
-	if (!object_ownercheck_relation(table_id, GetUserId()))
-		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-		                errmsg("must be owner of filter %s", get_rel_name(table_id)),
-		                errhint("Ask its owner to %s.", action)));
-}
 
 static void
 check_key(const char *key)
@@ -84,7 +74,7 @@ move_copy(Oid table_id, const PublishTarget *old, const char *key)
 	AgendaItem item;
 	ErrorData *error;
 
-	require_owner(table_id, "publish this copy of it");
+	table_require_own_filter(table_id, "publish this copy of it");
 	PreventCommandIfReadOnly("bf_publish()");
 	if (key != NULL)
 		strlcpy(moved.place.key, key, sizeof(moved.place.key));
@@ -117,7 +107,7 @@ bf_publish(PG_FUNCTION_ARGS)
 	table_require_filter(table_id);
 	if (key != NULL)
 	{
-		require_owner(table_id, "choose its key");
+		table_require_own_filter(table_id, "choose its key");
 		check_key(key);
 	}
 	else if (!object_ownercheck_relation(table_id, GetUserId()))
@@ -139,21 +129,5 @@ bf_publish(PG_FUNCTION_ARGS)
 		/* The pass has scheduled an audit.  Start a worker, which starts the timer for it. */
 		worker_summon(MyDatabaseId, SUMMONS_TIMER);
 	}
-	PG_RETURN_VOID();
-}
-
-Datum
-bf_own(PG_FUNCTION_ARGS)
-{
-	Oid table_id = filter_argument(fcinfo, 0);
-	const Handle *handle;
-
-	PreventCommandIfReadOnly("bf_own()");
-	table_require_filter(table_id);
-	require_owner(table_id, "convert it");
-	LockRelationOid(table_id, AccessExclusiveLock);
-	handle = handle_get(table_id, GetUserId());
-	if (!handle->options.owned)
-		filter_own(handle);
 	PG_RETURN_VOID();
 }

@@ -1,5 +1,5 @@
 /*
- * commit.c
+ * shared_commit.c
  *	  The order in which a transaction's changes reach Redis.
  *
  * A mark without its row drops that row when it is loaded again.  A row without
@@ -14,14 +14,11 @@
 #include "access/xlog.h"
 #include "access/xlog_internal.h"
 
-#include "filter/commit.h"
-#include "owned/mirror.h"
-#include "owned/owned_changes.h"
-#include "owned/owned_commit.h"
 #include "shared/copy.h"
 #include "shared/merge.h"
 #include "shared/reading.h"
 #include "shared/replacement.h"
+#include "shared/shared_commit.h"
 #include "shared/store_call.h"
 #include "shared/write.h"
 
@@ -86,11 +83,9 @@ make_rows_durable(void)
 	XLogFlush(end);
 }
 
-static void
-pre_commit(void)
+void
+shared_pre_commit(void)
 {
-	directory_sweep_if_due();
-	owned_pre_commit();
 	if (find_changed_filter() == NULL)
 		return;
 
@@ -108,12 +103,11 @@ pre_commit(void)
 	make_rows_durable();
 }
 
-static void
-pre_prepare(void)
+void
+shared_pre_prepare(void)
 {
 	const Handle *handle = find_changed_filter();
 
-	owned_pre_prepare();
 	if (handle != NULL)
 		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 		                errmsg("cannot PREPARE a transaction that has changed filter \"%s\"",
@@ -122,12 +116,9 @@ pre_prepare(void)
 		                errhint("Change the filter in a later transaction, or use bf_claim.")));
 }
 
-static void
-end_transaction(bool committed)
+void
+shared_end_transaction(bool committed)
 {
-	/* First, since other transactions wait for this, and the rest may wait for Redis. */
-	owned_end_transaction(committed);
-
 	after_end_begin();
 	if (committed)
 	{
@@ -140,7 +131,6 @@ end_transaction(bool committed)
 		replacements_after_abort();
 		write_after_abort();
 	}
-	owned_publish_end_transaction(committed);
 	replacements_remove_keys();
 	merge_layers_remove_keys();
 
@@ -149,47 +139,18 @@ end_transaction(bool committed)
 	merge_layers_end_transaction();
 	changes_end_transaction();
 	replacements_end_transaction();
-	handles_end_transaction();
-	counters_end_transaction();
-}
-
-static void
-on_transaction(XactEvent event, void *argument)
-{
-	if (event == XACT_EVENT_PRE_COMMIT)
-		pre_commit();
-	else if (event == XACT_EVENT_PRE_PREPARE)
-		pre_prepare();
-	else if (event != XACT_EVENT_PARALLEL_PRE_COMMIT)
-		end_transaction(event == XACT_EVENT_COMMIT);
-}
-
-static void
-on_subtransaction(SubXactEvent event, SubTransactionId id, SubTransactionId parent, void *argument)
-{
-	if (event == SUBXACT_EVENT_COMMIT_SUB)
-	{
-		changes_release_savepoint(id, parent);
-		owned_changes_release_savepoint(id, parent);
-		merge_layers_release_savepoint(id, parent);
-		replacements_release_savepoint(id, parent);
-	}
-	else if (event == SUBXACT_EVENT_ABORT_SUB)
-	{
-		changes_roll_back_savepoint(id);
-		owned_changes_roll_back_savepoint(id);
-		merge_layers_roll_back_savepoint(id);
-		replacements_roll_back_savepoint(id);
-
-		/* The abort releases the locks that handles were opened with. */
-		handle_epoch++;
-	}
 }
 
 void
-commit_init(void)
+shared_release_savepoint(SubTransactionId id, SubTransactionId parent)
 {
-	owned_publish_init();
-	RegisterXactCallback(on_transaction, NULL);
-	RegisterSubXactCallback(on_subtransaction, NULL);
+	merge_layers_release_savepoint(id, parent);
+	replacements_release_savepoint(id, parent);
+}
+
+void
+shared_roll_back_savepoint(SubTransactionId id)
+{
+	merge_layers_roll_back_savepoint(id);
+	replacements_roll_back_savepoint(id);
 }

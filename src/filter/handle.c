@@ -4,7 +4,6 @@
  */
 #include "postgres.h"
 
-#include "access/parallel.h"
 #include "access/xlog.h"
 #include "catalog/namespace.h"
 #include "common/hashfn.h"
@@ -18,9 +17,9 @@
 #include "utils/memutils.h"
 #include "utils/syscache.h"
 
+#include "filter/handle.h"
 #include "options/options.h"
 #include "options/settings.h"
-#include "shared/handle.h"
 #include "store/open.h"
 
 /* ----
@@ -31,7 +30,7 @@
 static List *filters;
 
 static Filter *
-create_filter(const char *identity, Oid server_id, const FilterOptions *options)
+create_filter(const char *identity, uint64 tag_seed, Oid server_id, const FilterOptions *options)
 {
 	/* Part of the caller's memory until nothing more can fail. */
 	MemoryContext context =
@@ -44,6 +43,8 @@ create_filter(const char *identity, Oid server_id, const FilterOptions *options)
 	filter->server_id = server_id;
 	filter->store = store_open(options, &filter->live);
 	filter->generation = &filter->live;
+	filter->tag = hash_bytes_extended((const uint8 *) filter->store->key,
+	                                  (int) strlen(filter->store->key), tag_seed);
 
 	MemoryContextSwitchTo(TopMemoryContext);
 	filters = lappend(filters, filter);
@@ -57,9 +58,9 @@ static Filter *
 filter_get(const Deployment *deployment, const FilterOptions *options)
 {
 	/* A sized filter's shape is whatever its definition in Redis says. */
-	char *identity =
-		psprintf("%u\n%s\n%s\n%s", deployment->server_id, deployment->keyspace,
-	             options->kind == LAYOUT_SIZED ? "" : shape_describe(options), options->key);
+	char *view = psprintf("%s\n%s", deployment->keyspace,
+	                      options->kind == LAYOUT_SIZED ? "" : shape_describe(options));
+	char *identity = psprintf("%u\n%s\n%s", deployment->server_id, view, options->key);
 	ListCell *cell;
 
 	foreach(cell, filters)
@@ -69,7 +70,8 @@ filter_get(const Deployment *deployment, const FilterOptions *options)
 		if (strcmp(filter->identity, identity) == 0)
 			return filter;
 	}
-	return create_filter(identity, deployment->server_id, options);
+	return create_filter(identity, hash_bytes_extended((const uint8 *) view, (int) strlen(view), 0),
+	                     deployment->server_id, options);
 }
 
 bool
@@ -403,15 +405,6 @@ handle_require_writable(const Handle *handle)
 		         errdetail("It was attached to the published copy of an owned filter."),
 		         errhint("Change it in the database that owns it, where bf_publish also repairs "
 		                 "the copy.  To remove only this table, use DROP FOREIGN TABLE.")));
-}
-
-void
-refuse_change_in_worker(const char *filter_name)
-{
-	if (IsParallelWorker())
-		ereport(ERROR, (errcode(ERRCODE_INVALID_TRANSACTION_STATE),
-		                errmsg("cannot change filter \"%s\" in a parallel worker", filter_name),
-		                errhint("Declare the function that changes it PARALLEL UNSAFE.")));
 }
 
 Oid

@@ -1,6 +1,6 @@
 /*
  * create.c
- *	  The SQL functions that make and drop filters.
+ *	  The SQL functions that make filters.
  *
  * Each runs ordinary DDL as its caller, so that PostgreSQL checks the rights.
  */
@@ -10,22 +10,19 @@
 #include "access/htup_details.h"
 #include "access/reloptions.h"
 #include "access/table.h"
-#include "access/xact.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_foreign_table.h"
 #include "catalog/pg_type.h"
 #include "foreign/foreign.h"
 #include "funcapi.h"
-#include "storage/lmgr.h"
-#include "utils/acl.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/syscache.h"
 
-#include "api/values.h"
-#include "guard/dedup_guard.h"
-#include "guard/definition.h"
+#include "filter/filter.h"
 #include "options/catalog.h"
 #include "options/options.h"
 #include "owned/owned_lifecycle.h"
@@ -39,7 +36,6 @@ BF_FUNCTION_INFO_V1(bf_attach);
 BF_FUNCTION_INFO_V1(bf_create_classic);
 BF_FUNCTION_INFO_V1(bf_create_keyed);
 BF_FUNCTION_INFO_V1(bf_attach_scrapy);
-BF_FUNCTION_INFO_V1(bf_drop);
 
 typedef struct NewTable
 {
@@ -109,9 +105,8 @@ create_table(const NewTable *table)
 
 /* Make a filter that takes a key for itself: a sized or a native one. */
 static Oid
-create_reserved(FunctionCallInfo fcinfo, LayoutKind kind)
+create_reserved(NewTable table, LayoutKind kind)
 {
-	NewTable table = table_from_arguments(fcinfo, kind);
 	FilterOptions options;
 	Oid table_id;
 
@@ -141,20 +136,20 @@ create_reserved(FunctionCallInfo fcinfo, LayoutKind kind)
 	                                   : native_shape_options(&options.sized, options.expansion));
 
 	table_id = create_table(&table);
-	filter_create(handle_get(table_id, GetUserId()));
+	shared_create(handle_get(table_id, GetUserId()));
 	return table_id;
 }
 
 Datum
 bf_create(PG_FUNCTION_ARGS)
 {
-	PG_RETURN_OID(create_reserved(fcinfo, LAYOUT_SIZED));
+	PG_RETURN_OID(create_reserved(table_from_arguments(fcinfo, LAYOUT_SIZED), LAYOUT_SIZED));
 }
 
 Datum
 bf_create_native(PG_FUNCTION_ARGS)
 {
-	PG_RETURN_OID(create_reserved(fcinfo, LAYOUT_NATIVE));
+	PG_RETURN_OID(create_reserved(table_from_arguments(fcinfo, LAYOUT_NATIVE), LAYOUT_NATIVE));
 }
 
 /* Another table with this server and key, unless it only reads a published copy, or InvalidOid. */
@@ -213,6 +208,19 @@ bf_create_owned(PG_FUNCTION_ARGS)
 	PG_RETURN_OID(table_id);
 }
 
+Oid
+filter_create(Oid schema_id, const char *name, const char *server, List *options)
+{
+	NewTable table = {makeRangeVar(get_namespace_name(schema_id), pstrdup(name), -1),
+	                  pstrdup(server), .options = list_copy(options)};
+
+	if (option_bool(options, "owned", false))
+		return owned_create(schema_id, name, server, options);
+	if (option_text(options, "layout", NULL) == NULL)
+		table.options = options_append(table.options, "layout", "sized");
+	return create_reserved(table, LAYOUT_SIZED);
+}
+
 Datum
 bf_attach(PG_FUNCTION_ARGS)
 {
@@ -223,7 +231,7 @@ bf_attach(PG_FUNCTION_ARGS)
 	/* The layout and shape come from Redis, which we reach through the table. */
 	table.options = options_append(table.options, "capacity", "1");
 	table_id = create_table(&table);
-	if (filter_key_is_native(handle_get(table_id, GetUserId())))
+	if (shared_key_is_native(handle_get(table_id, GetUserId())))
 	{
 		FilterInfo info;
 
@@ -233,7 +241,7 @@ bf_attach(PG_FUNCTION_ARGS)
 	}
 	else
 	{
-		const Definition *definition = filter_attach(handle_get(table_id, GetUserId()));
+		const Definition *definition = shared_attach(handle_get(table_id, GetUserId()));
 
 		shape_options = sized_shape_options(&definition->shape);
 		if (definition->published)
@@ -258,8 +266,8 @@ create_flat(NewTable table)
 		     errdetail("Each of its seeds maps all values to a few bits.  With hashes => 1, "
 		               "1,000 values give 84%% false positives."),
 		     errhint("Use more hashes or other seeds, or bf_create.")));
-	filter_create(handle_get(table_id, GetUserId()));
-	if (!filter_inspect_flat(handle_get(table_id, GetUserId())) && table.spider != NULL)
+	shared_create(handle_get(table_id, GetUserId()));
+	if (!shared_inspect_flat(handle_get(table_id, GetUserId())) && table.spider != NULL)
 		ereport(NOTICE, (errmsg("Redis has no key \"%s\" yet", options.key),
 		                 errhint("If the spider has run, check its name, its Redis database and "
 		                         "its SCHEDULER_DUPEFILTER_KEY.  Without SCHEDULER_PERSIST, it "
@@ -294,51 +302,4 @@ bf_attach_scrapy(PG_FUNCTION_ARGS)
 	table.options = options_append(table.options, "blocks", "0");
 	table.options = options_append(table.options, "digest", "none");
 	PG_RETURN_OID(create_flat(table));
-}
-
-/* Not an error, since the caller may be about to make the filter again. */
-static void
-warn_of_remaining_trigger(Oid filter_id)
-{
-	const TriggerRow *trigger =
-		trigger_using_filter(filter_triggers_on_table(InvalidOid), filter_id, InvalidOid);
-
-	if (trigger != NULL)
-		ereport(WARNING,
-		        (errmsg("trigger \"%s\" still needs the dropped filter %s", trigger->name,
-		                relation_sql_name(filter_id)),
-		         errdetail("Inserts into %s will fail.", relation_sql_name(trigger->table_id)),
-		         errhint("Create the filter again, or run: DROP TRIGGER %s ON %s;",
-		                 quote_identifier(trigger->name), relation_sql_name(trigger->table_id))));
-}
-
-Datum
-bf_drop(PG_FUNCTION_ARGS)
-{
-	Oid table_id = filter_argument(fcinfo, 0);
-	const Handle *handle;
-
-	PreventCommandIfReadOnly("bf_drop()");
-
-	/* Check before locking, so that a role with no rights cannot block others by waiting. */
-	if (table_is_filter(table_id) && !object_ownercheck_relation(table_id, GetUserId()))
-		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-		                errmsg("must be owner of filter %s", get_rel_name(table_id)),
-		                errhint("Ask its owner to drop it.")));
-	if (table_is_filter(table_id))
-	{
-		unique_guard_remove(table_id);
-		LockRelationOid(table_id, AccessExclusiveLock);
-	}
-	handle = handle_get(table_id, GetUserId());
-	handle_require_writable(handle);
-	if (handle->origin == ORIGIN_ELSEWHERE)
-		origin_warn_of_emptying(table_id);
-
-	/* A transaction block may go on to put another filter in its place. */
-	if (!IsTransactionBlock())
-		warn_of_remaining_trigger(table_id);
-	ddl_run(psprintf("DROP FOREIGN TABLE %s", relation_sql_name(table_id)));
-	filter_drop(handle);
-	PG_RETURN_VOID();
 }

@@ -1,16 +1,19 @@
 /*
- * own.c
+ * bf_own.c
  *	  Making a shared filter owned, with its contents.
  */
 #include "postgres.h"
 
 #include "commands/defrem.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
 
-#include "filter/own.h"
 #include "owned/owned_lifecycle.h"
 #include "owned/publish.h"
 #include "owned/rebuild.h"
 #include "shared/transfer.h"
+#include "util/argument.h"
+#include "util/compat.h"
 
 static void __attribute__((noreturn))
 refuse_to_own(const Handle *handle, const char *reason, const char *hint)
@@ -38,7 +41,8 @@ open_ownable_source(const Handle *handle)
 	return source;
 }
 
-void
+/* Redis changes after the commit. */
+static void
 filter_own(const Handle *handle)
 {
 	Oid table_id = handle->table_id;
@@ -76,4 +80,21 @@ filter_own(const Handle *handle)
 	}
 	rebuild_write(rebuild);
 	rebuild_swap(rebuild);
+}
+
+BF_FUNCTION_INFO_V1(bf_own);
+
+Datum
+bf_own(PG_FUNCTION_ARGS)
+{
+	Oid table_id = filter_argument(fcinfo, 0);
+	const Handle *handle;
+
+	PreventCommandIfReadOnly("bf_own()");
+	table_require_own_filter(table_id, "convert it");
+	LockRelationOid(table_id, AccessExclusiveLock);
+	handle = handle_get(table_id, GetUserId());
+	if (!handle->options.owned)
+		filter_own(handle);
+	PG_RETURN_VOID();
 }
