@@ -60,7 +60,7 @@ def sample_lines() -> Iterator[bytes]:
 
 
 def file_lines(path: Path) -> Iterator[bytes]:
-    """The lines that are not empty, without their LF, CR LF or CR.
+    """The lines that are not blank, without their LF, CR LF or CR.
 
     Where most lines at the start of the file end in LF, a CR inside a line is part of its value.
     """
@@ -74,8 +74,9 @@ def file_lines(path: Path) -> Iterator[bytes]:
 
         # Latin-1 gives every byte back as it was.
         for line in io.TextIOWrapper(file, encoding="latin-1", newline="\n" if mostly_lf else ""):
-            if value := line.removesuffix("\n").removesuffix("\r"):
-                yield value.encode("latin-1")
+            value = line.removesuffix("\n").removesuffix("\r").encode("latin-1")
+            if value.strip():
+                yield value
 
 
 def to_text(line: bytes) -> str:

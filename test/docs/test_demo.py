@@ -11,7 +11,7 @@ from harness import ROOT, scratch_directory
 
 LINES = [
     b"https://example.org/", b"https://example.org/ ", b"HTTPS://EXAMPLE.ORG/", b"\\.", b"\\N",
-    b"back\\slash\\", b"tab\there", b'"quoted", \'twice\'', b"lone\rreturn", b":variable", b" ",
+    b"back\\slash\\", b"tab\there", b'"quoted", \'twice\'', b"lone\rreturn", b":variable", b" a",
     "https://例え.jp/é".encode(), b"latin \xe9", b"latin \xe8", b"nul \0 byte", b"x" * 300_000,
 ]
 
@@ -47,7 +47,7 @@ def test_concurrent_writers_store_each_line_once(tmp_path):
 
 def test_awkward_file(tmp_path):
     source, kept = tmp_path / "it's my -file.txt", tmp_path / "kept.txt"
-    source.write_bytes(b"\n".join(LINES) + b"\n\n\r\n" + b"\r\n".join(LINES))
+    source.write_bytes(b"\n".join(LINES) + b"\n\n\r\n   \n \t\r\n" + b"\r\n".join(LINES))
     count = len(LINES)
     result = demo(FILE=source, OUT=kept)
     assert rows_in_and_kept(result) == [(2 * count, count), (2 * count, 0)] * 2
