@@ -1,5 +1,8 @@
 """The Python client and SQL, on the same filters at the same time."""
 
+import asyncio
+import hashlib
+import os
 import random
 import re
 import shutil
@@ -10,15 +13,22 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from redis import ConnectionError, Redis, RedisCluster, ResponseError, asyncio
+from redis import ConnectionError, Redis, RedisCluster, ResponseError
+from redis.asyncio import Redis as AsyncRedis
+from redis.asyncio.cluster import RedisCluster as AsyncRedisCluster
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from bloomredis import Filter, FilterBusy, FilterLost, ReadOnlyFilter, UnknownFormat
+from bloom_module import module_options
+from bloomredis import (AsyncFilter, Classic, Filter, FilterBusy, FilterFull, FilterLost, Keyed,
+                        ReadOnlyFilter, UnknownFormat)
 from checks import at_most_by_chance, urls
+from current_scrapy import current_python
 from harness import ROOT, Fault, wait_until
+from harness import Redis as RedisServer
 from harness.install import run_quietly
 from sized_reader import SizedReader
+from spider_site import PAGES, SPIDER, Site
 from variants import contents, load, numbers, pass_slice, seen
 
 CLIENT = ROOT / "clients/python"
@@ -45,6 +55,140 @@ def test_each_sees_what_the_other_adds(db, nodes, arguments):
     load(db, "f", 1311, 2000)
     assert seen(db, "f", 1, 2200) == numbers(1, 2000)
     assert client.exists_many(urls(1, 2200)) == [True] * 2000 + [False] * 200
+
+
+FLAT = [
+    ("classic('{0}', 'é', bits => 22)", Classic(bits=22)),
+    ("classic('{0}', 'é', 0, 21, seeds => '{{-5,4294967295,131}}', digest => 'sha1')",
+     Classic(0, 21, seeds=[-5, 4294967295, 131], digest="sha1")),
+    ("classic('{0}', 'é', 7, 20, 64)", Classic(7, 20, 64)),
+    ("classic('{0}', 'é', 3, 22, seeds => '{{30,130}}', digest => 'none')",
+     Classic(3, 22, seeds=[30, 130], digest="none")),
+    ("keyed('{0}', 'é', 5000, 1e-7)", Keyed(5000, 1e-7)),
+    ("keyed('{0}', 'é', 1, size => 3000001, hashes => 3)", Keyed(1, size=3000001, hashes=3))]
+
+
+@pytest.mark.parametrize("call, layout", FLAT)
+def test_a_flat_filter_is_the_same_bit_for_bit(db, redis, call, layout):
+    def bitmaps(client):
+        return [client.get(key).rstrip(b"\0") for key in layout.keys("é".encode())]
+
+    texts = [hashlib.md5(b"%d" % n).hexdigest() + "é🙂" for n in range(1300)] + ["", "", "A", "A"]
+    raw = [b"ff\xff\x00", b"ff\xff\x00"]
+    db.run("SELECT bf_create_" + call.format("f"))
+    client = Filter(redis.connect(1), "é", layout)
+    assert client.claim_many(texts + raw) == (db.value("SELECT bf_claim_many('f', %s)", texts)
+                                              + db.value("SELECT bf_claim_many('f', %s)", raw))
+    assert bitmaps(redis.connect(1)) == bitmaps(redis.client)
+    asked = texts[-30:] + [f"00{n}" for n in range(100)]
+    answers = db.value("SELECT bf_exists_many('f', %s)", asked)
+    assert client.exists_many(asked) == list(map(client.exists, asked)) == answers
+    assert 28 <= sum(answers) <= 30
+
+
+def test_bf_default_is_the_default(db, nodes):
+    client = Filter(connect(nodes, decode_responses=True))
+    assert client.exists_many(urls(1, 3)) == [False] * 3
+    load(db, "bf_default", 1, 20)
+    assert client.claim_many(urls(11, 30)) == [False] * 10 + [True] * 10
+    assert seen(db, "bf_default", 1, 40) == numbers(1, 30)
+    assert urls(1, 1)[0] in Filter(connect(nodes), "bloomfilter")
+
+
+def test_a_wrong_layout_is_named(db, redis):
+    create(db)
+    redis.client.setbit("wide0", 2**20, 1)
+    for key, message in (("k", "without a layout"), ("wide", "parameters that made")):
+        with pytest.raises(UnknownFormat, match=message):
+            Filter(redis.client, key, Classic(bits=20))
+    with pytest.raises(FilterLost, match="Leave out the key to open bf_default"):
+        Filter(redis.client, "bf_default")
+    for options in ({"bits": 33}, {"blocks": -1}, {"seeds": []}, {"digest": "MD5"}, {"bits": "9"}):
+        with pytest.raises(ValueError, match="must be"):
+            Classic(**options)
+    with pytest.raises(ValueError, match="two hex digits"):
+        Filter(redis.client, "plain", Classic(2, 10, digest="none")).add_many(["ab", "xy"])
+    assert redis.client.keys("plain*") == []
+
+
+def test_a_native_filter(db):
+    with RedisServer(*module_options()) as server:
+        db.run("SET bloomredis.url = %s", server.url)
+        db.run("SELECT bf_create_native('f', 1500, 1e-9, growth => false, key => 'k')")
+        client = Filter(server.client, "k")
+        load(db, "f", 1, 100)
+        assert client.claim_many(urls(1, 1200)) == [False] * 100 + [True] * 1100
+        assert client.exists_many(urls(1199, 1201)) == [True, True, False]
+        assert seen(db, "f", 1, 1300) == numbers(1, 1200)
+        with pytest.raises(FilterFull):
+            client.add_many(urls(1201, 1600))
+        server.client.delete("k")
+        for use in (client.exists, client.claim):
+            with pytest.raises(FilterLost):
+                use("a")
+        assert not server.client.exists("k")
+
+
+@pytest.mark.parametrize("call, layout", [
+    ("bf_create('f', 20, 1e-9, key => 'k')", None),
+    ("bf_create_classic('f', 'k', 3, 24)", Classic(3, 24))])
+def test_tasks_race_with_asyncio(db, nodes, call, layout):
+    async def race():
+        connection = (AsyncRedisCluster if len(nodes) > 1 else AsyncRedis).from_url(nodes[0].url)
+        async with connection:
+            client = await AsyncFilter.open(connection, "k", layout)
+            claims = await asyncio.gather(*(client.claim_many(urls(1, 400)) for _ in range(4)))
+            assert list(map(sum, zip(*claims))) == [0] * 10 + [1] * 390
+            await client.add("a")
+            assert await client.exists("a") and not await client.claim("a")
+
+    db.run(f"SELECT {call}")
+    load(db, "f", 1, 10)
+    asyncio.run(race())
+    assert seen(db, "f", 1, 500) == numbers(1, 400)
+
+
+def test_a_cancelled_task_leaves_no_reply_for_the_next(redis):
+    async def cancel():
+        async with AsyncRedis.from_url(redis.url) as connection:
+            client = await AsyncFilter.open(connection, "k", Classic(bits=20))
+            await client.add("a")
+            redis.client.client_pause(300)
+            with pytest.raises(asyncio.TimeoutError):
+                await asyncio.wait_for(client.exists("a"), 0.05)
+            assert not await client.exists("b")
+
+    asyncio.run(cancel())
+
+
+WITH_CURRENT_REDIS_PY = """
+import asyncio, sys
+import redis, redis.asyncio
+from bloomredis import AsyncFilter, Filter
+
+url, kind = sys.argv[1:]
+
+async def main():
+    for protocol in (2, 3):
+        values = [f"{protocol}/{n}" for n in range(300)]
+        blocking = Filter(getattr(redis, kind).from_url(url, protocol=protocol), "k")
+        assert all(blocking.claim_many(values[:100]))
+        async with getattr(redis.asyncio, kind).from_url(url, protocol=protocol) as client:
+            seen = await AsyncFilter.open(client, "k")
+            assert await seen.claim_many(values) == [False] * 100 + [True] * 200
+        assert all(blocking.exists_many(values))
+
+asyncio.run(main())
+"""
+
+
+@pytest.mark.once
+def test_current_redis_py(db, nodes):
+    create(db, "capacity => 20, error_rate => 1e-9")
+    subprocess.run([current_python(), "-B", "-c", WITH_CURRENT_REDIS_PY,
+                    nodes[0].url, "RedisCluster" if len(nodes) > 1 else "Redis"],
+                   check=True, env={**os.environ, "PYTHONPATH": CLIENT})
+    assert db.value("SELECT bf_exists_many('f', '{2/0,3/299,3/300}')") == [True, True, False]
 
 
 def test_text_and_bytes(db, redis):
@@ -165,11 +309,11 @@ def test_a_claim_from_an_ended_slice_moves_on(db, redis, monkeypatch):
         assert db.value("SELECT bf_claim('f', 'a')")
         redis.client.set("k", re.sub(r"(layer \w+) (\d+)", lambda m: f"{m[1]} {int(m[2]) + 1}",
                                      redis.client.get("k").decode()))
-        return client._store.update(*arguments)
+        return client._store._update(*arguments)
 
     create(db, "capacity => 100, ttl => '4000 days'")
     client = Filter(redis.client, "k")
-    monkeypatch.setattr(client._store, "update", overtaken)
+    monkeypatch.setattr(client._store, "_update", overtaken)
     assert not client.claim("a")
 
 
@@ -221,7 +365,7 @@ def test_an_owned_filter_is_read_only(db, redis):
     (lambda r: r.set("k", r.get("k")[:-4] + b"successor %016x\nend\n" % 1), FilterBusy),
 ])
 def test_a_harmed_filter_is_an_error_and_is_left_alone(db, redis, monkeypatch, harm, error):
-    monkeypatch.setattr("bloomredis.store.SWITCH_WAIT", 0.02)
+    monkeypatch.setattr("bloomredis.sized.store.SWITCH_WAIT", 0.02)
     create(db)
     client = Filter(redis.client, "k")
     harm(redis.client)
@@ -241,9 +385,13 @@ def test_another_programs_key_is_refused(redis):
 
 
 def test_a_wrong_client_or_key_is_named(redis):
-    for client in (redis.url, redis.client.pipeline(), asyncio.Redis.from_url(redis.url)):
+    for client in (redis.url, redis.client.pipeline(), AsyncRedis.from_url(redis.url)):
         with pytest.raises(TypeError, match="client must be a redis.Redis"):
             Filter(client, "k")
+    with pytest.raises(TypeError, match="client must be a redis.asyncio.Redis"):
+        asyncio.run(AsyncFilter.open(redis.client))
+    with pytest.raises(TypeError, match="await AsyncFilter.open"):
+        AsyncFilter(AsyncRedis.from_url(redis.url))
     with pytest.raises(TypeError, match="key must be str"):
         Filter(redis.client, b"k")
     with pytest.raises(FilterLost, match="bf_create"):
@@ -284,8 +432,24 @@ def test_the_wheel_runs_the_readme_outside_the_checkout(db, redis, tmp_path):
     assert list(tmp_path.glob("env/lib/*/site-packages/bloomredis/py.typed"))
 
     readme = (CLIENT / "README.md").read_text()
-    db.run(re.search(r"`(SELECT bf_create.*?)`", readme)[1])
-    example = re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1]
-    subprocess.run([python, "-I", "-c", re.sub(r"redis://[\d.:]+", redis.url, example)],
-                   cwd=tmp_path, check=True)
-    assert db.value("SELECT bf_exists('seen', 'https://example.org/b')")
+    for statements in re.findall(r"```sql\n(.*?)```", readme, re.DOTALL):
+        db.run(statements)
+    examples = "".join(re.findall(r"```python\n(.*?)```", readme, re.DOTALL))
+    examples = re.sub(r"redis://[\d.:]+", redis.url, examples)
+    subprocess.run([python, "-I", "-c", examples], cwd=tmp_path, check=True)
+    assert db.row("SELECT bf_exists(bf_url('https://example.org/a?x=1&y=2')),"
+                  " bf_exists('seen', 'b'), bf_exists('crawled', 'a'),"
+                  " bf_exists('seen', 'c')") == (True,) * 4
+
+    # The settings for Scrapy are among the examples.
+    with Site() as site:
+        (tmp_path / "settings.py").write_text(examples[examples.index("DUPEFILTER_CLASS"):])
+        (tmp_path / "spider.py").write_text(SPIDER)
+        subprocess.run([python, "-m", "scrapy", "runspider", "spider.py", f"-asite={site.url}/",
+                        "-sTELNETCONSOLE_ENABLED=0", "-sHTTPPROXY_ENABLED=0",
+                        "-sCOOKIES_ENABLED=0"],
+                       cwd=tmp_path, check=True, env={"SCRAPY_SETTINGS_MODULE": "settings"})
+        site.shutdown()
+    assert sorted(site.fetched) == list(range(PAGES))
+    assert db.value("SELECT bf_exists(bf_fingerprint(%s, scheme => 'scrapy-2.6'))",
+                    f"{site.url}/0?a=1&b=2")

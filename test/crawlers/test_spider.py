@@ -1,121 +1,249 @@
-"""The Python client's duplicate filter, under a real spider on a local site."""
+"""The Python client's duplicate filter, under real spiders on a local site."""
 
 import os
+import pickle
+import re
 import subprocess
 import sys
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+import time
 
 import pytest
 
+from current_scrapy import current_python
 from harness import ROOT
-from harness.process import HOST
+from spider_site import PAGES, SPIDER, Site, below
 
-PAGES = 20
-SPIDER = """
-import scrapy
-
-class Links(scrapy.Spider):
-    name = "links"
-
-    def start_requests(self):
-        yield scrapy.Request(self.site, dont_filter=True)
-
-    def parse(self, response):
-        yield from response.follow_all(css="a")
-"""
-
-
-class Page(BaseHTTPRequestHandler):
-    """Every page links to all the others, in two spellings."""
-
-    def do_GET(self):
-        self.server.visits.append(self.path)
-        self.server.on_visit(self.path)
-        self.send_response(200)
-        self.send_header("Content-Type", "text/html")
-        self.end_headers()
-        for n in range(PAGES):
-            self.wfile.write(f'<a href="/{n}?a=1&b=2"></a><a href="/{n}?b=2&a=1#x"></a>'.encode())
-
-    def log_message(self, *_):
-        pass
+EVERY_PAGE = list(range(PAGES))
 
 
 @pytest.fixture
 def site():
-    with ThreadingHTTPServer((HOST, 0), Page) as server:
-        server.visits, server.on_visit = [], lambda path: None
-        server.url = f"http://{HOST}:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    with Site() as server:
         yield server
         server.shutdown()
 
 
-@pytest.fixture
-def crawl(site, redis, tmp_path):
-    """Runs spiders side by side. Returns the numbers of the pages fetched, and what they logged."""
-    def run(spiders=1):
-        settings = {"DUPEFILTER_CLASS": "bloomredis.scrapy.DupeFilter", "BLOOMREDIS_URL": redis.url,
-                    "BLOOMREDIS_KEY": "requested:%(spider)s", "LOG_LEVEL": "INFO",
-                    "REQUEST_FINGERPRINTER_IMPLEMENTATION": "2.7", "TELNETCONSOLE_ENABLED": 0,
-                    "HTTPPROXY_ENABLED": 0, "COOKIES_ENABLED": 0}
-        command = [sys.executable, "-B", "-m", "scrapy", "runspider", "spider.py",
-                   f"-asite={site.url}/",
-                   *(f"-s{name}={value}" for name, value in settings.items())]
-        running = [subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True,
-                                    env={**os.environ, "PYTHONPATH": ROOT / "clients/python"})
-                   for _ in range(spiders)]
-        try:
-            log = "".join(spider.communicate(timeout=120)[1] for spider in running)
-        finally:
-            for spider in running:
-                spider.kill()
-        return sorted(int(path[1:].split("?")[0]) for path in site.visits if path != "/"), log
+class Spiders:
+    def __init__(self, python, site, redis, directory):
+        self.python, self.site, self.directory = python, site, directory
+        self.started, self.log = [], ""
+        self.settings = {
+            "DUPEFILTER_CLASS": "bloomredis.scrapy.DupeFilter", "BLOOMREDIS_URL": redis.url,
+            "BLOOMREDIS_KEY": "requested:%(spider)s", "BLOOMREDIS_LEASE": 2, "LOG_LEVEL": "INFO",
+            "REQUEST_FINGERPRINTER_IMPLEMENTATION": "2.7", "TELNETCONSOLE_ENABLED": 0,
+            "HTTPPROXY_ENABLED": 0, "COOKIES_ENABLED": 0}
+        (directory / "spider.py").write_text(SPIDER)
 
-    (tmp_path / "spider.py").write_text(SPIDER)
-    return run
+    def start(self, **options):
+        """Options in upper case are settings, and the others are arguments of the spider."""
+        options = {**self.settings, "site": f"{self.site.url}/", **options}
+        self.started.append(subprocess.Popen(
+            [self.python, "-B", "-m", "scrapy", "runspider", "spider.py",
+             *(f"-{'s' if name.isupper() else 'a'}{name}={value}"
+               for name, value in options.items())],
+            cwd=self.directory, stderr=subprocess.PIPE, text=True,
+            env={**os.environ, "PYTHONPATH": ROOT / "clients/python"}))
+        return self.started[-1]
+
+    def finish(self, *spiders):
+        """The pages that have been fetched since the last call."""
+        self.log = "".join(spider.communicate(timeout=180)[1] for spider in spiders)
+        print(self.log)
+        fetched, self.site.fetched = sorted(self.site.fetched), []
+        return fetched
+
+    def run(self, **options):
+        return self.finish(self.start(**options))
+
+    def run_until_killed(self, page, **options):
+        def kill_at(asked):
+            if asked == page:
+                spider.kill()
+            return 200 if asked != page else None
+
+        self.site.status = kill_at
+        spider = self.start(CONCURRENT_REQUESTS=2, **options)
+        fetched = self.finish(spider)
+        self.site.status = lambda _: 200
+        assert spider.returncode == -9 and len(fetched) < PAGES - 1
+        return fetched
+
+
+@pytest.fixture
+def spiders(request, site, redis, tmp_path):
+    is_current = getattr(request, "param", "current") == "current"
+    group = Spiders(current_python() if is_current else sys.executable, site, redis, tmp_path)
+    yield group
+    for spider in group.started:
+        spider.kill()
+
+
+on_both = pytest.mark.parametrize("spiders", ["debian", "current"], indirect=True)
+on_debian = pytest.mark.parametrize("spiders", ["debian"], indirect=True)
+
+# No test here depends on the version of PostgreSQL, and each starts Scrapy several times.
+pytestmark = pytest.mark.once
 
 
 def fingerprint(site):
-    return f"bf_fingerprint('{site.url}/' || n || '?a=1&b=2', scheme => 'scrapy-2.7')"
+    return f"bf_fingerprint('{site.url}/' || n || '?a=1&b=2', scheme => 'scrapy-2.13')"
 
 
-def create(db, site, function):
-    """The database has seen the first five pages."""
+def create(db, function="bf_create"):
     db.run(f"SELECT {function}('requested', 1000, 1e-9, key => 'requested:links')")
-    db.run(f"INSERT INTO requested SELECT {fingerprint(site)} FROM generate_series(0, 4) n")
 
 
-def requested(db, site):
+def marked(db, site, name="requested"):
     return db.column(f"SELECT n FROM generate_series(0, {2 * PAGES}) n"
-                     f" WHERE bf_exists('requested', {fingerprint(site)})")
+                     f" WHERE bf_exists('{name}', {fingerprint(site)})")
 
 
-def test_two_spiders_and_sql_share_the_work(db, site, crawl):
-    create(db, site, "bf_create")
-    fetched, log = crawl(spiders=2)
-    assert fetched == list(range(5, PAGES)), log
-    assert requested(db, site) == list(range(PAGES))
-    assert "bloomredis/unchecked" not in log
+def unfinished(redis):
+    return redis.client.hlen("requested:links:requests")
 
 
-def test_an_owned_filter_is_only_asked(db, site, crawl):
-    create(db, site, "bf_create_owned")
-    db.run("SELECT bf_publish('requested')")
-    fetched, log = crawl()
-    assert fetched == list(range(5, PAGES)), log
-    assert requested(db, site) == list(range(5))
+def without(*pages):
+    return sorted(set(EVERY_PAGE).difference(*map(below, pages)))
 
 
-def test_a_crawl_that_loses_redis_misses_nothing_and_ends(db, redis, site, crawl):
-    create(db, site, "bf_create")
-    site.on_visit = lambda path: path == "/" and redis.stop()
-    fetched, log = crawl()
-    assert fetched == list(range(PAGES)), log
-    assert f"'bloomredis/unchecked': {PAGES}" in log and "only within this process" in log
+@on_both
+def test_spiders_and_sql_share_the_work(db, redis, site, spiders):
+    """The first page is slow, so that all of them are running while there is work."""
+    def wait_for_all(page):
+        while page == 0 and redis.client.hlen("requested:links:spiders") < 2:
+            time.sleep(0.05)
+        return 200
+
+    create(db)
+    db.run(f"INSERT INTO requested SELECT {fingerprint(site)} FROM (VALUES (5)) pages (n)")
+    site.status = wait_for_all
+    running = [spiders.start(BLOOMREDIS_LEASE=5),
+               spiders.start(BLOOMREDIS_LEASE=5, site=f"{site.url}/0?b=2&a=1&start")]
+    assert [page for page in spiders.finish(*running) if page > 0] == without(5)[1:]
+    assert marked(db, site) == sorted([5, *without(5)])
+    assert "bloomredis/unchecked" not in spiders.log and "ERROR" not in spiders.log
+    assert redis.client.exists("requested:links:requests", "requested:links:spiders") == 0
 
 
-def test_a_spider_does_not_start_without_its_filter(site, crawl):
-    _, log = crawl()
-    assert site.visits == [] and "Redis has no key 'requested:links'" in log
+@on_both
+def test_every_kind_of_failure_is_offered_again(db, redis, site, spiders, monkeypatch):
+    create(db)
+    site.status = lambda page: {4: 503, 5: 403, 6: None, 7: 410}.get(page, 200)
+    monkeypatch.setenv("REFUSED_ITEM", "9")
+    assert spiders.run(raises_at=8) == sorted([8, *without(4, 5, 6, 7, 8)])
+    assert marked(db, site) == sorted({7, *without(4, 5, 6, 7, 8)} - {9})
+    assert unfinished(redis) == 5 and "'bloomredis/failed': 5" in spiders.log
+
+    site.status = lambda page: 200
+    monkeypatch.delenv("REFUSED_ITEM")
+    assert spiders.run() == sorted({9}.union(*map(below, (4, 5, 6, 8))))
+    assert unfinished(redis) == 0 and "ERROR" not in spiders.log
+
+
+@on_both
+def test_a_killed_spider_loses_nothing(db, redis, site, spiders):
+    """Each link is a redirect, too."""
+    create(db)
+    site.prefix = "/old"
+    before = spiders.run_until_killed(7)
+    done = marked(db, site)
+    after = spiders.run()
+    assert sorted({*before, *after}) == marked(db, site) == EVERY_PAGE
+    assert done and not set(done) & set(after) and len(after) == len(set(after))
+    assert unfinished(redis) == 0
+
+
+@pytest.mark.parametrize("spiders, style", [
+    ("debian", "lambda"), ("current", "lambda"), ("current", "object"), ("debian", "dont_filter")],
+    indirect=["spiders"])
+def test_a_request_that_is_not_stored_is_yielded_again(db, redis, spiders, style):
+    create(db)
+    before = spiders.run_until_killed(7, style=style)
+    assert sorted({*before, *spiders.run(style=style)}) == EVERY_PAGE
+    assert unfinished(redis) == 0
+
+
+@on_both
+def test_a_page_that_closes_the_spider_is_not_done(db, spiders):
+    create(db)
+    before = spiders.run(closes_at=2)
+    assert sorted(before + spiders.run()) == sorted([2, *EVERY_PAGE])
+
+
+def test_a_running_spider_takes_over_from_one_that_dies(db, redis, site, spiders):
+    def status(page):
+        if page == 2 and first.poll() is None:
+            running.append(spiders.start(site=f"{site.url}/{PAGES}"))
+            resumed.wait(120)
+            return None
+        if page == PAGES:
+            first.kill()
+            first.wait()
+            taken.wait(120)
+        if page == 2:
+            taken.set()
+            resumed.set()
+        return 200
+
+    create(db)
+    running, resumed, taken = [], threading.Event(), threading.Event()
+    site.status = status
+    first = spiders.start()
+    first.wait(180)
+    assert sorted(set(spiders.finish(first, *running))) == [*EVERY_PAGE, PAGES]
+    assert taken.is_set() and unfinished(redis) == 0
+
+
+@on_debian
+def test_bf_default_is_shared_by_spiders_of_any_name(db, site, spiders):
+    del spiders.settings["BLOOMREDIS_KEY"]
+    site.status = lambda page: 503 if page == 0 else 200
+    assert spiders.run(name="retired") == []
+    site.status = lambda page: 200
+    assert spiders.run() == marked(db, site, "bf_default") == EVERY_PAGE
+
+
+@on_both
+@pytest.mark.parametrize("function", ["bf_create", "bf_create_owned"])
+def test_a_crawl_resumes_from_jobdir(db, redis, site, spiders, function):
+    create(db, function)
+    db.run(f"INSERT INTO requested SELECT {fingerprint(site)} FROM (VALUES (5)) pages (n)")
+    if function == "bf_create_owned":
+        db.run("SELECT bf_publish('requested')")
+    before = spiders.run(JOBDIR="job", CLOSESPIDER_PAGECOUNT=8, CONCURRENT_REQUESTS=1)
+    assert 0 < len(before) < 20
+    assert sorted(before + spiders.run(JOBDIR="job")) == without(5)
+    assert marked(db, site) == (sorted([5, *without(5)]) if function == "bf_create" else [5])
+    assert unfinished(redis) == 0
+
+
+@on_debian
+def test_a_crawl_that_loses_redis_misses_nothing_and_ends(db, redis, site, spiders):
+    create(db)
+    site.status = lambda page: page == 0 and redis.stop() or 200
+    assert spiders.run() == EVERY_PAGE
+    assert f"'bloomredis/unchecked': {PAGES - 1}" in spiders.log
+    assert "only within this process" in spiders.log
+
+
+@on_debian
+def test_a_stored_request_runs_no_code(db, redis, site, spiders, tmp_path):
+    class Call:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "made"),)
+
+    create(db)
+    site.status = lambda page: 503
+    spiders.run()
+    (field, entry), = redis.client.hgetall("requested:links:requests").items()
+    redis.client.hset("requested:links:requests", field, entry[:33] + pickle.dumps(Call()))
+    site.status = lambda page: 200
+    assert spiders.run() == EVERY_PAGE
+    assert re.search("cannot be read.*not plain data", spiders.log)
+    assert not (tmp_path / "made").exists()
+
+
+@on_debian
+def test_a_spider_does_not_start_without_its_filter(spiders):
+    assert spiders.run() == [] and "Redis has no key 'requested:links'" in spiders.log

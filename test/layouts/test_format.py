@@ -5,7 +5,7 @@ import struct
 
 import pytest
 
-from bloomredis.layout import Definition, digest
+from bloomredis.sized.layout import Definition, digest
 from checks import URL, refused, urls
 from harness import ROOT
 from sized_reader import SizedReader, Unreadable

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from bloomredis import FilterBusy, FilterError, FilterLost
-from bloomredis.layout import TRAILER_BYTES, Definition, digest
+from bloomredis.sized.layout import TRAILER_BYTES, Definition, digest
 
 Unreadable = FilterError
 

@@ -13,9 +13,13 @@ class FilterBusy(FilterError):
     """The filter is being created, truncated or dropped. Try again."""
 
 
+class FilterFull(FilterError):
+    """The filter takes no more values."""
+
+
 class ReadOnlyFilter(FilterError):
     """The filter is an owned one, which only its database may write."""
 
 
 class UnknownFormat(FilterError):
-    """The key holds something other than a sized filter of a version that this client knows."""
+    """The key holds no filter that this client knows, or not one of the layout given."""

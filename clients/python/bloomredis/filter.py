@@ -1,48 +1,89 @@
-"""Looking up, adding and claiming values."""
+"""Opening a filter of any layout, and the two ways to call it: blocking, and with asyncio."""
 
-import itertools
-from collections.abc import Iterable, Iterator
-from typing import Literal
+from collections.abc import Iterable
+from typing import Any, Literal
 
-from .errors import FilterBusy, ReadOnlyFilter
-from .layout import SLICES_PER_TTL, Definition, Layer, Value, digest
-from .store import Outcome, Store
-from .transport import Client
+from redis import ResponseError
+from redis.exceptions import NoPermissionError
 
-VALUES_PER_BATCH = 1000
+from .errors import FilterLost, UnknownFormat
+from .flat import Classic, FlatStore, Keyed
+from .native import NativeStore
+from .sized.store import SizedStore
+from .store import Store, Value
+from .transport import (AsyncClient, AsyncTransport, BlockingTransport, Client, Command, Transport,
+                        finish)
 
-# Far more than racing writers can cause, since each layer that they add doubles the filter.
-MAX_RESTARTS = 50
+DEFAULT_KEY = "bloomfilter"
+
+TtlFrom = Literal["last", "first"]
 
 
-def batches(values: Iterable[Value]) -> list[list[int]]:
-    """All values are hashed first, so that a bad one is refused before any is written."""
-    if isinstance(values, (str, bytes)):
-        raise TypeError("expected several values, not one str or bytes")
-    hashes = [digest(value) for value in values]
-    return [hashes[first:first + VALUES_PER_BATCH]
-            for first in range(0, len(hashes), VALUES_PER_BATCH)]
+async def open_native(transport: Transport, key: str) -> NativeStore:
+    store = NativeStore(transport, key.encode())
+    try:
+        await transport.ask(store.info)
+    except NoPermissionError:
+        raise
+    except ResponseError as error:
+        raise UnknownFormat(f"{key!r} is not a Bloom filter") from error
+    return store
+
+
+async def open_store(transport: Transport, key: str, layout: Classic | Keyed | None,
+                     ttl_from: TtlFrom) -> Store[Any]:
+    if not isinstance(key, str):
+        raise TypeError(f"key must be str, not {type(key).__name__}")
+    if not isinstance(layout, Classic | Keyed | None):
+        raise TypeError(f"layout must be a Classic or a Keyed, not {type(layout).__name__}")
+    if ttl_from not in ("last", "first"):
+        raise ValueError(f"ttl_from must be 'last' or 'first', not {ttl_from!r}")
+
+    name = key.encode()
+    try:
+        start = await transport.ask(Command(name, ("GETRANGE", name, 0, 15)))
+    except ResponseError as error:
+        if not str(error).startswith("WRONGTYPE"):
+            raise
+        if layout is None:
+            return await open_native(transport, key)
+        start = b""
+
+    if layout is None and (start or key != DEFAULT_KEY):
+        if not start:
+            raise FilterLost(
+                f"Redis has no key {key!r}. Leave out the key to open bf_default, and give the"
+                " layout of any other classic or keyed filter. In SQL, bf_create(..., key => ...)"
+                " makes a filter, bf_info shows its key, and TRUNCATE repairs a lost one")
+        return await SizedStore.open(transport, key, repeats_restart=ttl_from == "last")
+    if start.startswith(b"bloomredis "):
+        raise UnknownFormat(f"{key!r} is a sized filter; open it without a layout")
+    store = FlatStore(transport, name, layout or Classic())
+    await store.check_lengths()
+    return store
 
 
 class Filter:
-    """The sized filter at `key`, which bf_create or bf_create_owned has made in SQL.
+    """The filter at `key` in Redis, which by default is bf_default. Threads may share it.
 
-    `client` is a redis.Redis, perhaps from a Sentinel, or a redis.RedisCluster. `ttl_from` is as
-    the table option: with "first", adding or claiming a seen value does not restart its ttl.
-    Threads may share a Filter.
+    `client` is a redis.Redis, perhaps from a Sentinel, or a redis.RedisCluster. `layout` is only
+    for classic and keyed filters, whose parameters Redis does not record. `ttl_from` is as the
+    table option: with "first", adding or claiming a seen value does not restart its ttl.
     """
 
-    def __init__(self, client: Client, key: str, *,
-                 ttl_from: Literal["last", "first"] = "last") -> None:
-        if ttl_from not in ("last", "first"):
-            raise ValueError(f"ttl_from must be 'last' or 'first', not {ttl_from!r}")
-        self._store = Store(client, key)
-        self._repeats_restart = ttl_from == "last"
+    def __init__(self, client: Client, key: str = DEFAULT_KEY,
+                 layout: Classic | Keyed | None = None, *, ttl_from: TtlFrom = "last") -> None:
+        self._store = finish(open_store(BlockingTransport(client), key, layout, ttl_from))
 
     @property
     def read_only(self) -> bool:
         """Whether this was an owned filter when it was last used."""
-        return self._store.definition.is_owned
+        return self._store.read_only
+
+    @property
+    def repeats_restart_ttl(self) -> bool:
+        """Whether adding a value that has been seen makes it last longer."""
+        return self._store.repeats_restart_ttl
 
     def __contains__(self, value: Value) -> bool:
         return self.exists(value)
@@ -62,74 +103,48 @@ class Filter:
         return self.claim_many([value])[0]
 
     def exists_many(self, values: Iterable[Value]) -> list[bool]:
-        return [seen for batch in batches(values) for seen in self._look_up(batch)]
+        return finish(self._store.exists(values))
 
     def add_many(self, values: Iterable[Value]) -> None:
-        for batch in batches(values):
-            self._write(batch, asks_older_slices=not self._repeats_restart)
+        finish(self._store.write(values, claims=False))
 
     def claim_many(self, values: Iterable[Value]) -> list[bool]:
         """Of equal values, only the first can be new."""
-        return [new for batch in batches(values)
-                for new in self._write(batch, asks_older_slices=True)]
+        return finish(self._store.write(values, claims=True))
 
-    def _attempts(self) -> Iterator[None]:
-        yield from itertools.repeat(None, MAX_RESTARTS)
-        raise FilterBusy(f"the layers of {self._store.name!r} change faster than they can be"
-                         " used; give it a longer ttl, or a smaller capacity")
 
-    def _look_up(self, hashes: list[int]) -> list[bool]:
-        attempts = self._attempts()
-        while (seen := self._store.try_look_up(hashes)) is None:
-            next(attempts)
-        return seen
+class AsyncFilter:
+    """A Filter for a client of redis.asyncio: `seen = await AsyncFilter.open(client)`."""
 
-    def _writable_definition(self) -> Definition:
-        definition = self._store.refresh()
-        if definition.is_owned:
-            raise ReadOnlyFilter(f"{self._store.name!r} is an owned filter; insert the values in"
-                                 " its database")
-        return definition
+    def __init__(self, store: Store[Any]) -> None:
+        if not isinstance(store, Store):
+            raise TypeError("open a filter with `await AsyncFilter.open(client)`")
+        self._store = store
 
-    def _layers(self, asks_older_slices: bool) -> Iterator[tuple[Layer, bool]]:
-        """Each layer that a value must try in turn, and whether its slice has ended.
+    @classmethod
+    async def open(cls, client: AsyncClient, key: str = DEFAULT_KEY,
+                   layout: Classic | Keyed | None = None, *,
+                   ttl_from: TtlFrom = "last") -> "AsyncFilter":
+        return cls(await open_store(AsyncTransport(client), key, layout, ttl_from))
 
-        Layers are added as needed. This ends only if the filter is truncated meanwhile.
-        """
-        first = definition = self._writable_definition()
-        position = (first.current_slice - (SLICES_PER_TTL if asks_older_slices else 0), 0)
-        visited: set[str] = set()
-        attempts = self._attempts()
-        while definition.generation == first.generation:
-            layer = next((each for each in definition.live_layers
-                          if each.position >= position and each.id not in visited), None)
-            if layer is not None:
-                yield layer, asks_older_slices and layer.slice < definition.current_slice
-                position = layer.position
-                visited.add(layer.id)
-            else:
-                next(attempts)
-                self._store.add_layer(definition)
-                definition = self._writable_definition()
+    @property
+    def read_only(self) -> bool:
+        return self._store.read_only
 
-    def _write(self, hashes: list[int], asks_older_slices: bool) -> list[bool]:
-        """Returns for each value whether no layer had it.
+    async def exists(self, value: Value) -> bool:
+        return (await self.exists_many([value]))[0]
 
-        A sealed block never changes, so racing claims of a value all end at one block. Sealing
-        the blocks of older slices sends a claim that began in such a slice on to the current one.
-        """
-        new = [True] * len(hashes)
-        waiting = list(range(len(hashes)))
-        for _ in self._attempts():
-            for layer, is_old in self._layers(asks_older_slices):
-                outcomes = self._store.update(layer, "seal" if is_old else "add",
-                                              [hashes[index] for index in waiting])
-                for index, outcome in zip(waiting, outcomes):
-                    new[index] &= outcome != Outcome.PRESENT
-                waiting = [index for index, outcome in zip(waiting, outcomes)
-                           if outcome >= Outcome.ABSENT or (is_old and self._repeats_restart)]
-                if not waiting or Outcome.RETIRED in outcomes:
-                    break
-            if not waiting:
-                break
-        return new
+    async def add(self, value: Value) -> None:
+        await self.add_many([value])
+
+    async def claim(self, value: Value) -> bool:
+        return (await self.claim_many([value]))[0]
+
+    async def exists_many(self, values: Iterable[Value]) -> list[bool]:
+        return await self._store.exists(values)
+
+    async def add_many(self, values: Iterable[Value]) -> None:
+        await self._store.write(values, claims=False)
+
+    async def claim_many(self, values: Iterable[Value]) -> list[bool]:
+        return await self._store.write(values, claims=True)

@@ -1,232 +1,56 @@
-"""A sized filter's keys in Redis: reading windows, changing blocks and adding layers."""
+"""What every layout offers: the keys of one filter in Redis."""
 
-import contextlib
-import secrets
-import time
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import replace
-from enum import IntEnum
-from typing import Any, Literal
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Generic, TypeVar
 
-from redis import RedisError, ResponseError
+Value = str | bytes
+Mark = TypeVar("Mark")
 
-from .errors import FilterBusy, FilterError, FilterLost, UnknownFormat
-from .layout import MAX_DEFINITION_BYTES, MAX_LAYERS, TRAILER_BYTES, Definition, Layer
-from .sizing import plan_next_layer
-from .transport import Client, Command, Transport, script
-
-# How long to wait for a database's TRUNCATE to commit.
-SWITCH_WAIT = 1.0
-POLL_PAUSE = 0.005
-
-# These keep each script, and each run of allocations, to about a millisecond of Redis's time.
-CELLS_PER_SCRIPT = 512
-BLOCKS_PER_BATCH = 16
-
-# The blocks of a layer that no definition names yet expire, in case this process dies.
-LEASE_MS = 3_600_000
-EXPIRY_GRACE_MS = 250
-
-MIN_LOCK_MS = 500
-ALLOCATED_BYTES_PER_MS = 200_000
+VALUES_PER_BATCH = 1000
 
 
-class Outcome(IntEnum):
-    PRESENT = 0
-    ADDED = 1
-    ABSENT = 2  # and the block is sealed
-    RETIRED = 3  # the layer has left the filter
+def value_bytes(value: Value) -> bytes:
+    if isinstance(value, str):
+        return value.encode()
+    if not isinstance(value, bytes):
+        raise TypeError(f"a value must be str or bytes, not {type(value).__name__}")
+    return value
 
 
-# ARGV: the size of the cells, a cell's bits, hashes, limit, the step, and each value's bit offsets.
-UPDATE = """
-local key, size, bits = KEYS[1], ARGV[1], ARGV[2]
-local hashes, limit = tonumber(ARGV[3]), tonumber(ARGV[4])
-local trailer = redis.call('GETRANGE', key, size, size + 11)
-if #trailer < 12 then return {} end
-local fill, changes, sealed = struct.unpack('>I4I4I4', trailer)
-if ARGV[5] == 'seal' then sealed = 1 end
-local outcomes = {}
-for first = 6, #ARGV, hashes do
-  local words, zeros = {'OVERFLOW', 'SAT'}, 0
-  local verb = sealed ~= 0 and 'GET' or bits == '1' and 'SET' or 'INCRBY'
-  for n = first, first + hashes - 1 do
-    words[#words + 1] = verb
-    words[#words + 1] = 'u' .. bits
-    words[#words + 1] = ARGV[n]
-    if verb ~= 'GET' then words[#words + 1] = '1' end
-  end
-  for _, cell in ipairs(redis.call('BITFIELD', key, unpack(words))) do
-    if cell == (verb == 'INCRBY' and 1 or 0) then zeros = zeros + 1 end
-  end
-  outcomes[#outcomes + 1] = zeros == 0 and 0 or verb == 'GET' and 2 or 1
-  if verb ~= 'GET' then
-    fill = fill + zeros
-    if limit > 0 and fill >= limit then sealed = 1 end
-  end
-end
-redis.call('SETRANGE', key, size, struct.pack('>I4I4I4', fill, (changes + 1) % 2^31, sealed))
-return outcomes
-"""
+class Store(ABC, Generic[Mark]):
+    """A mark is what a layout needs to keep of a value, such as its hash."""
 
-ALLOCATE = """
-redis.call('SETRANGE', KEYS[1], ARGV[1], '\\0')
-return redis.call('PEXPIRE', KEYS[1], ARGV[2])
-"""
+    @property
+    def read_only(self) -> bool:
+        return False
 
-SWAP = """
-if redis.call('GET', KEYS[1]) ~= ARGV[1] then return 0 end
-redis.call('SET', KEYS[1], ARGV[2])
-return 1
-"""
+    @property
+    def repeats_restart_ttl(self) -> bool:
+        return False
 
+    @abstractmethod
+    def _mark(self, value: Value) -> Mark:
+        ...
 
-class Store:
-    """`definition` is as last read. Threads may share a store, so take it once for each step."""
+    @abstractmethod
+    async def _look_up(self, marks: list[Mark]) -> list[bool]:
+        ...
 
-    def __init__(self, client: Client, key: str) -> None:
-        if not isinstance(key, str):
-            raise TypeError(f"key must be str, not {type(key).__name__}")
-        self.name = key
-        self._key = key.encode()
-        self._transport = Transport(client)
-        try:
-            self.definition = self._await_definition(has_ttl=False)
-        except ResponseError as error:
-            if str(error).startswith("WRONGTYPE"):
-                raise UnknownFormat(f"{key!r} is not a sized filter") from error
-            raise
+    @abstractmethod
+    async def _write(self, marks: list[Mark], claims: bool) -> list[bool]:
+        """Returns whether each was new. That need be right only if `claims` is true."""
 
-    def refresh(self) -> Definition:
-        self.definition = definition = self._await_definition(self.definition.ttl_ms > 0)
-        return definition
+    def _batches(self, values: Iterable[Value]) -> list[list[Mark]]:
+        """All values are hashed first, so that a bad one is refused before any is written."""
+        if isinstance(values, (str, bytes)):
+            raise TypeError("expected several values, not one str or bytes")
+        marks = list(map(self._mark, values))
+        return [marks[first:first + VALUES_PER_BATCH]
+                for first in range(0, len(marks), VALUES_PER_BATCH)]
 
-    def _definition_commands(self, has_ttl: bool) -> list[Command]:
-        commands = [Command(self._key, ("GETRANGE", self._key, 0, MAX_DEFINITION_BYTES))]
-        return [*commands, Command(self._key, ("TIME",))] if has_ttl else commands
+    async def exists(self, values: Iterable[Value]) -> list[bool]:
+        return [seen for batch in self._batches(values) for seen in await self._look_up(batch)]
 
-    @staticmethod
-    def _with_time(definition: Definition, clock: Sequence[bytes]) -> Definition:
-        return replace(definition, now_ms=int(clock[0]) * 1000 + int(clock[1]) // 1000)
-
-    def _await_definition(self, has_ttl: bool) -> Definition:
-        deadline = time.monotonic() + SWITCH_WAIT
-        while True:
-            text, *clock = self._transport.run(self._definition_commands(has_ttl))
-            definition = Definition.parse(text, self.name)
-            has_ttl = definition.ttl_ms > 0
-            if definition.is_being_replaced:
-                if time.monotonic() > deadline:
-                    raise FilterBusy(f"{self.name!r} is being replaced; if that lasts, TRUNCATE"
-                                     " the filter in SQL")
-                time.sleep(POLL_PAUSE)
-            elif clock:
-                return self._with_time(definition, *clock)
-            elif not has_ttl:
-                return definition
-
-    def _block_key(self, layer: Layer, block: int) -> bytes:
-        return b"%s:%s:%d" % (self._key, layer.id.encode(), block)
-
-    def _require_retired(self, layer: Layer, block: int) -> None:
-        """A short block is lost data, unless its layer has just left the filter."""
-        if layer in self.refresh().live_layers:
-            raise FilterLost(f"{self._block_key(layer, block).decode()!r} is missing or damaged;"
-                             " TRUNCATE the filter in SQL, and load it again")
-
-    def try_look_up(self, hashes: Sequence[int]) -> list[bool] | None:
-        """One round trip reads the windows and confirms the definition. None if that changed."""
-        definition = self.definition
-        layers = definition.live_layers
-        probes = [(index, layer, layer.locate(hashed))
-                  for layer in layers for index, hashed in enumerate(hashes)]
-        commands = []
-        for _, layer, place in probes:
-            key, start = self._block_key(layer, place.block), place.window * layer.window_bytes
-            commands.append(Command(key, ("GETRANGE", key, start, start + layer.window_bytes - 1)))
-        replies = self._transport.run(commands + self._definition_commands(definition.ttl_ms > 0))
-
-        text, *clock = replies[len(probes):]
-        if text != definition.text or (
-                clock and self._with_time(definition, *clock).live_layers != layers):
-            self.refresh()
-            return None
-        seen = [False] * len(hashes)
-        for (index, layer, place), window in zip(probes, replies):
-            if len(window) < layer.window_bytes:
-                self._require_retired(layer, place.block)
-                return None
-            first = place.window << layer.shift
-            seen[index] |= all(layer.cell(window, cell - first) for cell in place.cells)
-        return seen
-
-    def update(self, layer: Layer, step: Literal["add", "seal"],
-               hashes: Sequence[int]) -> list[Outcome]:
-        """Take each value through one step on its block. Equal values go in the order given."""
-        places = [layer.locate(hashed) for hashed in hashes]
-        by_block: dict[int, list[int]] = defaultdict(list)
-        for index, place in enumerate(places):
-            by_block[place.block].append(index)
-        most = CELLS_PER_SCRIPT // layer.hashes
-        groups = [(block, indexes[first:first + most]) for block, indexes in by_block.items()
-                  for first in range(0, len(indexes), most)]
-        replies = self._transport.run([
-            script(UPDATE, self._block_key(layer, block), layer.block_bytes, layer.cell_bits,
-                   layer.hashes, layer.limit, step,
-                   *(cell * layer.cell_bits for index in indexes for cell in places[index].cells))
-            for block, indexes in groups])
-
-        outcomes = [Outcome.RETIRED] * len(hashes)
-        for (_, indexes), reply in zip(groups, replies):
-            for index, outcome in zip(indexes, reply):
-                outcomes[index] = Outcome(int(outcome))
-        if Outcome.RETIRED in outcomes:
-            self._require_retired(layer, places[outcomes.index(Outcome.RETIRED)].block)
-        return outcomes
-
-    def add_layer(self, definition: Definition) -> None:
-        """Add the layer after the last of `definition`, unless the filter changes first."""
-        if len(definition.live_layers) >= MAX_LAYERS:
-            raise FilterError(f"{self.name!r} cannot grow past {MAX_LAYERS} layers; rebuild it"
-                              " with a larger capacity")
-        layer = plan_next_layer(definition, f"{secrets.randbelow(2**64 - 1) + 1:016x}")
-
-        # The lock only saves racing writers from each allocating a layer. It may expire early.
-        lock = b"%s:%s:next" % (self._key, definition.layers[-1].id.encode())
-        lock_ms = MIN_LOCK_MS + layer.blocks * layer.block_bytes // ALLOCATED_BYTES_PER_MS
-        deadline = time.monotonic() + lock_ms / 1000
-        while True:
-            locked = self._run(lock, "SET", lock, "", "NX", "PX", lock_ms)
-            if self.refresh().text != definition.text:
-                break
-            if locked or time.monotonic() > deadline:
-                self._append(definition, layer)
-                break
-            time.sleep(POLL_PAUSE)
-        if locked:
-            self._run(lock, "UNLINK", lock)
-
-    def _run(self, key: bytes, *words: str | bytes | int) -> Any:
-        return self._transport.run([Command(key, words)])[0]
-
-    def _run_in_batches(self, commands: Sequence[Command]) -> None:
-        for first in range(0, len(commands), BLOCKS_PER_BATCH):
-            self._transport.run(commands[first:first + BLOCKS_PER_BATCH])
-
-    def _append(self, definition: Definition, layer: Layer) -> None:
-        keys = [self._block_key(layer, block) for block in range(layer.blocks)]
-        unlink = [Command(key, ("UNLINK", key)) for key in keys]
-        last_byte = layer.block_bytes + TRAILER_BYTES - 1
-        lease = definition.remaining_ms(layer) + EXPIRY_GRACE_MS if definition.ttl_ms else LEASE_MS
-        try:
-            self._run_in_batches([script(ALLOCATE, key, last_byte, lease) for key in keys])
-            if not definition.ttl_ms:
-                self._run_in_batches([Command(key, ("PERSIST", key)) for key in keys])
-        except RedisError:
-            with contextlib.suppress(RedisError):
-                self._run_in_batches(unlink)
-            raise
-        swap = script(SWAP, self._key, definition.text, definition.text_with(layer))
-        if not self._transport.run([swap])[0]:
-            self._run_in_batches(unlink)
+    async def write(self, values: Iterable[Value], claims: bool) -> list[bool]:
+        return [new for batch in self._batches(values) for new in await self._write(batch, claims)]

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import xxhash
 
-from .errors import FilterLost, UnknownFormat
-
-Value = str | bytes
+from ..errors import FilterLost, UnknownFormat
+from ..store import Value, value_bytes
 
 SLICES_PER_TTL = 4
 MAX_LAYERS = 96
@@ -41,11 +40,7 @@ class Place(NamedTuple):
 
 
 def digest(value: Value) -> int:
-    if isinstance(value, str):
-        value = value.encode()
-    elif not isinstance(value, bytes):
-        raise TypeError(f"a value must be str or bytes, not {type(value).__name__}")
-    return xxhash.xxh3_128_intdigest(value)
+    return xxhash.xxh3_128_intdigest(value_bytes(value))
 
 
 @dataclass(frozen=True)
@@ -117,10 +112,10 @@ class Definition:
     @classmethod
     def parse(cls, text: bytes, key: str) -> "Definition":
         if not text:
-            raise FilterLost(f"Redis has no key {key!r}; in SQL, bf_create(..., key => ...) makes"
-                             " a filter, bf_info shows its key, and TRUNCATE repairs a lost one")
+            raise FilterLost(f"{key!r} is missing; TRUNCATE the filter in SQL, and load it again")
         if not text.startswith(b"bloomredis 1\n"):
-            raise UnknownFormat(f"{key!r} is not a sized filter of format version 1")
+            raise UnknownFormat(f"{key!r} is not a sized filter of format version 1; for a"
+                                " classic or keyed filter, give its layout")
         damaged = FilterLost(f"{key!r} is damaged; TRUNCATE the filter in SQL, and load it again")
         found = DEFINITION.fullmatch(text)
         if not found:
