@@ -7,7 +7,13 @@
 #include <locale.h>
 #include <wctype.h>
 
+/* The EVP interface allocates for each digest, which costs as much as a short SHA-1. */
+#define OPENSSL_SUPPRESS_DEPRECATED
+#include <openssl/sha.h>
+
 #include "mb/pg_wchar.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
 
 #include "url/fingerprint.h"
 
@@ -215,9 +221,20 @@ append_unless_empty(StringInfo out, char delimiter, Span part)
 	append_span(out, part);
 }
 
+/* Whether urlunparse() writes // although no host follows.  Python 3.12 changed that. */
+static bool
+has_empty_netloc(const UrlParts *parts, bool is_recent)
+{
+	if (span_starts_with(parts->path, "//"))
+		return is_recent;
+	return is_among(parts->scheme, schemes_with_netloc) &&
+	       (!is_recent || parts->path.length + parts->params.length == 0 ||
+	        span_starts_with(parts->path, "/"));
+}
+
 /* urlunparse() */
 static Span
-urllib_join(const UrlParts *parts)
+urllib_join(const UrlParts *parts, bool is_recent)
 {
 	StringInfoData out;
 
@@ -225,8 +242,7 @@ urllib_join(const UrlParts *parts)
 	append_span(&out, parts->scheme);
 	if (parts->scheme.length > 0)
 		appendStringInfoChar(&out, ':');
-	if (parts->netloc.length > 0 ||
-	    (is_among(parts->scheme, schemes_with_netloc) && !span_starts_with(parts->path, "//")))
+	if (parts->netloc.length > 0 || has_empty_netloc(parts, is_recent))
 	{
 		appendStringInfoString(&out, "//");
 		append_span(&out, parts->netloc);
@@ -418,7 +434,7 @@ python_lower(Span text)
  *
  * Scrapy takes a URL through three steps, each of which parses the text that the last one made.
  * That does not always give the same parts back, so we do the same.  The model is Scrapy 2.8 with
- * w3lib 2.1.1.
+ * w3lib 2.1.1 or, where is_recent is true, Scrapy 2.14 with w3lib 2.4.1 on Python 3.12.
  * ----
  */
 
@@ -444,13 +460,13 @@ escaped(Span text, const CharSet *safe)
 static void
 append_idna_if_possible(StringInfo out, Span name)
 {
-	if (span_is_ascii(name) || !idna_append(out, name))
+	if (span_is_ascii(name) || !idna_append(out, name, true))
 		append_span(out, name);
 }
 
-/* Absent if the port is not valid.  This w3lib loses the brackets of an IPv6 address. */
+/* Absent if the port is not valid.  Before 2.4.1, w3lib loses the brackets of an IPv6 address. */
 static Span
-request_netloc(Span text)
+request_netloc(Span text, bool is_recent)
 {
 	Netloc netloc = urllib_split_netloc(text);
 	Span zone = span_cut(&netloc.host, '%');
@@ -474,7 +490,14 @@ request_netloc(Span text)
 	if (zone.start != NULL)
 		appendStringInfoChar(&host, '%');
 	append_span(&host, zone);
-	append_idna_if_possible(&out, span_of(&host));
+	if (is_recent && span_has(span_of(&host), ':'))
+	{
+		if (!span_is_ascii(span_of(&host)))
+			return (Span){0};
+		appendStringInfo(&out, "[%s]", host.data);
+	}
+	else
+		append_idna_if_possible(&out, span_of(&host));
 
 	if (netloc.port.length > 0)
 		appendStringInfo(&out, ":%d", span_port(netloc.port));
@@ -483,19 +506,19 @@ request_netloc(Span text)
 
 /* w3lib's safe_url_string().  It escapes ' in some queries too, which the later steps undo. */
 static Span
-safe_url(Span url)
+safe_url(Span url, bool is_recent)
 {
 	UrlParts parts;
 
 	if (!urllib_split(span_trim(url), &parts))
 		return (Span){0};
-	parts.netloc = request_netloc(parts.netloc);
+	parts.netloc = request_netloc(parts.netloc, is_recent);
 	if (parts.netloc.start == NULL)
 		return (Span){0};
 	parts.path = escaped(parts.path, &request_chars);
 	parts.query = escaped(parts.query, &request_chars);
 	parts.fragment = escaped(parts.fragment, &request_chars);
-	return urllib_join(&parts);
+	return urllib_join(&parts, is_recent);
 }
 
 /* w3lib's add_or_replace_parameter(), for the parameter that holds a #! fragment. */
@@ -519,7 +542,7 @@ query_with_fragment(Span query, Span fragment)
 	return urllib_encode_query(pairs);
 }
 
-/* Scrapy's escape_ajax(). */
+/* Scrapy's escape_ajax(), which 2.13 no longer calls. */
 static Span
 escape_ajax(Span url)
 {
@@ -536,10 +559,10 @@ escape_ajax(Span url)
 	fragment = span_from(parts.fragment, 1);
 	parts.fragment = (Span){0};
 	urllib_split_params(&parts);
-	if (!urllib_split(urllib_join(&parts), &parts))
+	if (!urllib_split(urllib_join(&parts, false), &parts))
 		return (Span){0};
 	parts.query = query_with_fragment(parts.query, fragment);
-	return urllib_join(&parts);
+	return urllib_join(&parts, false);
 }
 
 static bool
@@ -582,11 +605,12 @@ compare_pairs(const ListCell *left, const ListCell *right)
 
 /* w3lib's canonicalize_url(). */
 static Span
-canonical_url(Span url)
+canonical_url(Span url, bool is_recent)
 {
 	static const CharSet separators = {{['&'] = true, [';'] = true}};
 	StringInfoData netloc;
 	UrlParts parts;
+	Span host;
 	List *pairs;
 
 	if (!urllib_split(span_trim(url), &parts))
@@ -595,7 +619,10 @@ canonical_url(Span url)
 
 	initStringInfo(&netloc);
 	append_idna_if_possible(&netloc, parts.netloc);
-	parts.netloc = python_lower(span_of(&netloc));
+	host = is_recent ? without_userinfo(span_of(&netloc)) : span_of(&netloc);
+	netloc.len -= host.length;
+	append_span(&netloc, python_lower(host));
+	parts.netloc = span_of(&netloc);
 	while (parts.netloc.length > 0 && parts.netloc.start[parts.netloc.length - 1] == ':')
 		parts.netloc.length--;
 
@@ -604,18 +631,18 @@ canonical_url(Span url)
 	list_sort(pairs, compare_pairs);
 	parts.query = urllib_encode_query(pairs);
 	parts.fragment = (Span){0};
-	return urllib_join(&parts);
+	return urllib_join(&parts, is_recent);
 }
 
 /* canonicalize_url(Request(url).url) for a UTF-8 URL.  Absent if Scrapy would refuse the URL. */
 static Span
-scrapy_canonical_url(Span url)
+scrapy_canonical_url(Span url, bool is_recent)
 {
 	url_check_length(url);
-	url = safe_url(url);
-	if (url.start != NULL)
+	url = safe_url(url, is_recent);
+	if (url.start != NULL && !is_recent)
 		url = escape_ajax(url);
-	return url.start != NULL && has_scheme(url) ? canonical_url(url) : (Span){0};
+	return url.start != NULL && has_scheme(url) ? canonical_url(url, is_recent) : (Span){0};
 }
 
 /* ----
@@ -623,44 +650,48 @@ scrapy_canonical_url(Span url)
  * ----
  */
 
-/* The EVP interface allocates for each digest, which costs as much as a short SHA-1. */
-#define OPENSSL_SUPPRESS_DEPRECATED
-#include <openssl/sha.h>
-
-#include "mb/pg_wchar.h"
-#include "miscadmin.h"
-#include "utils/builtins.h"
-
-#include "url/fingerprint.h"
-
 #define HEX_STEP_BYTES 1024
 
-static const char *const scheme_names[] = {[FINGERPRINT_SCRAPY] = "scrapy",
-                                           [FINGERPRINT_SCRAPY_2_7] = "scrapy-2.7",
-                                           [FINGERPRINT_SCRAPY_REDIS] = "scrapy-redis"};
-
-/* The FingerprintScheme of this name, or -1. */
-static int
-find_scheme(Span name)
+/* How the method, URL and body are put together for SHA-1. */
+typedef enum FingerprintInput
 {
-	for (int i = 0; i < (int) lengthof(scheme_names); i++)
-	{
-		if (name.length == (int) strlen(scheme_names[i]) && span_starts_with(name, scheme_names[i]))
-			return i;
-	}
-	return -1;
-}
+	INPUT_JOINED,
+	INPUT_JSON,
+	INPUT_JSON_WITH_HEADERS
+} FingerprintInput;
 
-FingerprintScheme
+struct FingerprintScheme
+{
+	const char *name;
+	FingerprintInput input;
+	bool is_recent;
+};
+
+static const FingerprintScheme fingerprint_schemes[] = {
+	{"scrapy-2.13", INPUT_JSON_WITH_HEADERS, true},
+	{"scrapy-2.7", INPUT_JSON_WITH_HEADERS, false},
+	{"scrapy-2.6", INPUT_JOINED, false},
+	{"scrapy-redis-2.13", INPUT_JSON, true},
+	{"scrapy-redis", INPUT_JSON, false},
+};
+
+/* A wrong scheme finds nothing and gives no sign of it, so there is no default to guess one. */
+const FingerprintScheme *
 fingerprint_scheme(const char *name)
 {
-	int scheme = find_scheme((Span){name, (int) strlen(name)});
-
-	if (scheme < 0)
-		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-		                errmsg("unknown fingerprint scheme \"%s\"", name),
-		                errhint("Use 'scrapy', 'scrapy-2.7' or 'scrapy-redis'.")));
-	return (FingerprintScheme) scheme;
+	for (size_t i = 0; i < lengthof(fingerprint_schemes); i++)
+	{
+		if (strcmp(name, fingerprint_schemes[i].name) == 0)
+			return &fingerprint_schemes[i];
+	}
+	ereport(ERROR,
+	        (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+	         name[0] == '\0' ? errmsg("bf_fingerprint needs the argument scheme")
+	                         : errmsg("unknown fingerprint scheme \"%s\"", name),
+	         errhint("Give scheme => 'scrapy-2.13' for Scrapy 2.13 or later, 'scrapy-2.7' for 2.7 "
+	                 "to 2.12, or 'scrapy-2.6' for earlier ones and for "
+	                 "REQUEST_FINGERPRINTER_IMPLEMENTATION = '2.6'.  For scrapy-redis, give "
+	                 "'scrapy-redis-2.13' on Scrapy 2.13 or later, or else 'scrapy-redis'.")));
 }
 
 static Span
@@ -671,12 +702,6 @@ upper_case_method(Span method)
 	if (!span_is_ascii(method))
 		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("method is not ASCII"),
 		                errhint("Give an HTTP method, such as 'GET' or 'POST'.")));
-
-	/* It would give fingerprints that match nothing. */
-	if (find_scheme(method) >= 0)
-		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-		                errmsg("\"%s\" is a fingerprint scheme, not an HTTP method", upper),
-		                errhint("Name the argument: scheme => '%s'.", upper)));
 	for (int i = 0; i < method.length; i++)
 		upper[i] = (char) pg_ascii_toupper(upper[i]);
 	return (Span){upper, method.length};
@@ -711,7 +736,7 @@ append_json_string(StringInfo out, Span text)
 }
 
 static void
-hash_json(SHA_CTX *sha1, FingerprintScheme scheme, Span url, Span method, Span body)
+hash_json(SHA_CTX *sha1, const FingerprintScheme *scheme, Span url, Span method, Span body)
 {
 	static const char opening[] = "{\"body\": \"";
 	char hex[2 * HEX_STEP_BYTES];
@@ -727,7 +752,8 @@ hash_json(SHA_CTX *sha1, FingerprintScheme scheme, Span url, Span method, Span b
 	}
 
 	initStringInfo(&rest);
-	appendStringInfoString(&rest, scheme == FINGERPRINT_SCRAPY_2_7 ? "\", \"headers\": {}" : "\"");
+	appendStringInfoString(&rest,
+	                       scheme->input == INPUT_JSON_WITH_HEADERS ? "\", \"headers\": {}" : "\"");
 	appendStringInfoString(&rest, ", \"method\": ");
 	append_json_string(&rest, method);
 	appendStringInfoString(&rest, ", \"url\": ");
@@ -737,19 +763,19 @@ hash_json(SHA_CTX *sha1, FingerprintScheme scheme, Span url, Span method, Span b
 }
 
 char *
-fingerprint_request(FingerprintScheme scheme, Span url, Span method, Span body)
+fingerprint_request(const FingerprintScheme *scheme, Span url, Span method, Span body)
 {
 	uint8 digest[SHA_DIGEST_LENGTH];
 	SHA_CTX sha1;
 	char *hex;
 
 	method = upper_case_method(method);
-	url = scrapy_canonical_url(url);
+	url = scrapy_canonical_url(url, scheme->is_recent);
 	if (url.start == NULL)
 		return NULL;
 
 	SHA1_Init(&sha1);
-	if (scheme == FINGERPRINT_SCRAPY)
+	if (scheme->input == INPUT_JOINED)
 	{
 		SHA1_Update(&sha1, method.start, method.length);
 		SHA1_Update(&sha1, url.start, url.length);

@@ -9,17 +9,12 @@
 
 #include "url/span.h"
 
-typedef enum FingerprintScheme
-{
-	FINGERPRINT_SCRAPY,       /* scrapy.utils.request.request_fingerprint() */
-	FINGERPRINT_SCRAPY_REDIS, /* scrapy-redis from 0.8 */
-	FINGERPRINT_SCRAPY_2_7    /* scrapy.utils.request.fingerprint() */
-} FingerprintScheme;
+typedef struct FingerprintScheme FingerprintScheme;
 
 /* Raises an error if no scheme has this name. */
-extern FingerprintScheme fingerprint_scheme(const char *name);
+extern const FingerprintScheme *fingerprint_scheme(const char *name);
 
 /* 40 hex digits, or NULL if Scrapy would refuse the URL, which is in UTF-8. */
-extern char *fingerprint_request(FingerprintScheme scheme, Span url, Span method, Span body);
+extern char *fingerprint_request(const FingerprintScheme *scheme, Span url, Span method, Span body);
 
 #endif

@@ -2,8 +2,9 @@
  * normalize.c
  *	  One spelling for each URL.
  *
- * Results are kept in filters and indexes, so they must never change.  If two different URLs get
- * one spelling, a row is lost.  So spellings that a server might tell apart are kept apart.
+ * If two different URLs get one spelling, a row is lost.  So spellings that a server might tell
+ * apart are kept apart.  Results are kept in filters and indexes, so any change needs an upgrade
+ * step, and the same change in the Python client's url.py.
  *
  * The strict URL libraries refuse spaces and other characters that crawled links often have, and
  * the lenient ones follow a standard that still changes.  So the parsing is done here.
@@ -26,8 +27,10 @@ static const CharSet userinfo_chars = {{CHARS_UNRESERVED, CHARS_SUB_DELIMS, [':'
 static const CharSet host_chars = {{CHARS_UNRESERVED, CHARS_SUB_DELIMS}};
 static const CharSet path_chars = {{CHARS_PATH}};
 static const CharSet query_chars = {{CHARS_PATH, ['?'] = true}};
+static const CharSet plain_name_chars = {{CHARS_ALPHANUMERIC, ['-'] = true, ['_'] = true}};
+static const CharSet anchor_chars = {{CHARS_UNRESERVED, [':'] = true}};
 
-/* The default port of a scheme that needs a host, or else -1. */
+/* -1 for a scheme whose rules we do not know.  In s3://b/a/../r#1.csv, every character counts. */
 static int
 default_port(Span scheme)
 {
@@ -81,7 +84,7 @@ append_international_host(StringInfo out, Span host)
 	initStringInfo(&ascii);
 	append_unescaped(&decoded, host);
 	append_lower_case(&name, span_of(&decoded));
-	if (!idna_is_ambiguous(span_of(&name)) && idna_append(&ascii, span_of(&name)) &&
+	if (!idna_is_ambiguous(span_of(&name)) && idna_append(&ascii, span_of(&name), false) &&
 	    span_count(span_of(&ascii), &unreserved_chars) == ascii.len)
 		append_span(out, span_of(&ascii));
 	else
@@ -113,9 +116,6 @@ append_authority(StringInfo out, Span authority, int usual_port)
 
 	if (span_has(authority, '@'))
 	{
-		/* Browsers end the authority at a backslash, and other programs do not. */
-		if (span_has(authority, '\\'))
-			return false;
 		host = span_cut_last(&authority, '@');
 		append_component(out, authority, &userinfo_chars);
 		appendStringInfoChar(out, '@');
@@ -123,8 +123,7 @@ append_authority(StringInfo out, Span authority, int usual_port)
 	if (span_has(host, ':') && host.start[host.length - 1] != ']')
 		digits = span_cut_last(&host, ':');
 	port = digits.length > 0 ? span_port(digits) : usual_port;
-	if ((digits.length > 0 && port < 0) || (host.length == 0 && usual_port >= 0) ||
-	    !append_host(out, host))
+	if ((digits.length > 0 && port < 0) || host.length == 0 || !append_host(out, host))
 		return false;
 	if (port != usual_port)
 		appendStringInfo(out, ":%d", port);
@@ -175,16 +174,47 @@ is_unwanted(Span name, const NamePattern *patterns, int count)
 	return false;
 }
 
-/* Parameters of one name keep their order, which often means something. */
 static int
-compare_parameters(const void *left, const void *right)
+compare_names(const void *left, const void *right)
 {
 	const Parameter *a = left;
 	const Parameter *b = right;
-	int order = span_compare((Span){a->whole.start, a->name_length},
-	                         (Span){b->whole.start, b->name_length});
 
-	return order != 0 ? order : (int) (a->whole.start - b->whole.start);
+	return span_compare((Span){a->whole.start, a->name_length},
+	                    (Span){b->whole.start, b->name_length});
+}
+
+static int
+compare_names_ignoring_case(const void *left, const void *right)
+{
+	const Parameter *a = left;
+	const Parameter *b = right;
+
+	if (a->name_length != b->name_length)
+		return a->name_length - b->name_length;
+	return pg_strncasecmp(a->whole.start, b->whole.start, a->name_length);
+}
+
+static int
+compare_positions(const void *left, const void *right)
+{
+	return (int) (((const Parameter *) left)->whole.start -
+	              ((const Parameter *) right)->whole.start);
+}
+
+/*
+ * In ?f=a&op=not&f=b the order means something, and many servers take F for f.  So parameters are
+ * sorted only if their names all differ.
+ */
+static void
+sort_parameters(Parameter *parameters, int count)
+{
+	bool repeats = false;
+
+	qsort(parameters, count, sizeof(Parameter), compare_names_ignoring_case);
+	for (int i = 1; i < count && !repeats; i++)
+		repeats = compare_names_ignoring_case(&parameters[i - 1], &parameters[i]) == 0;
+	qsort(parameters, count, sizeof(Parameter), repeats ? compare_positions : compare_names);
 }
 
 static void
@@ -195,6 +225,7 @@ append_query(StringInfo out, Span query, const NamePattern *unwanted, int unwant
 	StringInfoData escaped;
 	int most = 1;
 	int count = 0;
+	bool is_sortable = true;
 
 	for (int i = 0; i < query.length; i++)
 		most += query.start[i] == '&';
@@ -210,19 +241,73 @@ append_query(StringInfo out, Span query, const NamePattern *unwanted, int unwant
 	{
 		Span whole = query;
 		Span name;
+		bool is_single;
 
 		query = span_cut(&whole, '&');
 		name = whole;
 		span_cut(&name, '=');
-		if (whole.length > 0 && !is_unwanted(name, unwanted, unwanted_count))
-			parameters[count++] = (Parameter){whole, name.length};
+
+		/* To some servers, utm_source=a;id=1 is two parameters. */
+		is_single = !span_has(whole, ';') && !span_has(whole, '?');
+		if (whole.length == 0 || (is_single && is_unwanted(name, unwanted, unwanted_count)))
+			continue;
+		parameters[count++] = (Parameter){whole, name.length};
+
+		/* ?sort[b]=1&sort[a]=1 and ?b.js&a.js are lists. */
+		is_sortable &= is_single && name.length > 0 && name.length < whole.length &&
+		               span_count(name, &plain_name_chars) == name.length;
 	}
-	qsort(parameters, count, sizeof(Parameter), compare_parameters);
+	if (is_sortable && count > 1)
+		sort_parameters(parameters, count);
 	for (int i = 0; i < count; i++)
 	{
 		appendStringInfoChar(out, i == 0 ? '?' : '&');
 		append_span(out, parameters[i].whole);
 	}
+}
+
+/* Whether an escaped fragment names a place in a page, as #top does, and #!/item/1 does not. */
+static bool
+is_anchor(Span fragment)
+{
+	for (;;)
+	{
+		fragment = span_from(fragment, span_count(fragment, &anchor_chars));
+		if (span_escape_at(fragment, 0) < 0x80)
+			return fragment.length == 0;
+		fragment = span_from(fragment, 3);
+	}
+}
+
+static void
+append_fragment(StringInfo out, Span fragment, bool is_web_page)
+{
+	int start = out->len;
+
+	appendStringInfoChar(out, '#');
+	append_component(out, fragment, &query_chars);
+	if (is_web_page && is_anchor(span_from(span_of(out), start + 1)))
+	{
+		out->len = start;
+		out->data[start] = '\0';
+	}
+}
+
+/*
+ * Browsers drop a tab or a line break that other programs escape, and some servers decode %u00e9.
+ * So escaping one of these, or a stray %, could give the URL of another page.
+ */
+static bool
+is_disputed(Span url)
+{
+	static const CharSet suspects = {{['\t'] = true, ['\n'] = true, ['\r'] = true, ['%'] = true}};
+
+	for (int i = 0; i < url.length; i++)
+	{
+		if (suspects.has[(uint8) url.start[i]] && span_escape_at(url, i) < 0)
+			return true;
+	}
+	return false;
 }
 
 NamePattern
@@ -242,6 +327,9 @@ url_normalize(StringInfo out, Span url, const NamePattern *unwanted, int unwante
 	Span rest = span_trim(url);
 	int scheme_length = span_scheme_length(rest);
 	int start = out->len;
+	int usual_port;
+	bool is_web_page;
+	Span fragment;
 	Span query;
 	Span path;
 
@@ -249,12 +337,20 @@ url_normalize(StringInfo out, Span url, const NamePattern *unwanted, int unwante
 		return false;
 	url_check_length(url);
 	append_lower_case(out, (Span){rest.start, scheme_length + 3});
+	usual_port = default_port((Span){out->data + start, scheme_length});
+	is_web_page = span_starts_with(span_from(span_of(out), start), "http");
+	if (usual_port < 0 || is_disputed(rest))
+		return false;
 
 	rest = span_from(rest, scheme_length + 3);
-	span_cut(&rest, '#');
+	fragment = span_cut(&rest, '#');
 	query = span_cut(&rest, '?');
+
+	/* Browsers take a backslash for a slash here, and other programs do not. */
+	if (span_has(rest, '\\'))
+		return false;
 	path = span_cut(&rest, '/');
-	if (!append_authority(out, rest, default_port((Span){out->data + start, scheme_length})))
+	if (!append_authority(out, rest, usual_port))
 		return false;
 
 	start = out->len;
@@ -264,5 +360,7 @@ url_normalize(StringInfo out, Span url, const NamePattern *unwanted, int unwante
 		remove_dot_segments(out, start);
 	if (query.length > 0)
 		append_query(out, query, unwanted, unwanted_count);
+	if (fragment.length > 0)
+		append_fragment(out, fragment, is_web_page);
 	return true;
 }

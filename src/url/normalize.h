@@ -18,8 +18,8 @@ typedef struct NamePattern
 extern NamePattern url_name_pattern(Span pattern);
 
 /*
- * Append the normal form of a UTF-8 URL, which is ASCII.  Returns false if the text is not a URL;
- * what was appended then means nothing.
+ * Append the normal form of a UTF-8 URL, which is ASCII.  Returns false if the text is not a URL,
+ * or is best left as it is; what was appended then means nothing.
  */
 extern bool url_normalize(StringInfo out, Span url, const NamePattern *unwanted,
                           int unwanted_count);

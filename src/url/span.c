@@ -225,19 +225,18 @@ is_dot(pg_wchar code)
 }
 
 static bool
-append_label(StringInfo out, const uint32 *label, int length)
+append_label(StringInfo out, const uint32 *label, int length, int flags)
 {
 	char ascii[MAX_LABEL_BYTES + 1];
 
-	if (length == 0 ||
-	    idna_to_ascii_4i(label, length, ascii, IDNA_ALLOW_UNASSIGNED) != IDNA_SUCCESS)
+	if (length == 0 || idna_to_ascii_4i(label, length, ascii, flags) != IDNA_SUCCESS)
 		return false;
 	appendStringInfoString(out, ascii);
 	return true;
 }
 
 static bool
-append_labels(StringInfo out, Span name)
+append_labels(StringInfo out, Span name, int flags)
 {
 	uint32 label[MAX_LABEL_CHARACTERS];
 	int length = 0;
@@ -250,20 +249,20 @@ append_labels(StringInfo out, Span name)
 		label[length] = utf8_to_unicode((const uint8 *) name.start + offset);
 		if (!is_dot(label[length++]))
 			continue;
-		if (!append_label(out, label, length - 1))
+		if (!append_label(out, label, length - 1, flags))
 			return false;
 		appendStringInfoChar(out, '.');
 		length = 0;
 	}
-	return length == 0 || append_label(out, label, length);
+	return length == 0 || append_label(out, label, length, flags);
 }
 
 bool
-idna_append(StringInfo out, Span name)
+idna_append(StringInfo out, Span name, bool allow_unassigned)
 {
 	int start = out->len;
 
-	if (append_labels(out, name))
+	if (append_labels(out, name, allow_unassigned ? IDNA_ALLOW_UNASSIGNED : 0))
 		return true;
 	out->len = start;
 	out->data[start] = '\0';

@@ -122,9 +122,10 @@ extern void url_check_length(Span url);
 
 /*
  * Append a UTF-8 name in its ASCII form under IDNA 2003.  Labels that are ASCII keep their case.
- * Returns false, and appends nothing, if the name has no such form.
+ * Returns false, and appends nothing, if the name has no such form.  A character that is newer
+ * than Unicode 3.2 has none unless allow_unassigned is true.
  */
-extern bool idna_append(StringInfo out, Span name);
+extern bool idna_append(StringInfo out, Span name, bool allow_unassigned);
 
 /* Whether the name has a character that IDNA 2008 keeps but IDNA 2003 replaces, such as ß. */
 extern bool idna_is_ambiguous(Span name);

@@ -1,0 +1,53 @@
+"""The update from 1.1, in which bf_url and bf_fingerprint changed."""
+
+import re
+
+import pytest
+
+from releases import install_current, server_of
+
+SCHEMA = """
+    CREATE EXTENSION bloomredis; CREATE SCHEMA "Odd name";
+    CREATE FUNCTION inner_key(url text) RETURNS text IMMUTABLE RETURN bf_url(url);
+    CREATE FUNCTION outer_key(url text) RETURNS text IMMUTABLE LANGUAGE plpgsql
+        AS 'BEGIN RETURN public.INNER_KEY(url); END';
+    CREATE TABLE pages (url text, stored text GENERATED ALWAYS AS (bf_url(url)) STORED,
+                        first text DEFAULT bf_url('http://a'));
+    CREATE UNIQUE INDEX direct ON pages (bf_url(url));
+    CREATE INDEX wrapped ON pages (outer_key(url));
+    CREATE INDEX partial ON pages (url) WHERE bf_url(url) <> url;
+    CREATE INDEX unrelated ON pages (lower(url));
+    CREATE TABLE "Odd name".parts (url text) PARTITION BY LIST (url);
+    CREATE TABLE part PARTITION OF "Odd name".parts DEFAULT;
+    CREATE INDEX "Parted" ON "Odd name".parts (bf_url(url));
+    INSERT INTO pages VALUES ('http://a/#/1');
+    CREATE MATERIALIZED VIEW kept AS SELECT bf_url(url) FROM pages;
+    CREATE VIEW computed AS SELECT bf_url(url) FROM pages;
+    CREATE VIEW unnamed AS SELECT bf_fingerprint(url) FROM pages;
+    CREATE VIEW named AS SELECT bf_fingerprint(url, scheme => 'scrapy-2.7') FROM pages"""
+
+
+@pytest.mark.once
+def test_the_update_names_what_it_outdates(redis):
+    with server_of("1.1", redis) as server:
+        db = server.connect()
+        db.run(SCHEMA)
+        fingerprint = db.value("TABLE unnamed")
+        db = install_current(server)
+        db.run("ALTER EXTENSION bloomredis UPDATE")
+        said = "".join(db.notices())
+        steps = re.findall("Run: (.*);", said)
+        assert sorted(steps) == [
+            "REFRESH MATERIALIZED VIEW public.kept", 'REINDEX INDEX "Odd name"."Parted"',
+            "REINDEX INDEX public.direct", "REINDEX INDEX public.partial",
+            "REINDEX INDEX public.wrapped"]
+        assert re.search("column stored of table public.pages depends on bf_url", said)
+        assert said.count("depends on bf_url") == 6
+        assert re.findall(r"(\w+) calls bf_fingerprint", said) == ["unnamed"]
+
+        for step in steps:
+            db.run(step)
+        assert db.run("INSERT INTO pages VALUES ('HTTP://A/#/1'), ('http://a/'), ('http://a/#/2')"
+                      " ON CONFLICT DO NOTHING") == 2
+        assert db.value("SELECT bf_fingerprint('http://a/#/1', scheme => 'scrapy-2.6')") == (
+            fingerprint)
