@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from html import escape
 
+from live import INDEXES
 from measure import Outcome
 from report import EXTRAPOLATED, duration
 
@@ -14,6 +15,7 @@ LONGEST_BAR = 450
 ROW_HEIGHT = 28
 TOP = 48
 OURS = "#1f6fb2"
+OUR_LINES = (OURS, "#2a9d6f", "#d9822b")
 OTHERS = "#a3abb3"
 
 # A panel of the line chart: the room on its left for the axis, and its plot.
@@ -106,17 +108,21 @@ def batch_chart(outcome: Outcome) -> str:
     """The table of a race over batch sizes, as a panel for each number of clients."""
     assert outcome.grid
     header, *body = outcome.grid
-    rows = [{column: float(cell.replace(",", "").removesuffix("×"))
-             for column, cell in zip(header, cells)} for cells in body]
-    colours = {"`bf_unique`": OURS, "Unique index": OTHERS}
+    rows = [{column: float(cell.replace(",", "")) for column, cell in zip(header[:-1], cells)}
+            for cells in body]
+    indexes = [title for title, _ in INDEXES.values()]
+    for row in rows:
+        row["The best index"] = max(row[title] for title in indexes)
+    ours = [column for column in header[2:-1] if column not in indexes]
+    colours = {**dict(zip(ours, OUR_LINES)), "The best index": OTHERS}
     grid = grid_lines([row[column] for row in rows for column in colours])
     client_counts = sorted({row["Clients"] for row in rows})
     panel_width = (WIDTH - AXIS_WIDTH / 2) / len(client_counts)
 
-    shapes = [text(WIDTH - 16, 55, "Both axes are logarithmic.",
+    shapes = [text(WIDTH - 16, PLOT_TOP + PLOT_HEIGHT + 54, "Both axes are logarithmic.",
                    'text-anchor="end" font-size="12"')]
     for place, (column, colour) in enumerate(colours.items()):
-        left = 16 + 140 * place
+        left = 16 + 150 * place
         shapes += [f'<rect x="{left}" y="48" width="24" height="4" fill="{colour}"/>',
                    text(left + 32, 55, column)]
     for place, clients in enumerate(client_counts):

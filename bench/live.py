@@ -1,4 +1,4 @@
-"""A second PostgreSQL, whose tables are logged, for the sections on owned filters."""
+"""A second PostgreSQL, whose tables are logged, for the sections on everyday writes."""
 
 import functools
 import os
@@ -9,32 +9,37 @@ from dataclasses import dataclass
 from footprint import slowest_command
 from harness import Postgres, Session, wait_until
 from measure import SlowCommand, check, progress
-from stage import Stage
+from stage import Stage, Table
 
 Settings = Mapping[str, object]
 
 TUNED: Settings = {
-    "shared_buffers": "4GB",
+    "shared_buffers": "8GB",
     "max_wal_size": "32GB",
     "checkpoint_timeout": "1h",
     "autovacuum": "off",
     "fsync": "off",
+    "max_connections": 200,
 }
-DURABLE: Settings = {**TUNED, "fsync": "on"}
 DEFAULTS: Settings = {"fsync": "on"}
 
 # For making and checking the tables only.
 ROOMY = "SET work_mem = '2GB'; SET maintenance_work_mem = '2GB'"
 
-PARTITIONS = 100
+PARTITIONS = 365
+
+# For each rival's table: what it is called, and how it is kept unique.
+INDEXES = {
+    "btree": ("B-tree", "CREATE UNIQUE INDEX {0}_key ON {0} ({1})"),
+    "digest": ("B-tree on MD5", "CREATE UNIQUE INDEX {0}_key ON {0} ((md5({1}::text)::uuid))"),
+    "hashed": ("Hash index",
+               "ALTER TABLE {0} ADD CONSTRAINT {0}_key EXCLUDE USING hash ({1} WITH =)"),
+}
 
 # 65 bytes, like the first server's. These are made while the clock runs, so they avoid lpad().
 HOST_OF_NUMBER = "hashint8extended(number, 0) | (1::int8 << 63)"
 URL_OF_NUMBER = (f"'https://' || to_hex({HOST_OF_NUMBER}) || '.example.org/catalog/item/'"
                  " || (number + 1000000000)::text || '.html'")
-
-# The guarded table is made again once it has this many times the rows that it began with.
-MOST_GROWTH = 1.4
 
 
 def numbers_from(first: object, count: int) -> str:
@@ -52,6 +57,7 @@ class LiveTable:
     """`rows` is how many it should hold. `clause` ends each INSERT."""
 
     name: str
+    title: str
     rows: int
     clause: str = ""
     filter: str | None = None
@@ -69,7 +75,8 @@ class Live:
     def __init__(self, stage: Stage) -> None:
         self.stage = stage
         self.seen_rows = self._unused_number = stage.seen_rows
-        self.postgres = Postgres(stage.redis.url)
+        # The first server has the keys of bf_default in database 0.
+        self.postgres = Postgres(f"{stage.redis.url}/1")
         self._harness_settings = dict(self.postgres.settings)
         self._settings = TUNED
         self.postgres.settings = {**self._harness_settings, **TUNED}
@@ -89,15 +96,11 @@ class Live:
         self.db = self.connect()
 
     def configure(self, settings: Settings) -> None:
-        """A change of fsync alone needs no restart, and so causes no checkpoint."""
-        before, self._settings = self._settings, settings
-        self.postgres.settings = {**self._harness_settings, **settings}
-        if dict(before, fsync="") != dict(settings, fsync=""):
-            self.change_setting("fsync", "off")
+        if settings != self._settings:
+            self._settings = settings
+            self.postgres.settings = {**self._harness_settings, **settings}
             self.restart()
-        if settings["fsync"] == "on":
             os.sync()
-        self.change_setting("fsync", settings["fsync"])
 
     def change_setting(self, name: str, value: object) -> None:
         self.db.run(f"ALTER SYSTEM SET {name} = %s", value)
@@ -126,79 +129,70 @@ class Live:
         return Pace(scripts, scripts / float(re.findall(r"tps = ([\d.]+)", output)[-1]))
 
     def check_rows(self, table: LiveTable) -> None:
-        """An error rate of 1e-9 may cost a row."""
+        """A filter's error rate may cost a few rows."""
+        kept = Table(table.name, table.rows, table.rows).kept_by_filter()
         check(f"counting {table.name}", self.db.value(f"SELECT count(*) FROM {table.name}"),
-              range(table.rows - bool(table.filter), table.rows + 1))
+              kept if table.filter else table.rows)
 
-    def _seen_urls(self, order: str = "") -> str:
+    def seen_urls(self, order: str = "") -> str:
         return urls(f"SELECT * FROM ({numbers_from(0, self.seen_rows)}) s (number) {order}")
 
-    def _make_guarded(self) -> str:
-        """Returns the filter's name."""
-        self.db.run(f"CREATE TABLE guarded AS {self._seen_urls()}")
-        self.db.run("VACUUM (FREEZE) guarded")
-        name: str = self.db.value("SELECT bf_unique('guarded', 'url', server => 'readers')")
-        self.publish(name)
-        return name
+    def create_seen(self, name: str) -> None:
+        self.db.run(f"DROP TABLE IF EXISTS {name} CASCADE;"
+                    f" CREATE TABLE {name} AS {self.seen_urls()}")
+        self.db.run(f"VACUUM (FREEZE) {name}")
+
+    def guarded(self) -> LiveTable:
+        """Made anew for each section, since it gains rows much faster than its rivals."""
+        progress("making a guarded table")
+        self.create_seen("guarded")
+        return LiveTable("guarded", "`bf_unique`", self.seen_rows,
+                         filter=self.db.value("SELECT bf_unique('guarded', 'url')"))
 
     @functools.cached_property
-    def _rivals(self) -> tuple[LiveTable, LiveTable]:
-        """Rows that come in the order of their URLs spare CREATE INDEX most of its sort."""
-        progress("making a guarded table, and one with a unique index")
-        in_order = self._seen_urls(f"ORDER BY {HOST_OF_NUMBER}")
-        with self.connect() as other:
-            loading = other.start(f"CREATE TABLE indexed AS {in_order};"
-                                  " CREATE UNIQUE INDEX indexed_key ON indexed (url)")
-            name = self._make_guarded()
-            loading.result()
-        self.db.run("VACUUM (FREEZE) indexed")
-        return (LiveTable("guarded", self.seen_rows, filter=name),
-                LiveTable("indexed", self.seen_rows, "ON CONFLICT DO NOTHING"))
+    def _rivals(self) -> list[LiveTable]:
+        """Rows that come in the order of their URLs spare the B-tree most of its sort."""
+        progress("making a table for each index")
+        self.db.run(f"CREATE TABLE btree AS {self.seen_urls(f'ORDER BY {HOST_OF_NUMBER}')}")
+        self.db.run("CREATE TABLE digest AS TABLE btree; CREATE TABLE hashed AS TABLE btree")
+        with self.connect() as second, self.connect() as third:
+            for building in [db.start(INDEXES[name][1].format(name, "url"))
+                             for db, name in zip((self.db, second, third), INDEXES)]:
+                building.result()
+        self.db.run(f"VACUUM (FREEZE) {', '.join(INDEXES)}")
+        return [LiveTable(name, title, self.seen_rows, "ON CONFLICT DO NOTHING")
+                for name, (title, _) in INDEXES.items()]
 
-    def renew_guarded(self) -> None:
-        """It gains rows several times as fast as its rival, and would soon be a different job."""
-        table = self.guarded
-        if table.rows > MOST_GROWTH * self.seen_rows:
-            progress("making the guarded table again")
-            self.db.run("DROP TABLE guarded CASCADE")
-            table.rows, table.filter = self.seen_rows, self._make_guarded()
+    def rivals(self) -> list[LiveTable]:
+        """In the order of INDEXES, and as much in memory as the settings allow."""
+        for table in self._rivals:
+            self.db.run("SELECT pg_prewarm(%s), pg_prewarm(%s)", table.name, f"{table.name}_key")
+        return self._rivals
 
-    @property
-    def guarded(self) -> LiveTable:
-        return self._rivals[0]
-
-    @property
-    def indexed(self) -> LiveTable:
-        return self._rivals[1]
-
-    def partitioned(self) -> LiveTable:
+    def partitioned(self, name: str, title: str) -> LiveTable:
         """A new table with an index on `url` that is not unique, and no guard yet."""
         progress("making a partitioned table")
-        self.db.run("CREATE TABLE partitioned (url text, day int) PARTITION BY LIST (day)")
+        self.db.run(f"CREATE TABLE {name} (url text, day int) PARTITION BY LIST (day)")
         size = self.seen_rows // PARTITIONS
 
         def fill(days: range) -> str:
             return "".join(
-                f"CREATE TABLE day_{day} AS SELECT url, {day} AS day FROM"
+                f"CREATE TABLE {name}_{day} AS SELECT url, {day} AS day FROM"
                 f" ({urls(numbers_from(day * size, size))}) u;"
-                f" CREATE INDEX ON day_{day} (url);" for day in days)
+                f" CREATE INDEX ON {name}_{day} (url);" for day in days)
 
         with self.connect() as other:
             odd_days = other.start(fill(range(1, PARTITIONS, 2)))
             self.db.run(fill(range(0, PARTITIONS, 2)))
             odd_days.result()
         for day in range(PARTITIONS):
-            self.db.run(f"ALTER TABLE partitioned ATTACH PARTITION day_{day} FOR VALUES IN ({day});"
-                        f"SELECT pg_prewarm('day_{day}_url_idx')")
-        self.db.run("CREATE INDEX ON partitioned (url)")
-        return LiveTable("partitioned", size * PARTITIONS)
+            self.db.run(f"ALTER TABLE {name} ATTACH PARTITION {name}_{day} FOR VALUES IN ({day});"
+                        f"SELECT pg_prewarm('{name}_{day}_url_idx')")
+        self.db.run(f"CREATE INDEX ON {name} (url)")
+        return LiveTable(name, title, size * PARTITIONS)
 
-    def prewarm_index(self) -> None:
-        self.db.run("SELECT pg_prewarm(%s), pg_prewarm('indexed_key')", self.indexed.name)
-
-    def publish(self, name: str | None) -> None:
-        if name:
-            self.db.run("SELECT bf_publish(%s)", name)
+    def publish(self, name: str) -> None:
+        self.db.run("SELECT bf_publish(%s)", name)
 
     def filter_bytes(self, name: str) -> int:
         return int(self.db.value("SELECT bytes FROM bf_info(%s)", name))

@@ -59,8 +59,10 @@ def set_lookup(stage: Stage, server: Redis, table: Table) -> Contender:
 class RedisBloom:
     """One filter, under a key of its own, on a server that has the module."""
 
-    def __init__(self, stage: Stage, url: str) -> None:
+    def __init__(self, stage: Stage, url: str, capacity: int, error_rate: float) -> None:
         self._stage = stage
+        self._capacity = capacity
+        self._error_rate = error_rate
         self._url = url
         self._key = f"bloomredis-bench:{secrets.token_hex(8)}"
         self._client: Any = redis.Redis.from_url(url)
@@ -68,14 +70,18 @@ class RedisBloom:
         if b"bf" not in versions:
             raise RuntimeError("the server named for RedisBloom does not have that module")
         self.version = ".".join(str(versions[b"bf"] // 100**place % 100) for place in (2, 1, 0))
-        stage.cleanup.callback(self._client.unlink, self._key)
+        stage.cleanup.callback(self.drop)
+
+    def drop(self) -> None:
+        self._client.unlink(self._key)
 
     def _load(self) -> Run:
         stage = self._stage
-        self._client.unlink(self._key)
-        self._client.execute_command("BF.RESERVE", self._key, ERROR_RATE, stage.seen_rows)
+        self.drop()
+        self._client.execute_command("BF.RESERVE", self._key, self._error_rate, self._capacity)
         seconds, added = send(self._url, stage.file(stage.seen), "BF.MADD", self._key)
-        check("BF.MADD", added, Table("", stage.seen_rows, stage.seen_rows).kept_by_filter())
+        check("BF.MADD", added,
+              Table("", stage.seen_rows, stage.seen_rows).kept_by_filter(self._error_rate))
         return Run(seconds)
 
     def load(self) -> Contender:
@@ -100,20 +106,26 @@ class RedisBloom:
         db.run("SELECT bf_attach(%s, %s, server => %s)", name, self._key, name)
         return name
 
-    def lookup(self, table: Table) -> Contender:
+    def lookup(self, table: Table, title: str = "RedisBloom, `BF.MEXISTS`") -> Contender:
         self._load_once()
-        return membership(self._stage, "RedisBloom, `BF.MEXISTS`", self._url, "BF.MEXISTS",
-                          self._key, table, table.kept_by_filter(), repeats=5)
+        return membership(self._stage, title, self._url, "BF.MEXISTS", self._key, table,
+                          table.kept_by_filter(self._error_rate), repeats=3)
 
 
 @functools.cache
-def redisbloom(stage: Stage) -> RedisBloom | None:
+def redisbloom_url(stage: Stage) -> str | None:
     """The RedisBloom that the user named, if any."""
     if url := os.environ.get("REDISBLOOM_URL"):
         if not url.startswith("redis://"):
             raise RuntimeError("REDISBLOOM_URL must start with redis://")
-        return RedisBloom(stage, url)
+        return url
     if module := os.environ.get("REDISBLOOM_MODULE"):
-        server = Redis("--loadmodule", str(Path(module).resolve()))
-        return RedisBloom(stage, stage.cleanup.enter_context(server).url)
+        return stage.cleanup.enter_context(Redis("--loadmodule", str(Path(module).resolve()))).url
     return None
+
+
+@functools.cache
+def redisbloom(stage: Stage, capacity: int | None = None,
+               error_rate: float = ERROR_RATE) -> RedisBloom | None:
+    url = redisbloom_url(stage)
+    return RedisBloom(stage, url, capacity or stage.seen_rows, error_rate) if url else None

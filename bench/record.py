@@ -1,4 +1,4 @@
-"""Write results into docs/performance.md, between its markers, and draw its charts."""
+"""Write results into bench/results.md, a section at a time, and draw the manual's charts."""
 
 import os
 import re
@@ -12,7 +12,12 @@ from pipelines import redisbloom
 from report import section_text
 from stage import Stage
 
-PAGE = ROOT / "docs" / "performance.md"
+PAGE = ROOT / "bench" / "results.md"
+
+# For the sections that have a chart: its file in docs/, and what draws it.
+CHARTS = {"lookup": ("performance.svg", bar_chart),
+          "plain": ("performance-plain.svg", batch_chart),
+          "batches": ("performance-guard.svg", batch_chart)}
 
 
 def machine_text(stage: Stage) -> str:
@@ -32,23 +37,11 @@ def replace_block(page: str, name: str, content: str) -> str:
     return f"{page[:start]}\n{content}\n\n{page[page.index(closing, start):]}"
 
 
-def save_chart(name: str, chart: str, description: str) -> str:
-    """Returns the Markdown that shows it."""
-    PAGE.with_name(name).write_text(chart, encoding="utf-8")
-    return f"![{description}]({name})"
-
-
 def record(machine: str, outcomes: Mapping[str, Outcome]) -> None:
     page = replace_block(PAGE.read_text(encoding="utf-8"), "machine", machine)
     for name, outcome in outcomes.items():
-        content = section_text(outcome)
-        if name == "lookup":
-            bars = save_chart("performance.svg", bar_chart(outcome),
-                              "The medians of the table below, as bars")
-            content = f"{bars}\n\n{content}"
-        elif name == "batches":
-            page = replace_block(page, "chart", save_chart(
-                "performance-batches.svg", batch_chart(outcome),
-                "Rows a second against batch size, for bf_unique and a unique index"))
-        page = replace_block(page, name, content)
+        page = replace_block(page, name, section_text(outcome))
+        if name in CHARTS:
+            file, draw = CHARTS[name]
+            (ROOT / "docs" / file).write_text(draw(outcome), encoding="utf-8")
     PAGE.write_text(page, encoding="utf-8")

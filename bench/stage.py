@@ -11,7 +11,11 @@ from harness import Postgres, Redis, Session
 from measure import Stopwatch, check, progress
 
 FULL_SEEN_ROWS = 10_000_000
-ERROR_RATE = 0.01
+
+# The defaults of bf_create and of bf_default, and the rate that other benchmarks tend to use.
+ERROR_RATE = 1e-9
+CLASSIC_RATE = 1e-6
+LOOSE_RATE = 0.01
 
 # Roomy enough that no contender spills to disk or leaves shared buffers; one core for each.
 POSTGRES_SETTINGS = {
@@ -40,7 +44,7 @@ class Table:
     rows: int
     new: int
 
-    def kept_by_filter(self, error_rate: float = ERROR_RATE) -> range:
+    def kept_by_filter(self, error_rate: float = CLASSIC_RATE) -> range:
         """The new rows, less the false positives that the rate and chance allow."""
         likely = self.new * error_rate
         return range(self.new - int(likely + 4 * likely**0.5 + 2), self.new + 1)
@@ -117,7 +121,7 @@ class Stage:
         return stopwatch.seconds
 
     def create_filter(self, name: str, capacity: float, *options: str) -> str:
-        arguments = ", ".join([f"capacity => {capacity}", f"error_rate => {ERROR_RATE}", *options])
+        arguments = ", ".join([f"capacity => {capacity}", *options])
         self.db.run(f"SELECT bf_create('{name}', {arguments})")
         return name
 
@@ -149,21 +153,24 @@ class Stage:
         return self.fill(self.create_filter("sized", self.seen_rows))
 
     @functools.cached_property
+    def loose(self) -> str:
+        return self.fill(self.create_filter("loose", self.seen_rows, f"error_rate => {LOOSE_RATE}"))
+
+    @functools.cached_property
     def owned(self) -> str:
         progress("loading filter owned")
-        self.db.run("SELECT bf_create_owned('owned', %s, %s)", self.seen_rows, ERROR_RATE)
+        self.db.run("SELECT bf_create_owned('owned', %s)", self.seen_rows)
         self.db.run(self.load_sql("owned"))
-        self.db.run("SELECT bf_publish('owned')")
         return "owned"
 
     @functools.cached_property
     def classic(self) -> str:
         return self.fill("bf_default")
 
-    def audit(self, table: Table, test: str) -> int:
+    def audit(self, table: Table, test: str, error_rate: float = CLASSIC_RATE) -> int:
         """Hold a filter's `test` of `url` against the truth. Return how many rows it keeps."""
         kept, seen_but_kept = self.db.row(f"SELECT count(*), count(*) FILTER (WHERE {self.is_seen})"
                                           f" FROM {table.name} WHERE NOT {test}")
         check(f"{test}, counting false negatives,", seen_but_kept, 0)
-        check(test, kept, table.kept_by_filter())
+        check(test, kept, table.kept_by_filter(error_rate))
         return int(kept)

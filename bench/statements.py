@@ -7,7 +7,7 @@ from dataclasses import replace
 from footprint import Watch
 from harness import Redis
 from measure import Contender, Run, Stopwatch, check
-from stage import Stage, Table
+from stage import CLASSIC_RATE, Stage, Table
 
 Settings = Mapping[str, object]
 
@@ -46,18 +46,18 @@ def query(stage: Stage, name: str, sql: str, expected: int | range, *,
 
 
 @functools.cache
-def kept_rows(stage: Stage, table: Table, test: str) -> int:
+def kept_rows(stage: Stage, table: Table, test: str, error_rate: float) -> int:
     """For filters that no longer change, of which one audit is enough."""
-    return stage.audit(table, test)
+    return stage.audit(table, test, error_rate)
 
 
 def lookup(stage: Stage, name: str, filter_name: str, table: Table, *,
            settings: Settings = AUTOMATIC, servers: Sequence[Redis] = (), repeats: int = 5,
-           most_rows: int | None = None) -> Contender:
+           most_rows: int | None = None, error_rate: float = CLASSIC_RATE) -> Contender:
     """The plain query, which must keep as many rows as an audit of the filter did."""
     timed = stage.candidates(min(table.rows, most_rows or table.rows))
     test = f"bf_exists('{filter_name}', url)"
-    return query(stage, name, count_kept(timed, test), kept_rows(stage, timed, test),
+    return query(stage, name, count_kept(timed, test), kept_rows(stage, timed, test, error_rate),
                  settings=settings, servers=servers, repeats=repeats,
                  sample=timed.rows / table.rows)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from measure import Outcome
 from stage import Stage
 
-from . import bulk, growth, owned, remote, streams, unique, urls, variants, writes
+from . import batches, bulk, growth, guards, owned, remote, streams, urls, variants, writes
 
 SECTIONS: dict[str, Callable[[Stage], Outcome]] = {
     "load": writes.load,
@@ -22,16 +22,19 @@ SECTIONS: dict[str, Callable[[Stage], Outcome]] = {
     "urls": urls.normalize,
     "streaming": streams.streaming,
     "window": streams.window,
-    # The last on the first server, because it leaves dead rows in the table of seen URLs.
-    "trigger": writes.trigger,
+    "busy": bulk.busy,
+    "billion": remote.billion,
     # Until PostgreSQL's first checkpoint, which `defaults` causes, the index logs no whole pages.
-    "batches": unique.batches,
-    "shared": unique.shared,
-    "distant": unique.distant,
-    "copy": unique.copy,
-    "exact": unique.exact,
-    "fsync": unique.fsync,
-    "defaults": unique.defaults,
+    "plain": batches.plain,
+    "batches": batches.batches,
+    "deleted": guards.deleted,
+    "copy": batches.copy,
+    "exact": guards.exact,
+    "writers": guards.writers,
+    "online": guards.online,
+    "tables": guards.tables,
+    "sizes": guards.sizes,
+    "defaults": batches.defaults,
     "wal": owned.wal,
     "owned": owned.single,
     "loads": owned.loads,

@@ -1,4 +1,10 @@
-"""Many look-ups in one statement, on filters small enough to copy."""
+"""Many look-ups in one statement, which then probes a copy of the filter."""
+
+import contextlib
+import itertools
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 from footprint import joint_memory
 from harness import Redis
@@ -6,7 +12,7 @@ from measure import (MB, Contender, Outcome, Run, Stopwatch, Target, WrongAnswer
                      released, within)
 from pipelines import redisbloom, set_lookup
 from report import figure
-from stage import Stage, Table
+from stage import LOOSE_RATE, Stage, Table
 from statements import ROUND_TRIP_SAMPLE, ROUND_TRIPS, Settings, count_kept, query
 from statements import lookup as filter_lookup
 
@@ -19,7 +25,11 @@ TWO_WORKERS: Settings = {"max_parallel_workers_per_gather": 2}
 QUICK_REPEATS = 15
 
 # About 150 MB.
-PROBED_CAPACITY = 110_000_000
+PROBED_CAPACITY = 27_000_000
+
+# The other client of the section `busy`.
+WRITTEN_VALUES = 20
+WRITE_EVERY_SECONDS = 0.01
 
 
 def check_plan(stage: Stage, name: str, sql: str, settings: Settings, node: str) -> None:
@@ -47,65 +57,100 @@ def scan_and_filters(stage: Stage, table: Table, settings: Settings) -> list[Con
     return [query(stage, "Bare scan", f"SELECT count(*) FROM {table.name} WHERE url IS NOT NULL",
                   table.rows, settings=settings, repeats=QUICK_REPEATS),
             *(filter_lookup(stage, title, name, table, settings=settings, repeats=QUICK_REPEATS)
-              for title, name in filters.items())]
+              for title, name in filters.items()),
+            filter_lookup(stage, "1% filter", stage.loose, table, settings=settings,
+                          repeats=QUICK_REPEATS, error_rate=LOOSE_RATE)]
 
 
 def lookup(stage: Stage) -> Outcome:
     table = stage.batch
     module = redisbloom(stage)
 
-    scan, sized, owned, classic = scan_and_filters(stage, table, ALONE)
+    scan, sized, owned, classic, loose = scan_and_filters(stage, table, ALONE)
     joins = anti_joins(stage, table, ALONE)
     per_row = filter_lookup(stage, "One round trip per row", stage.classic, table, repeats=3,
                             settings=ROUND_TRIPS, most_rows=ROUND_TRIP_SAMPLE)
     mexists = module.lookup(table) if module else None
-    native = (filter_lookup(stage, "Native filter", module.attach("native"), table)
+    loose_module = redisbloom(stage, error_rate=LOOSE_RATE)
+    loose_mexists = loose_module.lookup(table, "RedisBloom at 1%") if loose_module else None
+    native = (filter_lookup(stage, "Native filter", module.attach("native"), table, repeats=3)
               if module else None)
     with Redis() as set_server:
-        contenders = race("lookup", scan, sized, owned, classic, native, mexists,
-                          set_lookup(stage, set_server, table), *joins, per_row)
+        contenders = race("lookup", scan, sized, owned, classic, loose, native, mexists,
+                          loose_mexists, set_lookup(stage, set_server, table), *joins, per_row)
 
     not_exists = min(joins, key=lambda contender: contender.seconds)
-    cache_bytes = stage.db.value("SELECT pg_size_bytes(current_setting('bloomredis.cache_size'))")
     return Outcome(f"{table.rows:,} look-ups against {stage.seen_rows:,} URLs", contenders, [
-        within(sized, scan, "the bare scan", 1.4),
-        within(owned, scan, "the bare scan", 1.4),
-        within(classic, scan, "the bare scan", 3),
+        within(sized, scan, "the bare scan", 1.6),
+        within(owned, scan, "the bare scan", 1.6),
+        within(loose, scan, "the bare scan", 1.3),
+        within(classic, scan, "the bare scan", 2),
         faster(sized, not_exists, "the quicker `NOT EXISTS`", 12),
-        faster(sized, mexists, "`BF.MEXISTS`", 3),
+        faster(sized, mexists, "`BF.MEXISTS`", 4),
+        faster(loose, loose_mexists, "`BF.MEXISTS` at 1%", 4),
         Target("Native filter: time over `BF.MEXISTS`",
                native.seconds / mexists.seconds if native and mexists else None, "at most", 1.5),
         faster(classic, not_exists, "the quicker `NOT EXISTS`", 5),
         faster(classic, per_row, "one round trip per row", 40),
-        Target(f"{classic.name}: peak backend memory", classic.peak_bytes / MB, "at most",
-               cache_bytes / MB, " MB"),
         released(classic),
     ])
 
 
 def workers(stage: Stage) -> Outcome:
     table = stage.batch
-    module = redisbloom(stage)
 
     # A small table gets no workers by itself.
     settings = dict(TWO_WORKERS)
     if stage.scale < 1:
         settings.update(min_parallel_table_scan_size=0, parallel_setup_cost=0)
-    scan, sized, owned, classic = scan_and_filters(stage, table, settings)
+    scan, sized, owned, classic, loose = scan_and_filters(stage, table, settings)
     check_plan(stage, sized.name, count_kept(table, f"bf_exists('{stage.sized}', url)"), settings,
                "Workers Planned: 2")
     joins = anti_joins(stage, table, settings)
-    native = (filter_lookup(stage, "Native filter", module.attach("native_again"), table,
-                            settings=settings) if module else None)
-    contenders = race("workers", scan, sized, owned, classic, native, *joins)
+    contenders = race("workers", scan, sized, owned, classic, loose, *joins)
 
     not_exists = min(joins, key=lambda contender: contender.seconds)
     return Outcome(f"{table.rows:,} look-ups with two parallel workers", contenders, [
-        within(sized, scan, "the bare scan", 1.5),
-        within(owned, scan, "the bare scan", 1.5),
-        within(classic, scan, "the bare scan", 3.5),
+        within(sized, scan, "the bare scan", 1.6),
+        within(owned, scan, "the bare scan", 1.6),
+        within(loose, scan, "the bare scan", 1.3),
+        within(classic, scan, "the bare scan", 2.5),
         faster(sized, not_exists, "the quicker `NOT EXISTS`", 12),
     ])
+
+
+@contextlib.contextmanager
+def another_writer(stage: Stage, names: list[str]) -> Iterator[None]:
+    """Keeps committing new values, which are not URLs, to each of the filters."""
+    db = stage.connect(ALONE)
+    finished = threading.Event()
+
+    def keep_writing() -> None:
+        for turn in itertools.count():
+            for name in names:
+                db.run(f"INSERT INTO {name} SELECT {turn} || '/' || i"
+                       f" FROM generate_series(1, {WRITTEN_VALUES}) i")
+            if finished.wait(WRITE_EVERY_SECONDS):
+                return
+
+    with ThreadPoolExecutor(1) as executor:
+        writer = executor.submit(keep_writing)
+        try:
+            yield
+        finally:
+            finished.set()
+        writer.result()
+
+
+def busy(stage: Stage) -> Outcome:
+    table = stage.batch
+    contenders = scan_and_filters(stage, table, ALONE)[:-1]
+    with another_writer(stage, [stage.sized, stage.owned, stage.classic]):
+        scan, *filters = race("busy", *contenders)
+    return Outcome(
+        f"{table.rows:,} look-ups, while another client commits {WRITTEN_VALUES} values to each"
+        f" filter every {WRITE_EVERY_SECONDS * 1000:.0f} ms", contenders,
+        [within(each, scan, "the bare scan", 4) for each in filters])
 
 
 def sessions(stage: Stage) -> Outcome:

@@ -50,7 +50,8 @@ def check_holds(db: Session, name: str, first: int, count: int) -> None:
 
 def single(stage: Stage) -> Outcome:
     live = live_stage(stage)
-    name = live.guarded.filter
+    name = create(live, "asked", 2 * live.seen_rows)
+    live.db.run(f"INSERT INTO {name} {live.seen_urls()}")
     url = live.db.value(url_range(0, 1))
 
     def statement(title: str, expression: str) -> Contender:
@@ -69,9 +70,10 @@ def single(stage: Stage) -> Outcome:
     with live.connect() as db:
         for count in (1, 100, SPOT_CHECKS):
             first = live.take_numbers(count)
-            live.guarded.rows += db.run(f"INSERT INTO guarded {url_range(first, count)}")
-            check_holds(db, str(name), first, count)
+            db.run(f"INSERT INTO {name} {url_range(first, count)}")
+            check_holds(db, name, first, count)
         round_trips = db.stats()["round_trips"]
+    drop(live, name)
     return Outcome("One look-up a statement, under pgbench", [empty, ours], [
         within(ours, empty, "an empty statement", 1.15),
         Target("Round trips by a backend that inserts and looks up", round_trips, "at most", 0, ""),
@@ -126,7 +128,7 @@ def wal(stage: Stage) -> Outcome:
         finally:
             live.change_setting("full_page_writes", "on")
 
-    indexed = live.indexed
+    indexed = live.rivals()[0]
     progress("wal: the unique index")
     live.db.run("CREATE TABLE bare (url text)")
     heap = bytes_a_row("bare")
@@ -218,7 +220,7 @@ def loads(stage: Stage) -> Outcome:
 def full_filter(live: Live, name: str, capacity: int) -> str:
     """Half the bits of a full filter are set, at random. That is quicker done without keys."""
     progress(f"making a full filter for {capacity:,} keys")
-    live.db.run("SELECT bf_create(%s, %s, 1e-9, growth => false, key => %s, server => 'readers')",
+    live.db.run("SELECT bf_create(%s, %s, growth => false, key => %s, server => 'readers')",
                 name, capacity, name)
     client: Any = live.stage.redis.client
     blocks = client.keys(f"{name}:*:*")

@@ -1,53 +1,82 @@
-"""Look-ups whose speed depends on the way to Redis: no copy, one value, or a cluster."""
+"""Look-ups whose speed depends on the way to Redis: a large filter, one value, or a cluster."""
 
 import math
 import re
 
 from footprint import SLOWLOG_OPTIONS, Watch
 from harness import Cluster, LatencyProxy
-from measure import MB, Contender, Outcome, Run, Target, faster, progress, race
-from pipelines import send
+from measure import MB, Contender, Outcome, Run, Stopwatch, Target, faster, progress, race, within
+from pipelines import redisbloom, send
 from stage import Stage
-from statements import AUTOMATIC, READ_AHEAD, ROUND_TRIP_SAMPLE, ROUND_TRIPS, Settings, lookup
+from statements import AUTOMATIC, READ_AHEAD, ROUND_TRIPS, lookup
 
 LARGE_LOOKUPS = 20_000
-GIGABYTE_CAPACITY = 860_000_000
+GIGABYTE_CAPACITY = 180_000_000
+BILLION = 1_000_000_000
 PROXY_SECONDS = 0.001
 PROXY_SAMPLE = 200
 PGBENCH_STATEMENTS = 5000
 
 
 def large(stage: Stage) -> Outcome:
-    table = stage.candidates(stage.scaled(LARGE_LOOKUPS))
-    progress("loading two large filters")
-    sized = stage.create_filter("large_sized", stage.scaled(GIGABYTE_CAPACITY), "growth => false")
+    many, few = stage.batch, stage.candidates(stage.scaled(LARGE_LOOKUPS))
+    capacity = stage.scaled(GIGABYTE_CAPACITY)
+    sized = stage.fill(stage.create_filter("large_sized", capacity))
     classic = "large_classic"
     stage.db.run("SELECT bf_create_classic(%s, 'large', blocks => 8, bits => %s)", classic,
                  30 + round(math.log2(stage.scale)))
-    for name in (sized, classic):
-        stage.add_seen(name, stage.candidates(stage.seen_rows // 50))
-
-    def pair(title: str, name: str, settings: Settings, most_rows: int) -> list[Contender]:
-        # A smaller run keeps the cache as much too small as the default is at full size.
-        cache = {"bloomredis.cache_size": stage.scaled(256 * 1024)}
-        return [lookup(stage, title, name, table, settings={**cache, **settings}),
-                lookup(stage, f"{title}, one round trip per row", name, table, repeats=3,
-                       settings={**ROUND_TRIPS, **settings}, most_rows=most_rows)]
+    stage.fill(classic)
+    module = redisbloom(stage, capacity)
+    rival_many, rival_few = (
+        module.lookup(table, f"RedisBloom, {table.rows:,}") if module else None
+        for table in (many, few))
 
     with LatencyProxy(stage.redis.port, PROXY_SECONDS) as proxy:
         distant = {"bloomredis.url": proxy.url}
-        pairs = [(pair("Sized", sized, {}, ROUND_TRIP_SAMPLE), 15),
-                 (pair("Sized, 1 ms away", sized, distant, PROXY_SAMPLE), 100),
-                 (pair("Classic", classic, {}, ROUND_TRIP_SAMPLE), 8)]
-        contenders = race("large", *(contender for both, _ in pairs for contender in both))
-    job = (f"{table.rows:,} look-ups in a sized filter of {stage.filter_bytes(sized) / MB:,.0f} MB"
-           f" and a classic one of {stage.filter_bytes(classic) / MB:,.0f} MB")
+        few_sized, few_classic, far, far_per_row = fetching = [
+            lookup(stage, f"{title}, {few.rows:,}", name, few, settings=settings, most_rows=most)
+            for title, name, settings, most in [
+                ("Sized, no copy", sized, READ_AHEAD, None),
+                ("Classic, no copy", classic, READ_AHEAD, None),
+                ("Sized, no copy, 1 ms away", sized, {**READ_AHEAD, **distant}, None),
+                ("A round trip a row, 1 ms away", sized, {**ROUND_TRIPS, **distant}, PROXY_SAMPLE)]]
+        contenders = race("large", *fetching, rival_few)
+    many_sized, many_classic = (lookup(stage, f"{title}, {many.rows:,}", name, many)
+                                for title, name in [("Sized", sized), ("Classic", classic)])
+    contenders += race("large", many_sized, many_classic, rival_many)
+    job = (f"Look-ups in a sized filter of {stage.filter_bytes(sized) / MB:,.0f} MB and a classic"
+           f" one of {stage.filter_bytes(classic) / MB:,.0f} MB, with {stage.seen_rows:,} URLs")
     stage.drop_filters(sized, classic)
+    if module:
+        module.drop()
     return Outcome(job, contenders, [
-        *(faster(ours, per_row, "one round trip per row", limit)
-          for (ours, per_row), limit in pairs),
-        Target("Copied", sum(each.copied_bytes for each in contenders) / MB, "at most", 0, " MB"),
+        faster(many_sized, rival_many, "`BF.MEXISTS`", 4),
+        faster(many_classic, rival_many, "`BF.MEXISTS`", 2),
+        faster(few_sized, rival_few, "`BF.MEXISTS`", 0.7),
+        faster(few_classic, rival_few, "`BF.MEXISTS`", 0.7),
+        faster(far, far_per_row, "a round trip a row", 100),
     ])
+
+
+def billion(stage: Stage) -> Outcome:
+    table = stage.batch
+    capacity = stage.scaled(BILLION)
+    name = stage.create_filter("billion", capacity)
+    progress(f"loading {capacity:,} values")
+    loading, auditing = Stopwatch(), Stopwatch()
+    with loading.running():
+        stage.db.run(f"BEGIN; TRUNCATE {name}; {stage.load_sql(name)} UNION ALL SELECT"
+                     f" generate_series(1, {capacity - stage.seen_rows})::text; COMMIT")
+    with auditing.running():
+        ours = lookup(stage, "Look-ups", name, table)
+    small = lookup(stage, f"Look-ups among {stage.seen_rows:,}", stage.sized, table)
+    contenders = [Contender(title, ours.run, runs=[Run(stopwatch.seconds)]) for title, stopwatch
+                  in [("Loading it", loading), ("The first look-ups", auditing)]]
+    contenders += race("billion", ours, small)
+    job = (f"{table.rows:,} look-ups among {capacity:,} values, in"
+           f" {stage.filter_bytes(name) / MB:,.0f} MB")
+    stage.drop_filters(name)
+    return Outcome(job, contenders, [within(ours, small, "the small filter", 2)])
 
 
 def pgbench(stage: Stage, name: str, expression: str, statements: int) -> Contender:

@@ -1,4 +1,4 @@
-"""Loading a filter, inserting with answers, and removing repeats with a trigger."""
+"""Loading a filter, and inserting with answers."""
 
 from measure import Contender, Outcome, Run, Target, check, faster, race, released
 from pipelines import redisbloom
@@ -72,36 +72,3 @@ def insert(stage: Stage) -> Outcome:
         waiting_memory(ours, table.new),
         released(ours),
     ])
-
-
-def trigger(stage: Stage) -> Outcome:
-    table = stage.batch
-    stage.index_seen()
-    name = stage.create_filter("pages_seen", stage.seen_rows + table.rows)
-    stage.db.run("CREATE UNLOGGED TABLE pages (url text);"
-                 "CREATE TRIGGER dedup BEFORE INSERT ON pages"
-                 f" FOR EACH ROW EXECUTE FUNCTION bf_dedup('public.{name}', 'url')")
-
-    def reset() -> None:
-        stage.db.run("TRUNCATE pages")
-        stage.fill(name)
-
-    def verify(_: list[int]) -> None:
-        check("bf_dedup, counting seen rows,",
-              stage.db.value(f"SELECT count(*) FROM pages WHERE {stage.is_seen}"), 0)
-        check_inserted(stage, name, table, stage.db.column("SELECT count(*) FROM pages"))
-
-    ours = write(stage, "`COPY` through `bf_dedup`", f"COPY pages FROM '{stage.file(table)}'",
-                 reset=reset, verify=verify, repeats=2)
-
-    def count_and_remove(_: list[int]) -> None:
-        check("ON CONFLICT", stage.db.run(f"DELETE FROM seen WHERE NOT {stage.is_seen}"), table.new)
-
-    # Once only: a second run would be slowed by the first one's dead index entries.
-    on_conflict = write(
-        stage, "`ON CONFLICT DO NOTHING`",
-        f"INSERT INTO seen SELECT url FROM {table.name} ON CONFLICT DO NOTHING", repeats=1,
-        verify=count_and_remove)
-    contenders = race("trigger", ours, on_conflict)
-    return Outcome(f"Storing the new ones of {table.rows:,} URLs, after {stage.seen_rows:,}",
-                   contenders, [faster(ours, on_conflict, "`ON CONFLICT`", 5)])
