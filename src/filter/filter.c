@@ -36,8 +36,8 @@ end_transaction(bool committed)
 	/* First, since look-ups are slower until this is done, and the rest may wait for Redis. */
 	owned_end_transaction(committed);
 	shared_end_transaction(committed);
+	pending_end_transaction(committed);
 	owned_publish_end_transaction(committed);
-	pending_end_transaction();
 	handles_end_transaction();
 	counters_end_transaction();
 }
@@ -49,6 +49,7 @@ on_transaction(XactEvent event, void *argument)
 	{
 		owned_pre_commit();
 		shared_pre_commit();
+		pending_pre_commit();
 	}
 	else if (event == XACT_EVENT_PRE_PREPARE)
 	{

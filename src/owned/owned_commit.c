@@ -475,7 +475,6 @@ owned_pre_commit(void)
 	{
 		OwnedChanges *changes = lfirst(cell);
 
-		in_flight_settle(&changes->pending.in_flight);
 		if (has_work(changes) && !is_dropped(changes->filter))
 			prepare_commit(changes, has_worker);
 	}

@@ -134,7 +134,39 @@ pending_roll_back_savepoint(SubTransactionId id)
 }
 
 void
-pending_end_transaction(void)
+pending_pre_commit(void)
+{
+	ListCell *cell;
+
+	foreach(cell, all_pending)
+	{
+		Pending *pending = lfirst(cell);
+
+		in_flight_settle(&pending->in_flight);
+		pending->is_committing =
+			pending->activity != NULL && TransactionIdIsValid(pending->in_flight.top_xid);
+		if (pending->is_committing)
+			pg_atomic_fetch_add_u32(&pending->activity->committing, 1);
+	}
+}
+
+/* Removals reach Redis before the commit, and an abort puts them back, so that is news too. */
+static void
+announce_changes(const Pending *pending, bool committed)
+{
+	const MarkSet *marks = &pending->marks;
+
+	if (committed && pending->changes_all)
+		recent_note_all(pending->in_flight.filter);
+	else if ((committed || marks->has_removals) && marks->length > marks->unchanged)
+		recent_note_marks(pending->in_flight.filter, marks->kind, marks->mark_bytes,
+		                  (Marks){marks->log, marks->length});
+	if (pending->is_committing)
+		pg_atomic_fetch_sub_u32(&pending->activity->committing, 1);
+}
+
+void
+pending_end_transaction(bool committed)
 {
 	bool held_bulk = false;
 	ListCell *cell;
@@ -144,6 +176,8 @@ pending_end_transaction(void)
 	{
 		Pending *pending = lfirst(cell);
 
+		if (pending->activity != NULL)
+			announce_changes(pending, committed);
 		held_bulk |= pending->marks.most_entries >= BULK_MARKS;
 		in_flight_release(&pending->in_flight);
 	}

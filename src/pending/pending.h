@@ -7,7 +7,7 @@
 
 #include "access/xact.h"
 
-#include "pending/in_flight.h"
+#include "pending/recent.h"
 
 typedef struct Pending
 {
@@ -15,6 +15,11 @@ typedef struct Pending
 	InFlight in_flight;
 	int64 skipped; /* rows, by guards */
 	bool complete; /* the filter is to be recorded as having all of its table's keys */
+
+	/* Only for a filter whose answers others may have read ahead or copied. */
+	FilterActivity *activity;
+	bool changes_all; /* by a merge or a TRUNCATE */
+	bool is_committing;
 
 	struct Savepoint *savepoint; /* the newest */
 	SubTransactionId saved_in;   /* its subtransaction, or InvalidSubTransactionId */
@@ -41,9 +46,10 @@ extern bool pending_add_to_held(Pending *pending, const uint8 *mark);
 extern void pending_refuse_more(const Pending *pending, const char *filter_name, const char *hint)
 	__attribute__((noreturn));
 
-/* None of these can fail.  The last lets go of all values in flight. */
+/* None of these can fail.  The last comes once the filters have the changes. */
+extern void pending_pre_commit(void);
 extern void pending_release_savepoint(SubTransactionId id, SubTransactionId parent);
 extern void pending_roll_back_savepoint(SubTransactionId id);
-extern void pending_end_transaction(void);
+extern void pending_end_transaction(bool committed);
 
 #endif

@@ -27,6 +27,7 @@ create_changes(const Handle *handle)
 
 	*changes = (Changes){handle, filter->generation, filter->changes, .state = CHANGES_OPEN};
 	pending_init(&changes->pending, handle->name, filter->tag, filter->store->layout);
+	changes->pending.activity = recent_activity(filter->tag);
 	markset_init(&changes->removed, TopTransactionContext, changes->pending.marks.mark_bytes);
 	all_changes = lappend(all_changes, changes);
 	filter->changes = changes;

@@ -59,18 +59,21 @@ changes_waiting(const Filter *filter)
 /* The number of marks in such changes, for all filters. */
 extern int64 changes_waiting_total(void);
 
-/* The sum of those changes to a mark.  Unless the filter counts, only its sign has a meaning. */
-static inline int
+/* Those changes to a mark.  Unless the filter counts, only the sign of their sum has a meaning. */
+static inline MarkChanges
 changes_find(const Filter *filter, const uint8 *mark)
 {
-	int sum = 0;
+	MarkChanges sum = {0};
 
 	for (Changes *changes = filter->changes; changes != NULL; changes = changes->next)
 	{
+		MarkChanges found;
+
 		/* Marks can be logged before the definition has been read, so only now do we know. */
 		if (filter->generation->definition.shape.counting && changes->pending.marks.length > 0)
 			markset_start_counting(&changes->pending.marks);
-		sum += markset_find(&changes->pending.marks, mark).net;
+		found = markset_find(&changes->pending.marks, mark);
+		sum = (MarkChanges){sum.flags | found.flags, sum.net + found.net};
 	}
 	return sum;
 }

@@ -55,8 +55,8 @@ check_writable(StoreCall *call, void *argument)
 	call->store->methods->check_add(call, (Marks){0});
 }
 
-void
-transaction_add(const Handle *handle, const uint8 *mark, int change)
+Changes *
+transaction_make_room(const Handle *handle)
 {
 	Changes *changes = changes_open(handle);
 	int waiting = changes_waiting(handle->filter);
@@ -68,7 +68,7 @@ transaction_add(const Handle *handle, const uint8 *mark, int change)
 		store_call_unless_outage(handle, true, check_writable, NULL);
 	if (unlikely(waiting >= Min(MIN_STREAM_MARKS, filter_settings.max_waiting)))
 		flush_or_refuse(handle, waiting);
-	changes_add(changes, mark, change);
+	return changes;
 }
 
 void
@@ -80,7 +80,9 @@ transaction_load(const Handle *handle, const uint8 *mark)
 	    unlikely(changes_waiting(filter) >= Min(MIN_STREAM_MARKS, filter_settings.max_waiting)) &&
 	    draft_can_flush(filter))
 		draft_spill(handle);
-	transaction_add(handle, mark, 1);
+	if (filter->changes == NULL || filter->changes->pending.marks.unchanged == 0 ||
+	    !pending_add_to_held(&changes_open(handle)->pending, mark))
+		changes_add(transaction_make_room(handle), mark, 1);
 }
 
 bool
@@ -198,6 +200,7 @@ shared_truncate(const Handle *handle)
 	if (handle->origin == ORIGIN_ELSEWHERE)
 		origin_warn_of_emptying(handle->table_id);
 	replacement_begin(handle, REPLACEMENT_TRUNCATE);
+	changes_open(handle)->pending.changes_all = true;
 }
 
 static void

@@ -32,8 +32,8 @@ transaction_begin_load(const Handle *handle)
 		draft_check_loadable(handle);
 }
 
-/* Record an insert (+1) or a removal (-1).  Raises an error if too many are waiting. */
-extern void transaction_add(const Handle *handle, const uint8 *mark, int change);
+/* The handle's changes, ready for another entry.  Raises an error if too many are waiting. */
+extern Changes *transaction_make_room(const Handle *handle);
 
 /* Record an insert whose caller looks nothing up before it next begins an operation. */
 extern void transaction_load(const Handle *handle, const uint8 *mark);

@@ -4,6 +4,10 @@
  *
  * An answer is what Redis holds plus what this transaction has done.  Only the
  * first part is ever copied or read ahead, so no fast path can change it.
+ *
+ * Of this server's transactions, only one at a time is told that a value is new.  It holds the
+ * value in flight until Redis has the mark and the commit is noted among the recent changes.  So
+ * whoever gets hold of a value next need only ask whether its own answer is older than that.
  */
 #include "postgres.h"
 
@@ -18,6 +22,7 @@
 
 /* The first part of an array is small, to learn what fetching the rest would cost. */
 #define FIRST_FETCH 256
+#define MIN_FETCH 64
 
 SizedShape
 shared_shape(const Handle *handle)
@@ -105,58 +110,129 @@ total_count(int stored, int own)
 	return Max(stored + own, stored >= COUNTER_MAX ? stored : 0);
 }
 
-/* A value to be removed may seem absent only because its row's mark is still on the way. */
-static int
-recount_absent(const Handle *handle, const uint8 *mark, int own)
+/* What Redis holds for a mark. */
+typedef struct Answer
 {
+	const uint8 *mark;
+	bool can_be_seen;
 	int stored;
+	const Validity *validity;
+} Answer;
 
-	if (!counting_lock_await(handle->filter))
-		return 0;
-	reading_forget(handle->filter);
-	if (!reading_get_counts(handle, (Marks){mark, 1}, &stored, NULL))
-		note_unanswered(handle, OPERATION_REMOVE, 1);
-	return total_count(stored, own);
+static inline void
+fetch_answer(const Handle *handle, Operation operation, Answer *answer, Validity *space)
+{
+	if (!reading_get_counts(handle, (Marks){answer->mark, 1}, &answer->stored, space))
+		note_unanswered(handle, operation, 1);
+	answer->validity = space;
 }
 
-/* Finish an operation other than a claim, given the count that Redis holds. */
+/* Ask Redis again if a commit on this server may have changed the answer. */
+static inline void
+refresh_answer(const Handle *handle, Operation operation, Answer *answer, Validity *space)
+{
+	if (unlikely(
+			reading_is_overtaken(handle->filter, answer->validity, answer->mark, answer->stored)))
+		fetch_answer(handle, operation, answer, space);
+}
+
+/*
+ * Wait for whoever else has the value, and hold it.  Returns the changes that have the new entry,
+ * or NULL if the value has turned out to be present and need not be held.
+ */
+static inline Changes *
+hold_value(const Handle *handle, Operation operation, Answer *answer, int own, Validity *space)
+{
+	Changes *changes = transaction_make_room(handle);
+	InFlight *in_flight = &changes->pending.in_flight;
+	bool is_held;
+
+	do
+	{
+		is_held = in_flight_hold(in_flight, answer->mark);
+		refresh_answer(handle, operation, answer, space);
+		if (unlikely(operation != OPERATION_HOLD && total_count(answer->stored, own) > 0))
+		{
+			in_flight_truncate(in_flight, in_flight->marks->length - is_held);
+			return NULL;
+		}
+	} while (!is_held);
+	return changes;
+}
+
+/* A row is visible a moment before Redis has its mark.  Look in flight first, and then in Redis. */
+static inline bool
+absent_value_has_arrived(const Handle *handle, Answer *answer, Validity *space)
+{
+	Filter *filter = handle->filter;
+
+	if (filter->replacement != NULL)
+		return false;
+	if (!filter->generation->definition.shape.counting &&
+	    reading_is_on_its_way(filter, answer->mark))
+		return true;
+	pg_read_barrier();
+	refresh_answer(handle, OPERATION_EXISTS, answer, space);
+	return answer->stored > 0;
+}
+
+/* A value to be removed may seem absent only because its row's mark is still on the way. */
+static int
+remove_value(const Handle *handle, Answer *answer, int own, int count)
+{
+	Validity validity;
+
+	if (count == 0 && counting_lock_await(handle->filter))
+	{
+		reading_forget(handle->filter);
+		fetch_answer(handle, OPERATION_REMOVE, answer, &validity);
+		count = total_count(answer->stored, own);
+	}
+	if (count > 0)
+		changes_add(transaction_make_room(handle), answer->mark, -1);
+	return count > 0;
+}
+
+/* Finish an operation other than a claim. */
 static inline int
-apply_with_count(const Handle *handle, Operation operation, const uint8 *mark, bool can_be_seen,
-                 int stored)
+apply_with_answer(const Handle *handle, Operation operation, Answer answer)
 {
 	const SizedShape *shape = &handle->filter->generation->definition.shape;
-	int own = 0;
+	MarkChanges own = {0};
+	Changes *changes = NULL;
+	Validity space;
 	int count;
 
 	filter_stats.lookups++;
 	counters_add(handle->counters, COUNTER_LOOKUPS, 1);
-	if (stored == 0 || shape->counting || shape->ttl_ms > 0)
-		own = changes_find(handle->filter, mark);
+	if (answer.stored == 0 || shape->counting || shape->ttl_ms > 0 || operation == OPERATION_HOLD)
+		own = changes_find(handle->filter, answer.mark);
+	count = answer.can_be_seen ? total_count(answer.stored, own.net) : 0;
 
-	count = can_be_seen ? total_count(stored, own) : 0;
-	switch (operation)
+	if (operation == OPERATION_EXISTS)
+		return count > 0 || (answer.stored == 0 && own.net == 0 && answer.can_be_seen &&
+		                     absent_value_has_arrived(handle, &answer, &space));
+	if (operation == OPERATION_COUNT)
+		return count;
+	if (operation == OPERATION_REMOVE)
+		return remove_value(handle, &answer, own.net, count);
+
+	/* Nobody else can see a draft, or a value that look-ups must deny. */
+	if ((count == 0 || operation == OPERATION_HOLD) && operation != OPERATION_ADD &&
+	    !(own.flags & ENTRY_HOLDS) && answer.can_be_seen && handle->filter->replacement == NULL)
 	{
-		case OPERATION_EXISTS:
-			return count > 0;
-		case OPERATION_COUNT:
-			return count;
-		case OPERATION_REMOVE:
-			if (count == 0)
-				count = recount_absent(handle, mark, own);
-			if (count > 0)
-				transaction_add(handle, mark, -1);
-			return count > 0;
-		case OPERATION_RESERVE:
-		case OPERATION_HOLD:
-			return count == 0;
-		default:
-			/* A repeat matters to a counter, and may restart a ttl. */
-			if (count == 0 || (shape->counting && operation != OPERATION_INSERT_IF_NEW) ||
-			    (shape->ttl_ms > 0 && own == 0 && !handle->options.ttl_from_first))
-				transaction_add(handle, mark, 1);
-			filter_stats.values_marked += count == 0;
-			return count == 0;
+		changes = hold_value(handle, operation, &answer, own.net, &space);
+		count = total_count(answer.stored, own.net);
 	}
+	if (operation == OPERATION_RESERVE || operation == OPERATION_HOLD)
+		return count == 0;
+
+	/* A repeat matters to a counter, and may restart a ttl. */
+	if (count == 0 || (shape->counting && operation != OPERATION_INSERT_IF_NEW) ||
+	    (shape->ttl_ms > 0 && own.net == 0 && !handle->options.ttl_from_first))
+		changes_add(changes != NULL ? changes : transaction_make_room(handle), answer.mark, 1);
+	filter_stats.values_marked += count == 0;
+	return count == 0;
 }
 
 typedef struct ClaimBatch
@@ -179,7 +255,9 @@ claim_marks(const Handle *handle, Marks marks, bool *results)
 {
 	Filter *filter = handle->filter;
 	ClaimBatch batch = {marks, palloc(marks.count * sizeof(Claim))};
+	const Layout *layout = filter->store->layout;
 	bool answered;
+	bool wrote = false;
 
 	handle_note_write(handle);
 	reading_forget_other_views(filter);
@@ -194,15 +272,19 @@ claim_marks(const Handle *handle, Marks marks, bool *results)
 		if (!answered)
 		{
 			/* The best that is left is an insert, which is sent when Redis is back. */
-			results[i] = apply_with_count(handle, OPERATION_INSERT, mark, results[i], 0);
+			results[i] =
+				apply_with_answer(handle, OPERATION_ADD, (Answer){mark, .can_be_seen = results[i]});
 			continue;
 		}
 		filter_stats.lookups++;
 		counters_add(handle->counters, COUNTER_LOOKUPS, 1);
 		reading_note_claim(filter, mark, &batch.claims[i]);
-		results[i] = !results[i] || (batch.claims[i].won && changes_find(filter, mark) <= 0);
+		results[i] = !results[i] || (batch.claims[i].won && changes_find(filter, mark).net <= 0);
+		wrote |= batch.claims[i].wrote;
 		filter_stats.values_marked += batch.claims[i].won;
 	}
+	if (wrote)
+		recent_note_marks(filter->tag, mark_kind(layout), layout->mark_bytes, marks);
 	pfree(batch.claims);
 }
 
@@ -210,7 +292,7 @@ static inline bool
 has_valid_answer(const Handle *handle, const Offer *offer)
 {
 	return offer != NULL && offer->validity != NULL &&
-	       reading_is_valid(handle->filter, offer->validity, offer->count);
+	       reading_is_valid(handle->filter, offer->validity, offer->mark, offer->count);
 }
 
 /* A posted offer with a valid answer.  Failing that, ask for one for the rows to come. */
@@ -233,7 +315,7 @@ bool
 shared_answers_are_final(Filter *filter, const Validity *validity)
 {
 	return filter->replacement == NULL && changes_waiting(filter) == 0 &&
-	       reading_is_valid(filter, validity, 0);
+	       reading_is_final(filter, validity);
 }
 
 /* Spare the value's next operation from hashing it.  A native filter's mark costs nothing. */
@@ -249,9 +331,9 @@ keep_mark(FilterValue *value, const Layout *layout, const uint8 *mark)
 int
 shared_apply(const Handle *handle, Operation operation, FilterValue *value)
 {
-	Marks marks = {value->mark, 1};
+	Validity validity;
+	Answer answer;
 	bool is_new;
-	int stored;
 
 	check_operation(handle, operation);
 	if (value->input.bytes == NULL)
@@ -264,7 +346,8 @@ shared_apply(const Handle *handle, Operation operation, FilterValue *value)
 		if (offer != NULL && (operation == OPERATION_RESERVE || operation == OPERATION_HOLD))
 			keep_mark(value, handle->filter->store->layout, offer->mark);
 		if (offer != NULL)
-			return apply_with_count(handle, operation, offer->mark, true, offer->count);
+			return apply_with_answer(handle, operation,
+			                         (Answer){offer->mark, true, offer->count, offer->validity});
 	}
 
 	if (!value->is_hashed)
@@ -279,13 +362,13 @@ shared_apply(const Handle *handle, Operation operation, FilterValue *value)
 	if (operation == OPERATION_CLAIM)
 	{
 		is_new = value->can_be_seen;
-		claim_marks(handle, marks, &is_new);
+		claim_marks(handle, (Marks){value->mark, 1}, &is_new);
 		return is_new;
 	}
 	changes_prefetch(handle->filter, value->mark);
-	if (!reading_get_counts(handle, marks, &stored, NULL))
-		note_unanswered(handle, operation, 1);
-	return apply_with_count(handle, operation, value->mark, value->can_be_seen, stored);
+	answer = (Answer){value->mark, .can_be_seen = value->can_be_seen};
+	fetch_answer(handle, operation, &answer, &validity);
+	return apply_with_answer(handle, operation, answer);
 }
 
 /* Answer for the marks, and return how many were done before the rest went out of date. */
@@ -299,9 +382,15 @@ answer_marks(const Handle *handle, Operation operation, Marks marks, bool *resul
 
 	if (!reading_get_counts(handle, marks, counts, &validity))
 		note_unanswered(handle, operation, marks.count);
-	for (; done < marks.count && !reading_was_forgotten(filter, &validity); done++)
-		results[done] = apply_with_count(handle, operation, store_mark(filter->store, marks, done),
-		                                 results[done], counts[done]);
+	for (; done < marks.count; done++)
+	{
+		Answer answer = {store_mark(filter->store, marks, done), results[done], counts[done],
+		                 &validity};
+
+		if (done > 0 && reading_is_overtaken(filter, &validity, answer.mark, answer.stored))
+			break;
+		results[done] = apply_with_answer(handle, operation, answer);
+	}
 	return done;
 }
 
@@ -311,6 +400,7 @@ shared_apply_many(const Handle *handle, Operation operation, const HashInput *in
 {
 	size_t mark_bytes = handle->filter->store->layout->mark_bytes;
 	uint8 *bytes = palloc(Min(count, MAX_FETCH) * mark_bytes);
+	int limit = count > MAX_FETCH ? FIRST_FETCH : MAX_FETCH;
 	int positions[MAX_FETCH];
 	bool answers[MAX_FETCH];
 
@@ -319,7 +409,6 @@ shared_apply_many(const Handle *handle, Operation operation, const HashInput *in
 		reading_expect(handle->filter, count);
 	for (int next = 0; next < count;)
 	{
-		int limit = next == 0 && count > MAX_FETCH ? FIRST_FETCH : MAX_FETCH;
 		Marks marks = {bytes, 0};
 		int done;
 
@@ -342,6 +431,9 @@ shared_apply_many(const Handle *handle, Operation operation, const HashInput *in
 			results[positions[i]] = answers[i];
 		if (done < marks.count)
 			next = positions[done];
+
+		/* After answers that went out of date, the next lot will probably last about as long. */
+		limit = Min(done < marks.count ? Max(2 * done, MIN_FETCH) : 16 * limit, MAX_FETCH);
 	}
 	pfree(bytes);
 }

@@ -15,6 +15,7 @@
 
 #include "bloom/sized.h"
 #include "options/settings.h"
+#include "pending/recent.h"
 #include "shared/copy.h"
 #include "shared/reading.h"
 #include "shared/store_call.h"
@@ -31,6 +32,10 @@
 #define BULK_FETCH 256
 #define ASSUMED_US_PER_LOOKUP 1.0
 
+/* A copy is given up once Redis has had to be asked after all for this share of its look-ups. */
+#define MAX_RECHECKED_SHARE 0.125
+#define MIN_RECHECKS 64
+
 /* Look-ups before we trust an estimate of more, or ask whether a filter has any cells. */
 #define WARM_UP_LOOKUPS 32
 
@@ -46,7 +51,9 @@ typedef struct Reading
 {
 	Filter *filter;
 	struct Reading *next;
+	FilterActivity *activity;
 	TimestampTz statement;
+	int64 began_us;
 	uint64 read_epoch;  /* counts from another one are void */
 	uint64 claim_epoch; /* counts of 0 from another one are void */
 
@@ -63,6 +70,7 @@ typedef struct Reading
 	Copy *copy;
 	int64 copy_expires_us;
 	int64 copy_lookups;
+	int64 copy_rechecks; /* those of them that a later commit sent to Redis after all */
 } Reading;
 
 typedef struct Fetch
@@ -84,8 +92,8 @@ reset_reading(Reading *reading, TimestampTz statement)
 		copy_free(reading->copy);
 	else
 		reading->filter->spent_without_copy_us += reading->spent_us;
-	*reading =
-		(Reading){reading->filter, reading->next, statement, .read_epoch = ++last_read_epoch};
+	*reading = (Reading){reading->filter, reading->next, reading->activity,
+	                     statement,       clock_us(),    .read_epoch = ++last_read_epoch};
 }
 
 static pg_noinline Reading *
@@ -93,8 +101,10 @@ begin_reading(Filter *filter)
 {
 	if (filter->reading == NULL)
 	{
+		FilterActivity *activity = recent_activity(filter->tag);
+
 		filter->reading = MemoryContextAlloc(TopTransactionContext, sizeof(Reading));
-		*filter->reading = (Reading){.filter = filter, .next = readings};
+		*filter->reading = (Reading){.filter = filter, .next = readings, .activity = activity};
 		readings = filter->reading;
 	}
 	reset_reading(filter->reading, GetCurrentStatementStartTimestamp());
@@ -106,7 +116,8 @@ current_reading(Filter *filter)
 {
 	Reading *reading = filter->reading;
 
-	if (likely(reading != NULL && reading->statement == GetCurrentStatementStartTimestamp()))
+	if (likely(reading != NULL && reading->statement == GetCurrentStatementStartTimestamp() &&
+	           !recent_all_since(reading->activity, reading->began_us)))
 		return reading;
 	return begin_reading(filter);
 }
@@ -186,7 +197,7 @@ try_to_copy(StoreCall *call, Reading *reading, double most_bytes)
 		return;
 
 	reading->copy_expires_us = answer_expiry_us(call->generation, reading->copy->read_at_us);
-	reading->copy_lookups = 0;
+	reading->copy_lookups = reading->copy_rechecks = 0;
 	filter->spent_without_copy_us = 0;
 	if ((double) call->bytes_copied >= BYTES_PER_ROUND_TRIP)
 		filter->copy_us_per_byte = (double) (clock_us() - started_us) / (double) call->bytes_copied;
@@ -282,6 +293,69 @@ expire_copy(Reading *reading)
 	reading->copy = NULL;
 }
 
+/* Others' commits only add to a filter that does not count, which leaves "seen" true. */
+static inline bool
+commit_can_change(const Filter *filter, int count)
+{
+	return count == 0 || filter->generation->definition.shape.counting;
+}
+
+static inline bool
+is_overtaken(const Reading *reading, int64 read_at_us, const uint8 *mark, int count)
+{
+	const Filter *filter = reading->filter;
+
+	return unlikely(recent_any_since(reading->activity, read_at_us)) &&
+	       commit_can_change(filter, count) &&
+	       recent_value_since(filter->tag, filter->store->layout, mark, read_at_us);
+}
+
+static void
+fetch_again(StoreCall *call, void *argument)
+{
+	const Fetch *fetch = argument;
+
+	call->store->methods->fetch(call, fetch->marks, fetch->counts);
+}
+
+/* Ask Redis for the counts in which the copy may lack a commit.  Returns false in an outage. */
+static pg_noinline bool
+recheck_counts(const Handle *handle, Reading *reading, Marks marks, int *counts)
+{
+	const Store *store = handle->filter->store;
+	int mark_bytes = store->layout->mark_bytes;
+	int *positions = NULL;
+	Fetch fetch = {.reading = reading};
+	bool answered;
+
+	for (int i = 0; i < marks.count; i++)
+	{
+		const uint8 *mark = store_mark(store, marks, i);
+
+		if (!is_overtaken(reading, reading->copy->read_at_us, mark, counts[i]))
+			continue;
+		if (positions == NULL)
+		{
+			positions = palloc(marks.count * (2 * sizeof(int) + mark_bytes));
+			fetch.counts = positions + marks.count;
+			fetch.marks.bytes = (uint8 *) (fetch.counts + marks.count);
+		}
+		memcpy((uint8 *) store_mark(store, fetch.marks, fetch.marks.count), mark, mark_bytes);
+		positions[fetch.marks.count++] = i;
+	}
+	if (positions == NULL)
+		return true;
+	answered = store_call_unless_outage(handle, false, fetch_again, &fetch);
+	for (int i = 0; answered && i < fetch.marks.count; i++)
+		counts[positions[i]] = fetch.counts[i];
+	pfree(positions);
+	reading->copy_rechecks += fetch.marks.count;
+	if (reading->copy != NULL && reading->copy_rechecks > MIN_RECHECKS &&
+	    (double) reading->copy_rechecks > MAX_RECHECKED_SHARE * (double) reading->copy_lookups)
+		expire_copy(reading);
+	return answered;
+}
+
 bool
 reading_get_counts(const Handle *handle, Marks marks, int *counts, Validity *validity)
 {
@@ -292,38 +366,71 @@ reading_get_counts(const Handle *handle, Marks marks, int *counts, Validity *val
 	Assert(marks.count <= MAX_FETCH);
 	if (reading->copy != NULL && clock_reached(reading->copy_expires_us))
 		expire_copy(reading);
+
+	/* Reading the clock would take as long as a look-up in a copy. */
+	if (reading->copy != NULL && !recent_any_since(reading->activity, reading->copy->read_at_us))
+		validity->read_at_us = reading->copy->read_at_us;
+	else
+		validity->read_at_us = clock_us();
+
 	if (reading->copy == NULL)
 		answered = store_call_unless_outage(handle, false, fetch_or_copy, &fetch);
-
 	if (reading->copy != NULL)
 	{
 		copy_fetch(reading->copy, handle->filter->store->layout, marks, counts);
 		reading->copy_lookups += marks.count;
 		fetch.expires_us = reading->copy_expires_us;
+		if (unlikely(recent_any_since(reading->activity, reading->copy->read_at_us)))
+			answered = recheck_counts(handle, reading, marks, counts);
 	}
-	else if (!answered)
+	if (!answered)
 		memset(counts, 0, marks.count * sizeof(int));
-	if (validity != NULL)
-		*validity = (Validity){reading->read_epoch, reading->claim_epoch, 0, fetch.expires_us};
+
+	validity->source = reading->read_epoch;
+	validity->changes = reading->claim_epoch;
+	validity->expires_us = fetch.expires_us;
 	return answered;
 }
 
 bool
-reading_is_valid(Filter *filter, const Validity *validity, int count)
+reading_is_valid(Filter *filter, const Validity *validity, const uint8 *mark, int count)
 {
 	const Reading *reading = current_reading(filter);
 
-	/* A claim can only set cells, which leaves "seen" true but not a counter's value. */
 	return validity->source == reading->read_epoch &&
-	       (validity->changes == reading->claim_epoch ||
-	        (count > 0 && !filter->generation->definition.shape.counting)) &&
+	       (validity->changes == reading->claim_epoch || !commit_can_change(filter, count)) &&
+	       !is_overtaken(reading, validity->read_at_us, mark, count) &&
 	       !clock_reached(validity->expires_us);
 }
 
 bool
-reading_was_forgotten(Filter *filter, const Validity *validity)
+reading_is_overtaken(Filter *filter, const Validity *validity, const uint8 *mark, int count)
 {
-	return validity->source != filter->reading->read_epoch;
+	const Reading *reading = filter->reading;
+
+	return validity->source != reading->read_epoch ||
+	       is_overtaken(reading, validity->read_at_us, mark, count);
+}
+
+/* A commit notes its changes before it stops counting as committing. */
+bool
+reading_is_final(Filter *filter, const Validity *validity)
+{
+	const Reading *reading = current_reading(filter);
+
+	if (pg_atomic_read_u32(&reading->activity->committing) > 0)
+		return false;
+	pg_read_barrier();
+	return validity->source == reading->read_epoch && validity->changes == reading->claim_epoch &&
+	       !recent_any_since(reading->activity, validity->read_at_us) &&
+	       !clock_reached(validity->expires_us);
+}
+
+bool
+reading_is_on_its_way(Filter *filter, const uint8 *mark)
+{
+	return pg_atomic_read_u32(&filter->reading->activity->committing) > 0 &&
+	       in_flight_is_committed(filter->tag, filter->store->layout, mark);
 }
 
 bool

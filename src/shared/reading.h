@@ -10,15 +10,22 @@
 /*
  * Set counts[i] for at most MAX_FETCH marks, leaving out this transaction's
  * changes.  Returns false, with all counts 0, if an outage is being passed.
- * "validity" may be NULL.
  */
 extern bool reading_get_counts(const Handle *handle, Marks marks, int *counts, Validity *validity);
 
-/* Whether a count from reading_get_counts() may still be used. */
-extern bool reading_is_valid(Filter *filter, const Validity *validity, int count);
+/* Whether the count that reading_get_counts() gave for a mark may still be used. */
+extern bool reading_is_valid(Filter *filter, const Validity *validity, const uint8 *mark,
+                             int count);
 
-/* Whether reading_forget() has been called since then. */
-extern bool reading_was_forgotten(Filter *filter, const Validity *validity);
+/* The same, whatever its age: only whether a change made on this server may have overtaken it. */
+extern bool reading_is_overtaken(Filter *filter, const Validity *validity, const uint8 *mark,
+                                 int count);
+
+/* Whether all of those counts may, and no transaction is about to change them. */
+extern bool reading_is_final(Filter *filter, const Validity *validity);
+
+/* Whether a transaction has committed the value, and Redis may not have it yet. */
+extern bool reading_is_on_its_way(Filter *filter, const uint8 *mark);
 
 /* Whether the statement has a copy of the filter. */
 extern bool reading_has_copy(Filter *filter);

@@ -356,6 +356,7 @@ merge_filter(const Handle *target, const Handle *from)
 
 	handle_note_write(target);
 	reading_forget(target->filter);
+	changes_open(target)->pending.changes_all = true;
 	for (int l = 0; l < source->definition.layer_count; l++)
 	{
 		const Layer *layer = &source->definition.layers[l];

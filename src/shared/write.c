@@ -82,13 +82,17 @@ static void
 take_over_log(Changes *changes)
 {
 	const Handle *handle = changes->handle;
-	MemoryContext context = changes->pending.marks.context;
+	MarkSet *marks = &changes->pending.marks;
+	bool can_take = !TransactionIdIsValid(changes->pending.in_flight.top_xid);
+	MemoryContext context = can_take
+	                            ? marks->context
+	                            : AllocSetContextCreate(TopTransactionContext, "bloomredis marks",
+	                                                    ALLOCSET_SMALL_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	Backlog *backlog = palloc(sizeof(Backlog));
 
-	Assert(changes->inserts.bytes == changes->pending.marks.log);
 	*backlog = (Backlog){
-		.marks = changes->pending.marks,
+		.marks = *marks,
 		.server_id = handle->filter->server_id,
 		.table_id = handle->table_id,
 		.role_id = handle->role_id,
@@ -97,12 +101,22 @@ take_over_log(Changes *changes)
 		.generation = known_generation(changes),
 		.since_ms = clock_wall_ms(),
 	};
+
+	/* Other transactions may be searching a log that has values in flight, so that is copied. */
+	if (!can_take)
+	{
+		markset_init(&backlog->marks, context, marks->mark_bytes);
+		markset_use_layout(&backlog->marks, handle->filter->store->layout);
+		for (int i = 0; i < changes->inserts.count; i++)
+			markset_add(&backlog->marks, store_mark(handle->filter->store, changes->inserts, i), 1);
+	}
 	MemoryContextSwitchTo(TopMemoryContext);
 	unsent_backlogs = lappend(unsent_backlogs, backlog);
 	MemoryContextSwitchTo(caller);
 
 	MemoryContextSetParent(context, TopMemoryContext);
-	markset_init(&changes->pending.marks, NULL, backlog->marks.mark_bytes);
+	if (can_take)
+		markset_init(marks, NULL, marks->mark_bytes);
 }
 
 typedef struct Keeping
