@@ -21,7 +21,10 @@ CREATE SERVER bf_server FOREIGN DATA WRAPPER bloomredis;
 COMMENT ON SERVER bf_server IS 'the Redis at bloomredis.url';
 
 CREATE FOREIGN TABLE bf_default (value text) SERVER bf_server
-OPTIONS (layout 'classic', key 'bloomfilter', blocks '1', bits '30', hashes '6', digest 'md5');
+OPTIONS (
+    layout 'classic', key 'bloomfilter', blocks '1', bits '30', hashes '6', digest 'md5',
+    error_rate '1e-06'
+);
 COMMENT ON FOREIGN TABLE bf_default IS 'the filter used while bloomredis.filter is empty';
 
 --
@@ -98,7 +101,7 @@ COMMENT ON OPERATOR || (bloomfilter, bloomfilter) IS 'a filter with the values o
 CREATE FUNCTION bf_create(
     name text,
     capacity double precision,
-    error_rate double precision DEFAULT 0.001,
+    error_rate double precision DEFAULT 1e-9,
     growth boolean DEFAULT NULL,
     counting boolean DEFAULT FALSE,
     ttl interval DEFAULT NULL,
@@ -126,17 +129,18 @@ COMMENT ON FUNCTION bf_create_owned(text, float8, float8, boolean, interval, tex
 CREATE FUNCTION bf_create_classic(
     name text,
     key text,
-    blocks integer DEFAULT 1,
-    bits integer DEFAULT 30,
-    hashes integer DEFAULT 6,
+    blocks integer DEFAULT NULL,
+    bits integer DEFAULT NULL,
+    hashes integer DEFAULT NULL,
     seeds bigint [] DEFAULT NULL,
     digest text DEFAULT 'md5',
     server text DEFAULT 'bf_server',
-    on_error text DEFAULT 'raise'
+    on_error text DEFAULT 'raise',
+    error_rate double precision DEFAULT NULL
 ) RETURNS regclass
 AS 'MODULE_PATHNAME' LANGUAGE c;
 COMMENT ON FUNCTION bf_create_classic(
-    text, text, integer, integer, integer, bigint [], text, text, text
+    text, text, integer, integer, integer, bigint [], text, text, text, float8
 ) IS
 'create a filter in the layout of Python crawlers';
 
@@ -157,7 +161,7 @@ COMMENT ON FUNCTION bf_create_keyed(text, text, float8, float8, bigint, integer,
 CREATE FUNCTION bf_create_native(
     name text,
     capacity double precision,
-    error_rate double precision DEFAULT 0.001,
+    error_rate double precision DEFAULT 1e-9,
     key text DEFAULT NULL,
     growth boolean DEFAULT TRUE,
     expansion integer DEFAULT NULL,
@@ -182,13 +186,14 @@ CREATE FUNCTION bf_attach_scrapy(
     name text,
     spider text,
     key text DEFAULT NULL,
-    bits integer DEFAULT 30,
-    hashes integer DEFAULT 6,
+    bits integer DEFAULT NULL,
+    hashes integer DEFAULT NULL,
     server text DEFAULT 'bf_server',
-    on_error text DEFAULT 'raise'
+    on_error text DEFAULT 'raise',
+    error_rate double precision DEFAULT NULL
 ) RETURNS regclass
 AS 'MODULE_PATHNAME' LANGUAGE c;
-COMMENT ON FUNCTION bf_attach_scrapy(text, text, text, integer, integer, text, text) IS
+COMMENT ON FUNCTION bf_attach_scrapy(text, text, text, integer, integer, text, text, float8) IS
 'name the filter of a spider that uses ScrapyRedisBloomFilter';
 
 CREATE FUNCTION bf_drop(filter regclass) RETURNS void
@@ -567,7 +572,7 @@ COMMENT ON FUNCTION bf_storage_follow() IS
 CREATE EVENT TRIGGER bf_storage_before_ddl ON ddl_command_start
 WHEN tag IN (
     'ALTER FOREIGN TABLE', 'ALTER TABLE', 'DROP EXTENSION', 'DROP FOREIGN TABLE', 'DROP OWNED',
-    'DROP SCHEMA', 'DROP SERVER'
+    'DROP SCHEMA', 'DROP SERVER', 'CREATE FOREIGN TABLE'
 )
 EXECUTE FUNCTION bf_storage_follow();
 ALTER EVENT TRIGGER bf_storage_before_ddl ENABLE ALWAYS;

@@ -72,7 +72,7 @@ bf_info(PG_FUNCTION_ARGS)
 	};
 	bool nulls[lengthof(values)] = {0};
 
-	nulls[INFO_CAPACITY] = nulls[INFO_ERROR_RATE] = handle->options.kind == LAYOUT_CLASSIC;
+	nulls[INFO_CAPACITY] = nulls[INFO_ERROR_RATE] = info.shape.capacity == 0;
 	if (info.rate_unknown)
 		nulls[INFO_ERROR_RATE] = nulls[INFO_CURRENT_ERROR_RATE] = true;
 	return result_row(fcinfo, values, nulls);

@@ -104,7 +104,8 @@ spread_classic(Spread *spread, const ClassicShape *shape, uint32_t *scratch)
 		/* A plain sum is bell-shaped, unless it wraps around a tiny block. */
 		if ((multiplier == 1 || multiplier == UINT32_MAX) && spread->cells > 4 * sum_deviation)
 			spread->deviation[spread->hashes] = sum_deviation;
-		else if (multiplier % 2 == 0)
+		/* With one or two factors of two, hex digits still reach every bit about evenly. */
+		else if (multiplier % 8 == 0)
 			spread->range[spread->hashes] = measure_range(shape, shape->seeds[h], scratch);
 		spread->hashes++;
 	}
@@ -119,6 +120,7 @@ cells_set_by(const Spread *spread, int h, double count, double *hit)
 {
 	double deviation = spread->deviation[h];
 	int reach = (int) (6 * deviation);
+	int step = (int) (deviation / 8) + 1;
 	double set = 0;
 
 	if (deviation == 0)
@@ -127,14 +129,14 @@ cells_set_by(const Spread *spread, int h, double count, double *hit)
 		return *hit * spread->range[h];
 	}
 	*hit = 0;
-	for (int distance = -reach; distance <= reach; distance++)
+	for (int distance = -reach; distance <= reach; distance += step)
 	{
 		double z = distance / deviation;
 		double chance = exp(-z * z / 2) / (deviation * SQRT_TWO_PI);
 		double taken = -expm1(-count * chance);
 
-		set += taken;
-		*hit += chance * taken;
+		set += step * taken;
+		*hit += step * chance * taken;
 	}
 	return set;
 }
@@ -158,8 +160,9 @@ predict(const Spread *spread, double count, double *error_rate)
 	return (1 - empty) * spread->cells;
 }
 
-Estimate
-estimate_block(const Spread *spread, double set)
+/* The estimate at which a block first has this many bits set, or this error rate. */
+static Estimate
+estimate_until(const Spread *spread, double set, double error_rate)
 {
 	Estimate estimate = {0};
 	double low = 0.5;
@@ -168,10 +171,31 @@ estimate_block(const Spread *spread, double set)
 	while (set > 0 && high > low * 1.0001)
 	{
 		estimate.count = sqrt(low * high);
-		if (predict(spread, estimate.count, &estimate.error_rate) < fmin(set, spread->cells - 0.5))
+		if (predict(spread, estimate.count, &estimate.error_rate) < set &&
+		    estimate.error_rate < error_rate)
 			low = estimate.count;
 		else
 			high = estimate.count;
 	}
 	return estimate;
+}
+
+Estimate
+estimate_block(const Spread *spread, double set)
+{
+	return estimate_until(spread, fmin(set, spread->cells - 0.5), INFINITY);
+}
+
+double
+estimate_capacity(const Spread *spread, double error_rate)
+{
+	return estimate_until(spread, INFINITY, error_rate).count;
+}
+
+double
+estimate_fill(const Spread *spread, double count)
+{
+	double error_rate;
+
+	return predict(spread, count, &error_rate) / spread->cells;
 }

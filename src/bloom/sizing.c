@@ -72,6 +72,8 @@ load_for_error(const Layer *layer, double target)
 	double low = 0;
 	double high = ldexp(1, layer->window_shift) / layer->hashes;
 
+	while (error_at_load(layer, high) < target)
+		high *= 2;
 	for (int step = 0; step < 16; step++)
 	{
 		double middle = (low + high) / 2;
@@ -230,4 +232,17 @@ sizing_count_with_noise(const Layer *layer, double count)
 	double variance = per_block * (1 - 1.0 / layer->blocks + 1.0 / layer->hashes);
 
 	return (per_block + NOISE_DEVIATIONS * sqrt(variance)) * layer->blocks;
+}
+
+Occupancy
+sizing_occupancy(const SizedShape *shape, double error_rate, const Layer *layer, double values,
+                 double other_error)
+{
+	double capacity = (double) shape->capacity;
+	double limit = load_for_error(layer, error_rate - other_error) * layer->windows * layer->blocks;
+
+	/* The count is an estimate, which must not turn a value away short of the capacity. */
+	if (other_error < 0.6 * error_rate)
+		limit = fmax(limit, capacity + NOISE_DEVIATIONS * sqrt(capacity / layer->hashes));
+	return (Occupancy){values, limit, error_rate, layer->hashes};
 }

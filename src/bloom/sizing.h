@@ -32,6 +32,15 @@ typedef struct SizedShape
 	int64_t ttl_ms; /* 0: never forget */
 } SizedShape;
 
+/* How full a filter is that cannot grow. */
+typedef struct Occupancy
+{
+	double values;
+	double limit; /* the values at which it reaches its error rate */
+	double error_rate;
+	int hashes;
+} Occupancy;
+
 /* Whether each time slice starts with only its share of the capacity, and grows under a burst. */
 static inline bool
 slices_grow(const SizedShape *shape)
@@ -59,5 +68,19 @@ extern double sizing_error(const Layer *layer, double count);
  * estimated from its fullest block.
  */
 extern double sizing_count_with_noise(const Layer *layer, double count);
+
+/* Whether so many values in one layer of a filter without growth are sure to keep its rate. */
+static inline bool
+sizing_surely_fits(const SizedShape *shape, double values)
+{
+	return values <= (double) shape->capacity * (shape->ttl_ms > 0 ? 0.5 : 1);
+}
+
+/*
+ * How full the layer is that takes a filter's new values, if the filter has no growth and must keep
+ * "error_rate".  "other_error" is that of its older time slices.
+ */
+extern Occupancy sizing_occupancy(const SizedShape *shape, double error_rate, const Layer *layer,
+                                  double values, double other_error);
 
 #endif

@@ -123,7 +123,8 @@ create_reserved(NewTable table, LayoutKind kind)
 
 	/* A native table may lack an error rate, but a new filter may not. */
 	if (option_text(table.options, "error_rate", NULL) == NULL)
-		table.options = options_append(table.options, "error_rate", "0.001");
+		table.options =
+			options_append(table.options, "error_rate", CppAsString2(DEFAULT_ERROR_RATE));
 
 	/* Store the shape in full, in a form that does not depend on IntervalStyle. */
 	filter_options_parse(table.options, &options);
@@ -278,7 +279,10 @@ create_flat(NewTable table)
 Datum
 bf_create_classic(PG_FUNCTION_ARGS)
 {
-	PG_RETURN_OID(create_flat(table_from_arguments(fcinfo, LAYOUT_CLASSIC)));
+	NewTable table = table_from_arguments(fcinfo, LAYOUT_CLASSIC);
+
+	table.options = classic_options_complete(table.options);
+	PG_RETURN_OID(create_flat(table));
 }
 
 Datum
@@ -299,7 +303,8 @@ bf_attach_scrapy(PG_FUNCTION_ARGS)
 	if (option_text(table.options, "key", NULL) == NULL)
 		table.options =
 			options_append(table.options, "key", psprintf("%s:bloomfilter", table.spider));
-	table.options = options_append(table.options, "blocks", "0");
+	table.options = classic_options_complete(table.options);
+	option_find(table.options, "blocks")->arg = (Node *) makeString("0");
 	table.options = options_append(table.options, "digest", "none");
 	PG_RETURN_OID(create_flat(table));
 }

@@ -15,6 +15,7 @@
 #include "owned/rebuild.h"
 #include "owned/storage.h"
 #include "owned/storage_triggers.h"
+#include "shared/alter.h"
 #include "shared/lifecycle.h"
 #include "shared/lookup.h"
 #include "shared/merge.h"
@@ -38,6 +39,7 @@ end_transaction(bool committed)
 	shared_end_transaction(committed);
 	pending_end_transaction(committed);
 	owned_publish_end_transaction(committed);
+	alter_end_transaction();
 	handles_end_transaction();
 	counters_end_transaction();
 }
@@ -47,12 +49,14 @@ on_transaction(XactEvent event, void *argument)
 {
 	if (event == XACT_EVENT_PRE_COMMIT)
 	{
+		alter_pre_commit();
 		owned_pre_commit();
 		shared_pre_commit();
 		pending_pre_commit();
 	}
 	else if (event == XACT_EVENT_PRE_PREPARE)
 	{
+		alter_pre_commit();
 		owned_pre_prepare();
 		shared_pre_prepare();
 	}
@@ -298,6 +302,7 @@ filter_was_restored_here(Oid table_id)
 void
 filter_follow_ddl(EventTriggerData *event)
 {
+	alter_follow_ddl(event);
 	storage_follow_ddl(event);
 }
 

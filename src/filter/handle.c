@@ -100,7 +100,6 @@ filters_end_transaction(void)
 		Assert(filter->generation == &filter->live && filter->live.merge_layers == NIL);
 		Assert(filter->reading == NULL && filter->changes == NULL && filter->replacement == NULL);
 		filter->live.read_in = 0;
-		filter->live.warned_full = false;
 	}
 }
 

@@ -31,7 +31,7 @@
 #include "shared/lifecycle.h"
 #include "shared/store_call.h"
 #include "shmem/counters.h"
-#include "store/store.h"
+#include "store/capacity.h"
 #include "util/clock.h"
 
 /* ----
@@ -44,6 +44,7 @@ typedef enum FilterState
 {
 	STATE_OK,
 	STATE_DEGRADED,
+	STATE_PENDING,
 	STATE_COPY,
 	STATE_SLOW,
 	STATE_LAGGING,
@@ -79,16 +80,16 @@ typedef struct Report
 	const char *publisher;
 } Report;
 
-/* Both figures are estimates, so a filter is full only when it is clearly past its promise. */
-#define FULL_COUNT_FACTOR 1.05
-#define FULL_ERROR_FACTOR 2
+/* When a classic filter that has no error rate of its own counts as full. */
+#define CLASSIC_FULL_ERROR_RATE 1e-3
 
-/* A classic filter promises no rate. */
-#define CLASSIC_FULL_ERROR_RATE 0.01
+/* A filter refuses the batch that would take it past its limit, so it seldom quite gets there. */
+#define FULL_FRACTION 0.98
 
 static const char *const filter_state_names[] = {
 	[STATE_OK] = "ok",
 	[STATE_DEGRADED] = "degraded",
+	[STATE_PENDING] = "pending",
 	[STATE_COPY] = "copy",
 	[STATE_SLOW] = "slow",
 	[STATE_LAGGING] = "lagging",
@@ -129,23 +130,50 @@ report_error(Report *report, FilterState state, const ErrorData *error)
 	               error->hint != NULL ? error->hint : "Remove the cause that the detail names.");
 }
 
-/* Take in a filter's figures, and report if it is full. */
+/* A sized filter keeps the shape that its contents began with. */
 static void
-report_info(Report *report, const FilterInfo *info, const char *remedy)
+report_pending_change(Report *report, const FilterOptions *options, SizedShape in_service)
+{
+	FilterOptions actual = *options;
+
+	if (options->kind != LAYOUT_SIZED || options->published)
+		return;
+	actual.sized = in_service;
+	actual.sized.error_rate = sized_error_rate(&in_service, options);
+	if (strcmp(shape_describe(options), shape_describe(&actual)) != 0)
+		report_problem(report, STATE_PENDING,
+		               psprintf("Its options do not apply yet.  Its contents were made with: %s.",
+		                        ddl_options(sized_shape_options(&in_service))),
+		               psprintf("In one transaction, TRUNCATE %s; and load it again.  If it guards "
+		                        "a table, bf_rebuild does that.  Or set the options back.",
+		                        report->name));
+}
+
+/* Take in a filter's figures, and report if it is full or not as its table says. */
+static void
+report_info(Report *report, const FilterOptions *options, const FilterInfo *info,
+            const char *remedy)
 {
 	const SizedShape *shape = &info->shape;
-	bool is_bounded = shape->capacity > 0 && !shape->growth && shape->ttl_ms == 0;
-	double most_error =
-		shape->capacity > 0 ? FULL_ERROR_FACTOR * shape->error_rate : CLASSIC_FULL_ERROR_RATE;
+	double rate = shape->capacity > 0 ? sized_error_rate(shape, options) : CLASSIC_FULL_ERROR_RATE;
+	double fraction = options->kind == LAYOUT_NATIVE ? 1 : FULL_FRACTION;
+	double limit = (double) info->limit;
 
+	if (options->kind == LAYOUT_SIZED && !shape->growth && shape->ttl_ms == 0)
+	{
+		Layer layer = sizing_plan(shape, 0);
+
+		limit = sizing_occupancy(shape, rate, &layer, info->count, 0).limit;
+	}
 	report->has_info = true;
 	report->info = *info;
-	if (info->limit > 0 && info->count >= (double) info->limit)
+	report_pending_change(report, options, *shape);
+	if (limit > 0 && info->count >= fraction * limit)
 		report_problem(report, STATE_FULL,
-		               psprintf("It holds %.0f values, and takes no more.", info->count), remedy);
-	else if (info->error_rate > most_error ||
-	         (is_bounded && info->count > FULL_COUNT_FACTOR * (double) shape->capacity &&
-	          info->error_rate > shape->error_rate))
+		               psprintf("It holds about %.0f values, and takes no more than %.0f.",
+		                        info->count, limit),
+		               remedy);
+	else if (limit == 0 && info->error_rate > (shape->growth ? 2 : FULL_FRACTION) * rate)
 		report_problem(
 			report, STATE_FULL,
 			psprintf("It holds about %.0f values, and takes %.2g of new ones for seen ones.",
@@ -250,7 +278,7 @@ status_examine_owned(const Handle *handle, Report *report)
 	const OwnedFilter *filter = owned_open(handle->table_id);
 	PublishTarget target;
 
-	report_info(report, &info,
+	report_info(report, &handle->options, &info,
 	            psprintf("If it guards a table: CALL bf_rebuild(%s, capacity => %.0f);  Otherwise "
 	                     "create a larger filter, and load it again.",
 	                     literal, Min(2 * info.count, MAX_CAPACITY)));
@@ -434,7 +462,7 @@ status_examine_shared(const Handle *handle, Failures *failures, Report *report)
 		return;
 	}
 	report->latency_ms = found.latency_ms;
-	report_info(report, &found.info,
+	report_info(report, &handle->options, &found.info,
 	            found.is_published
 	                ? "Rebuild it with a larger capacity, in the database that owns it."
 	                : "Create a filter with a larger capacity, or with growth, and load it again.");

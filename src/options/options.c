@@ -173,8 +173,8 @@ static const char *const ttl_from_names[] = {"last", "first", NULL};
 static const char *const on_error_names[] = {"raise", "pass", NULL};
 
 static const char *const *const valid_options[] = {
-	[LAYOUT_CLASSIC] =
-		(const char *const[]){COMMON_OPTIONS, "blocks", "bits", "hashes", "seeds", "digest", NULL},
+	[LAYOUT_CLASSIC] = (const char *const[]){COMMON_OPTIONS, "blocks", "bits", "hashes", "seeds",
+                                             "digest", "error_rate", NULL},
 	[LAYOUT_SIZED] =
 		(const char *const[]){COMMON_OPTIONS, "capacity", "error_rate", "growth", "counting", "ttl",
                               "ttl_from", "owned", "storage", "storage_lost", "publisher",
@@ -216,10 +216,15 @@ parse_seeds(const char *text, ClassicShape *shape)
 }
 
 static void
-parse_classic(List *list, ClassicShape *shape)
+parse_classic(List *list, FilterOptions *options)
 {
+	ClassicShape *shape = &options->classic;
 	char *seeds = option_text(list, "seeds", NULL);
+	bool has_shape = seeds != NULL || option_find(list, "blocks") != NULL ||
+	                 option_find(list, "bits") != NULL || option_find(list, "hashes") != NULL;
 
+	options->sized.error_rate = option_real(list, "error_rate", MIN_ERROR_RATE, 1,
+	                                        has_shape ? 0 : DEFAULT_CLASSIC_ERROR_RATE);
 	shape->blocks = (int) option_integer(list, "blocks", 0, CLASSIC_MAX_BLOCKS, 1);
 	shape->bits = (int) option_integer(list, "bits", 1, CLASSIC_MAX_BITS, 30);
 	shape->digest = option_choice(list, "digest", digest_names, DIGEST_MD5);
@@ -270,7 +275,7 @@ parse_sized(List *list, SizedShape *shape)
 {
 	char *ttl = option_text(list, "ttl", NULL);
 
-	parse_capacity(list, shape, 0.001);
+	parse_capacity(list, shape, DEFAULT_ERROR_RATE);
 	shape->counting = option_bool(list, "counting", false);
 	shape->growth = option_bool(list, "growth", !shape->counting);
 	shape->ttl_ms = ttl != NULL ? parse_ttl(ttl) : 0;
@@ -337,6 +342,8 @@ parse_keyed(List *list, FilterOptions *options)
 			"size", option_text(list, "size", NULL),
 			"That would need more than " CppAsString2(MAX_HASHES) " hashes.  Set hashes.");
 	shape->hashes = (int) hashes;
+	options->states_size = option_find(list, "size") != NULL;
+	options->states_hashes = option_find(list, "hashes") != NULL;
 }
 
 static void
@@ -390,7 +397,7 @@ filter_options_parse(List *list, FilterOptions *options)
 	options->history = parse_history(option_text(list, "generation", ""));
 
 	if (options->kind == LAYOUT_CLASSIC)
-		parse_classic(list, &options->classic);
+		parse_classic(list, options);
 	else if (options->kind == LAYOUT_SIZED)
 	{
 		parse_sized(list, &options->sized);
@@ -414,6 +421,27 @@ double
 capacity_round(double capacity)
 {
 	return capacity > 1 ? ceil(capacity) : capacity;
+}
+
+static List *
+options_default(List *list, const char *name, double value)
+{
+	return option_find(list, name) != NULL ? list
+	                                       : options_append(list, name, psprintf("%g", value));
+}
+
+List *
+classic_options_complete(List *list)
+{
+	FilterOptions options = {0};
+
+	parse_classic(list, &options);
+	list = options_default(list, "blocks", options.classic.blocks);
+	list = options_default(list, "bits", options.classic.bits);
+	list = options_default(list, "hashes", options.classic.hashes);
+	if (options.sized.error_rate > 0)
+		list = options_default(list, "error_rate", options.sized.error_rate);
+	return list;
 }
 
 List *

@@ -33,6 +33,11 @@ extern void option_invalid(const char *name, const char *value, const char *hint
 
 #define MAX_KEY_BYTES 1024
 
+#define DEFAULT_ERROR_RATE 1e-9
+
+/* Of a classic filter whose shape is left to the defaults.  That is some 14 million values. */
+#define DEFAULT_CLASSIC_ERROR_RATE 1e-6
+
 typedef enum LayoutKind
 {
 	LAYOUT_CLASSIC,
@@ -58,13 +63,18 @@ typedef struct FilterOptions
 
 	ClassicShape classic;
 	KeyedShape keyed;
-	SizedShape sized; /* keyed and native filters have the capacity and error rate too */
+	bool states_size; /* the table has the option "size", or "hashes", of a keyed filter */
+	bool states_hashes;
+	SizedShape sized; /* other layouts have the error rate too, and all but classic the capacity */
 	int expansion;    /* a native filter's factor of growth, or 0 if it does not grow */
 	GenerationHistory history;
 } FilterOptions;
 
 /* Raises an error if the options are not valid. */
 extern void filter_options_parse(List *list, FilterOptions *options);
+
+/* Add the options that a new classic filter was not given, so that ALTER can set any of them. */
+extern List *classic_options_complete(List *list);
 
 /* The options that state a sized shape. */
 extern List *sized_shape_options(const SizedShape *shape);

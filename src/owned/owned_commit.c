@@ -391,7 +391,7 @@ write_journal(OwnedCommit *commit, Storage *storage, int64 slice, int count)
 		commit->placements = lappend(commit->placements, placement);
 		layer = growth_reserve(filter, slice, &taken);
 		*placement = (Placement){layer->layer, position, taken, NULL};
-		growth_warn_if_overfull(filter, layer);
+		growth_refuse_if_full(filter, layer);
 		if (taken > RECORD_MAX_HASHES &&
 		    (uint64) taken * QUEUE_DENSITY > layer_bytes(&layer->layer))
 			placement->queue = mirror_queue_create(&layer->layer);

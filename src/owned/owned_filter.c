@@ -10,12 +10,14 @@
 #include "postgres.h"
 
 #include "access/xlog.h"
+#include "foreign/foreign.h"
 #include "storage/latch.h"
 #include "storage/lmgr.h"
 #include "storage/proc.h"
 #include "utils/builtins.h"
 #include "utils/hsearch.h"
 #include "utils/inval.h"
+#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/syscache.h"
 #include "utils/wait_event.h"
@@ -28,6 +30,7 @@
 #include "owned/workers.h"
 #include "pending/in_flight.h"
 #include "shmem/region.h"
+#include "store/capacity.h"
 
 /* ----
  * The heavyweight locks that an owned filter has besides those on its two tables.
@@ -473,19 +476,39 @@ growth_cancel(MirrorLayer *layer, int count)
 }
 
 void
-growth_warn_if_overfull(const OwnedFilter *filter, const MirrorLayer *layer)
+growth_require_capacity(Oid table_id, const SizedShape *shape, const Layer *layer, double values,
+                        double other_error)
 {
-	const SizedShape *shape = &filter->mirror.shared->shape;
-	double count = (double) pg_atomic_read_u64(&layer->counters->values);
+	FilterOptions options;
+	Occupancy occupancy;
 
-	if (shape->growth || count <= sizing_count_with_noise(&layer->layer, (double) shape->capacity))
+	filter_options_parse(GetForeignTable(table_id)->options, &options);
+	occupancy =
+		sizing_occupancy(shape, sized_error_rate(shape, &options), layer, values, other_error);
+	if (occupancy.values > occupancy.limit)
+		capacity_report_full(get_rel_name(table_id), relation_sql_name(table_id), &options,
+		                     occupancy, 0);
+}
+
+void
+growth_refuse_if_full(const OwnedFilter *filter, const MirrorLayer *layer)
+{
+	const Mirror *mirror = &filter->mirror;
+	double values = (double) pg_atomic_read_u64(&layer->counters->values);
+	double other_error = 0;
+
+	if (mirror->shared->shape.growth || sizing_surely_fits(&mirror->shared->shape, values))
 		return;
-	ereport(WARNING,
-	        (errmsg("filter \"%s\" is past its capacity: its error rate is now %.2g",
-	                NameStr(filter->name), sizing_error(&layer->layer, count)),
-	         errdetail("It holds about %.0f values, and was made for %lld at an error rate of %g.",
-	                   count, (long long) shape->capacity, shape->error_rate),
-	         errhint("Rebuild it with a larger capacity.")));
+	for (int l = 0; l < mirror->layer_count; l++)
+	{
+		const MirrorLayer *other = &mirror->layers[l];
+
+		if (other != layer && other->layer.slice >= mirror_oldest_slice(mirror))
+			other_error +=
+				sizing_error(&other->layer, (double) pg_atomic_read_u64(&other->counters->values));
+	}
+	growth_require_capacity(filter->table_id, &mirror->shared->shape, &layer->layer, values,
+	                        other_error);
 }
 
 void

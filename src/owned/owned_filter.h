@@ -120,8 +120,13 @@ extern MirrorLayer *growth_reserve(OwnedFilter *filter, int64 slice, int *count)
 /* Give back room that will not be used.  Raises no error. */
 extern void growth_cancel(MirrorLayer *layer, int count);
 
-/* Warn if a layer of a filter that cannot grow has more values than it was made for. */
-extern void growth_warn_if_overfull(const OwnedFilter *filter, const MirrorLayer *layer);
+/* Raise an error if the values reserved in a layer would break the rate of a filter with no growth.
+ */
+extern void growth_refuse_if_full(const OwnedFilter *filter, const MirrorLayer *layer);
+
+/* The same for contents that are in no mirror.  The last arguments are sizing_occupancy()'s. */
+extern void growth_require_capacity(Oid table_id, const SizedShape *shape, const Layer *layer,
+                                    double values, double other_error);
 
 /* Make sure that the filter has a live layer, as format 1 requires.  The view may change. */
 extern void growth_ensure_layer(OwnedFilter *filter);

@@ -25,8 +25,6 @@
 #include "owned/storage.h"
 #include "util/compat.h"
 
-#define DEFAULT_ERROR_RATE "1e-9"
-
 /* Enough to judge how full a layer is to about a ten-thousandth. */
 #define INFO_SAMPLE_BYTES ((uint64) 64 * 1024 * 1024)
 
@@ -113,8 +111,6 @@ owned_create(Oid schema_id, const char *name, const char *server, List *options)
 	options = list_copy(options);
 	if (option_text(options, "layout", NULL) == NULL)
 		options = options_append(options, "layout", "sized");
-	if (option_text(options, "error_rate", NULL) == NULL)
-		options = options_append(options, "error_rate", DEFAULT_ERROR_RATE);
 	if (option_text(options, "key", NULL) == NULL)
 		options = options_append(options, "key", ddl_default_key(schema_id, name));
 	if (option_bool(options, "owned", false))

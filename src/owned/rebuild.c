@@ -259,9 +259,14 @@ void
 rebuild_swap(Rebuild *rebuild)
 {
 	Oid table_id = rebuild->link.table_id;
+	const SizedShape *shape = &rebuild->header.header.shape;
+	const DraftLayer *last = rebuild->last;
 	Storage storage;
 
 	Assert(rebuild->written);
+	if (!shape->growth && last != NULL)
+		growth_require_capacity(table_id, shape, &last->layer,
+		                        (double) (layer_room(&last->layer) - last->room), 0);
 	LockRelationOid(table_id, AccessExclusiveLock);
 	open_storage(rebuild, &storage);
 	storage_scan_since(&storage, &rebuild->cursor, move_row, rebuild);

@@ -15,6 +15,7 @@
 #include "utils/rel.h"
 
 #include "options/catalog.h"
+#include "filter/filter.h"
 #include "owned/link.h"
 #include "owned/mirror.h"
 #include "owned/owned_filter.h"
@@ -177,6 +178,6 @@ bf_storage_follow(PG_FUNCTION_ARGS)
 	if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
 		ereport(ERROR, (errcode(ERRCODE_E_R_I_E_EVENT_TRIGGER_PROTOCOL_VIOLATED),
 		                errmsg("bf_storage_follow() must be called as an event trigger")));
-	storage_follow_ddl((EventTriggerData *) fcinfo->context);
+	filter_follow_ddl((EventTriggerData *) fcinfo->context);
 	PG_RETURN_VOID();
 }

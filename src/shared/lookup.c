@@ -19,6 +19,7 @@
 #include "shared/lookup.h"
 #include "shared/reading.h"
 #include "shared/store_call.h"
+#include "store/capacity.h"
 
 /* The first part of an array is small, to learn what fetching the rest would cost. */
 #define FIRST_FETCH 256
@@ -193,6 +194,12 @@ remove_value(const Handle *handle, Answer *answer, int own, int count)
 	return count > 0;
 }
 
+static void
+refuse_if_overfull(StoreCall *call, void *argument)
+{
+	flat_require_capacity(call, 0, (Marks){0});
+}
+
 /* Finish an operation other than a claim. */
 static inline int
 apply_with_answer(const Handle *handle, Operation operation, Answer answer)
@@ -205,6 +212,13 @@ apply_with_answer(const Handle *handle, Operation operation, Answer answer)
 
 	filter_stats.lookups++;
 	counters_add(handle->counters, COUNTER_LOOKUPS, 1);
+
+	/* If crawlers have saturated a bitmap, every value is "seen" and no commit is left to refuse.
+	 */
+	if (operation != OPERATION_EXISTS && answer.stored > 0 &&
+	    unlikely(generation_is_overfull(handle->filter->generation)) &&
+	    !store_call_unless_outage(handle, true, refuse_if_overfull, NULL))
+		answer.stored = 0;
 	if (answer.stored == 0 || shape->counting || shape->ttl_ms > 0 || operation == OPERATION_HOLD)
 		own = changes_find(handle->filter, answer.mark);
 	count = answer.can_be_seen ? total_count(answer.stored, own.net) : 0;

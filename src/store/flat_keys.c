@@ -6,6 +6,7 @@
 
 #include "port/pg_bitutils.h"
 
+#include "store/capacity.h"
 #include "store/flat_keys.h"
 
 /* ----
@@ -313,13 +314,17 @@ flat_inspect_keys(StoreCall *call)
 /* jemalloc rounds a power of two and a header up by a quarter. */
 #define ALLOCATION_EXCESS 1.25
 
-/* Ask for a write of nothing, which Redis vets like any other.  Returns each block's length. */
+/*
+ * Ask for a write of nothing, which Redis vets like any other, and learn how full the filter is.
+ * Returns each block's length.
+ */
 static int64 *
 probe_blocks(StoreCall *call, const Layer *layer, const bool *wanted)
 {
 	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_WRITES);
 	int64 *lengths = palloc(layer->blocks * sizeof(int64));
 	int request = 0;
+	int sample;
 
 	for (uint32 block = 0; block < layer->blocks; block++)
 	{
@@ -330,7 +335,9 @@ probe_blocks(StoreCall *call, const Layer *layer, const bool *wanted)
 		redis_arg_text(batch, "");
 		redis_command(batch, "BITFIELD", block_key(call, layer, block));
 	}
+	sample = flat_request_sample(batch, call, first_wanted(layer, wanted));
 	redis_batch_run(batch);
+	flat_receive_sample(call, batch, sample, first_wanted(layer, wanted));
 	for (uint32 block = 0; block < layer->blocks; block++)
 	{
 		lengths[block] = layer->block_bytes;

@@ -77,6 +77,14 @@ extern void flat_check_lengths(StoreCall *call, const Layer *layer, const int64 
 /* Look for every sign of wrong parameters, and warn of them.  Returns whether any block exists. */
 extern bool flat_inspect_keys(StoreCall *call);
 
+static inline uint32
+first_wanted(const Layer *layer, const bool *wanted)
+{
+	const bool *first = memchr(wanted, true, layer->blocks);
+
+	return first != NULL ? (uint32) (first - wanted) : 0;
+}
+
 /* Make sure that the wanted blocks are at full length, and can be written. */
 extern void flat_allocate(StoreCall *call, const Layer *layer, const bool *wanted);
 

@@ -4,10 +4,13 @@
  */
 #include "postgres.h"
 
+#include <math.h>
+
 #include "miscadmin.h"
 
 #include "bloom/estimate.h"
 #include "redis/placement.h"
+#include "store/capacity.h"
 #include "store/flat_keys.h"
 #include "store/flat_store.h"
 #include "util/memory.h"
@@ -62,6 +65,7 @@ flat_exchange_bits(StoreCall *call, const Layer *layer, BitList list, RedisEffec
 	int *sizes = palloc0(list.count * sizeof(int));
 	const uint32 *position = groups.order;
 	int commands;
+	int sample = -1;
 	int request = 0;
 
 	/* A value's bits must not be split between two commands, or claiming it is not atomic. */
@@ -87,7 +91,13 @@ flat_exchange_bits(StoreCall *call, const Layer *layer, BitList list, RedisEffec
 		if (groups.starts[block] < groups.starts[block + 1])
 			redis_command(batch, "STRLEN", block_key(call, layer, block));
 	}
+
+	/* A statement's first look-up or claim also learns how full the filter is.  A commit has. */
+	if (effect != REDIS_WRITES && list.count > 0 && call->generation->sampled_in != call->statement)
+		sample = flat_request_sample(batch, call, list.blocks[0]);
 	redis_batch_run(batch);
+	if (sample >= 0)
+		flat_receive_sample(call, batch, sample, list.blocks[0]);
 	for (request = 0; request < commands; request++)
 	{
 		const RedisReply *bits = redis_reply_integers(batch, request, sizes[request], 1);
@@ -188,7 +198,9 @@ flat_claim(StoreCall *call, Marks marks, Claim *claims)
 	}
 	if (unsure)
 		flat_allocate(call, layer, wanted);
+	flat_require_capacity(call, list.blocks[0], marks);
 
+	call->generation->occupancy.values += marks.count;
 	old = flat_exchange_bits(call, layer, list, REDIS_WRITES_ONCE, lengths);
 	flat_check_marker(call);
 
@@ -312,6 +324,7 @@ flat_check_add(StoreCall *call, Marks marks)
 
 	flat_allocate(call, layer, touched);
 	flat_check_marker(call);
+	flat_require_capacity(call, first_wanted(layer, touched), marks);
 	if (!may_merge(layer, marks))
 		return;
 
@@ -690,17 +703,17 @@ flat_describe(StoreCall *call, FilterInfo *info)
 		spread_even(&spread, (double) options->keyed.size, options->keyed.hashes);
 
 	*info = (FilterInfo){.layers = 1, .blocks = layer->blocks, .shape = info->shape};
+	info->limit = llround(flat_capacity(call));
+	if (options->kind == LAYOUT_CLASSIC)
+		info->shape.capacity = info->limit;
 	for (uint32 block = 0; block < layer->blocks; block++)
 	{
 		Estimate estimate = estimate_block(
 			&spread, block_count_bits(call, layer, block, Min(lengths[block], layer->block_bytes)));
 
-		/* One byte modulo the number of blocks favours the first few. */
-		uint32 byte_values = (CLASSIC_MAX_BLOCKS - 1 - block) / layer->blocks + 1;
-
 		info->bytes += lengths[block];
 		info->count += estimate.count;
-		info->error_rate += estimate.error_rate * byte_values / CLASSIC_MAX_BLOCKS;
+		info->error_rate += estimate.error_rate * classic_block_share(layer, block);
 	}
 }
 
@@ -726,7 +739,7 @@ flat_adopt_layer(StoreCall *call, const Layer *layer)
 static void
 flat_check_union(StoreCall *call)
 {
-	/* A flat filter promises no error rate. */
+	flat_require_capacity(call, 0, (Marks){0});
 }
 
 /* A flat filter has no definition beyond the shape, which an export carries already. */

@@ -4,10 +4,13 @@
  */
 #include "postgres.h"
 
+#include <math.h>
+
 #include "utils/builtins.h"
 #include "utils/memutils.h"
 
 #include "bloom/sized.h"
+#include "store/capacity.h"
 #include "store/sized_definition.h"
 #include "store/sized_store.h"
 #include "store/sized_update.h"
@@ -27,32 +30,9 @@
 /* After a larger write, reading the blocks again costs a copy about as much as following it. */
 #define MAX_REPORTED_MARKS 65536
 
-static void
-warn_if_over_capacity(const LayerUpdate *update)
-{
-	StoreCall *call = update->call;
-	const SizedShape *shape = &call->generation->definition.shape;
-	double count;
-	char *name;
-
-	if (shape->growth || call->generation->warned_full || update->blocks_visited == 0)
-		return;
-	count = sizing_count(&update->layer, update->fill_sum / update->blocks_visited);
-	if (count <= sizing_count_with_noise(&update->layer, (double) shape->capacity))
-		return;
-
-	/* This may be after the commit, where a message must not need translating or converting. */
-	call->generation->warned_full = true;
-	name = pstrdup(call->name);
-	make_printable(name);
-	ereport(WARNING,
-	        (errmsg_internal("filter \"%s\" is past its capacity: its error rate is now %.2g", name,
-	                         sizing_error(&update->layer, count)),
-	         errdetail_internal("It holds about %.0f values, and was made for " INT64_FORMAT
-	                            " at an error rate of %g.",
-	                            count, shape->capacity, shape->error_rate),
-	         errhint("Rebuild it with a larger capacity.")));
-}
+static void require_capacity(StoreCall *call, Marks marks);
+static void refuse_if_past_limit(StoreCall *call);
+static void sized_check_add(StoreCall *call, Marks marks);
 
 static bool
 lacks_usable_definition(const Generation *generation)
@@ -116,7 +96,9 @@ add_marks(StoreCall *call, Marks marks, Claim *claims)
 		update.blocks_visited = 0;
 		sized_update_layer(&update);
 		report_write(&update);
-		warn_if_over_capacity(&update);
+		if (update.blocks_visited > 0)
+			call->generation->occupancy.values =
+				sizing_count(&update.layer, update.fill_sum / update.blocks_visited);
 
 		if (remaining == NULL)
 			remaining = palloc(marks.count * sizeof(uint32));
@@ -148,14 +130,28 @@ add_marks(StoreCall *call, Marks marks, Claim *claims)
 static void
 sized_claim(StoreCall *call, Marks marks, Claim *claims)
 {
+	Generation *generation = call->generation;
+	bool is_first = !generation_is_current(generation, call->statement);
+
 	for (int i = 0; i < marks.count; i++)
 		claims[i] = (Claim){.won = true};
 
-	/* Blocks can outlive their definition, so each statement looks at that once. */
-	if (!generation_is_current(call->generation, call->statement))
-		sized_refresh(call);
+	/*
+	 * Blocks can outlive their definition, so each statement looks at that once.  For a filter
+	 * that cannot grow, the same exchange tells how full others have made it.
+	 */
+	if (is_first && !generation->definition.shape.growth && !lacks_usable_definition(generation))
+		sized_check_add(call, marks);
 	else
-		ensure_definition(call);
+	{
+		if (is_first)
+			sized_refresh(call);
+		else
+			ensure_definition(call);
+		if (is_first)
+			generation->occupancy.values = INFINITY;
+		require_capacity(call, marks);
+	}
 	add_marks(call, marks, claims);
 }
 
@@ -183,7 +179,6 @@ add_to_layer(StoreCall *call, const Layer *layer, Marks marks)
 	int count = 0;
 
 	sized_update_layer(&update);
-	warn_if_over_capacity(&update);
 	for (int i = 0; i < marks.count; i++)
 	{
 		if (update.outcomes[i] < OUTCOME_ABSENT)
@@ -248,6 +243,10 @@ sized_add_spill(StoreCall *call, const Spill *spill)
 		overflow = add_spill_to_layer(call, &layer, current, &renewed_us);
 		spill_free(current);
 	}
+
+	/* Only now is it known how many of the values were distinct.  Nobody else sees a draft. */
+	if (!call->generation->definition.shape.growth)
+		refuse_if_past_limit(call);
 }
 
 static void
@@ -306,6 +305,8 @@ try_check(StoreCall *call, Marks marks)
 		return false;
 	layer = layers[layer_count - 1];
 
+	call->generation->occupancy.values = sizing_count(&layer, fill);
+
 	/* We cannot tell how many of the values are new, so assume that all are. */
 	if (layer.limit > 0)
 		require_room_to_grow(call, &layer,
@@ -321,6 +322,7 @@ sized_check_add(StoreCall *call, Marks marks)
 		sized_refresh(call);
 	for (int restarts = 0; !try_check(call, marks);)
 		sized_note_restart(call, &restarts);
+	require_capacity(call, marks);
 }
 
 /* ----
@@ -443,32 +445,9 @@ plan_folds(StoreCall *call, Fold **folds)
 static double
 count_union(StoreCall *call, const Fold *fold)
 {
-	const Layer *layer = fold->layer;
-	ChunkCells *all = palloc(sizeof(ChunkCells));
-	ChunkCells *one = palloc(sizeof(ChunkCells));
-	MemoryContext scratch =
-		AllocSetContextCreate(CurrentMemoryContext, "bloomredis union", ALLOCSET_DEFAULT_SIZES);
-	MemoryContext caller = MemoryContextSwitchTo(scratch);
-	double fill = 0;
+	List *layers = lcons(unconstify(Layer *, fold->layer), list_copy(fold->others));
 
-	for (uint32 block = 0; block < layer->blocks; block++)
-	{
-		ListCell *other;
-
-		chunk_read(call, layer, block, all);
-		foreach(other, fold->others)
-		{
-			if (chunk_read(call, lfirst(other), block, one))
-				cells_union(all->cells, one->cells, all->length, layer->cell_bits);
-		}
-		fill += (double) cells_in_use(all->cells, all->length, layer->cell_bits);
-		MemoryContextReset(scratch);
-	}
-	MemoryContextSwitchTo(caller);
-	MemoryContextDelete(scratch);
-	pfree(all);
-	pfree(one);
-	return sizing_count(layer, fill / cells_per_block(layer) / layer->blocks);
+	return sizing_count(fold->layer, layers_union_fill(call, layers, 1));
 }
 
 /* How far the levels of a growing filter can err beyond their shares, given each fold's error. */
@@ -508,35 +487,38 @@ static void
 sized_check_union(StoreCall *call)
 {
 	const SizedShape *shape = &call->generation->definition.shape;
-	const char *name = call->name;
 	Fold *folds;
 	int count;
 	double *errors;
 	double error_rate = 0;
-	bool past_capacity = false;
 
 	sized_refuse_published(call, &call->generation->definition);
+	if (!shape->growth)
+	{
+		refuse_if_past_limit(call);
+		return;
+	}
 	count = plan_folds(call, &folds);
 	errors = palloc(count * sizeof(double));
 	for (int f = 0; f < count; f++)
 	{
-		double values = count_union(call, &folds[f]);
-
-		errors[f] = sizing_error(folds[f].layer, values);
+		errors[f] = sizing_error(folds[f].layer, count_union(call, &folds[f]));
 		error_rate += errors[f] * (1 - error_rate);
-		past_capacity |= values > sizing_count_with_noise(folds[f].layer, (double) shape->capacity);
 	}
-	if (shape->growth)
-		past_capacity = count > MAX_LAYERS || excess_error(shape, folds, errors, count) >
-		                                          sizing_spare_share(shape) * shape->error_rate;
-	if (past_capacity)
-		ereport(shape->growth ? ERROR : WARNING,
-		        (errcode(shape->growth ? ERRCODE_PROGRAM_LIMIT_EXCEEDED : ERRCODE_WARNING),
-		         errmsg("the merge takes filter \"%s\" past its capacity", name),
-		         errdetail("The union's error rate is %.2g before any further insert, and the "
-		                   "filter was made for %g.",
-		                   error_rate, shape->error_rate),
-		         errhint("Create both filters with a capacity that holds the values of both.")));
+	if (count > MAX_LAYERS || excess_error(shape, folds, errors, count) >
+	                              sized_error_rate(shape, call->options) -
+	                                  (1 - sizing_spare_share(shape)) * shape->error_rate)
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_INSUFFICIENT_RESOURCES),
+		     errmsg("the merge takes filter \"%s\" past its capacity", call->name),
+		     errdetail("The union's error rate is %.2g before any further insert, and the "
+		               "filter was made for %g.",
+		               error_rate, shape->error_rate),
+		     errhint("Create both filters with a capacity that holds the values of both.  Or "
+		             "accept more false positives: ALTER FOREIGN TABLE %s OPTIONS "
+		             "(SET error_rate '%.1g');",
+		             call->sql_name, Min(2 * (error_rate + shape->error_rate), MAX_ERROR_RATE))));
 }
 
 /* ----
@@ -578,13 +560,15 @@ sized_block_key(Store *store, const Layer *layer, uint32 block)
 
 /* One round trip reads every window and confirms the definition.  False if that had changed. */
 static bool
-try_fetch(StoreCall *call, Marks marks, int *counts)
+try_fetch(StoreCall *call, Marks marks, int64 oldest_slice, int *counts)
 {
 	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_READS);
 	Layer *layers;
 	int layer_count = generation_readable_layers(call->generation, &layers);
 	int request;
 
+	for (; layer_count > 0 && layers->slice < oldest_slice; layers++)
+		layer_count--;
 	for (int l = 0; l < layer_count; l++)
 	{
 		size_t size = window_bytes(&layers[l]);
@@ -627,7 +611,15 @@ sized_fetch(StoreCall *call, Marks marks, int *counts)
 {
 	if (call->generation->definition.layer_count == 0)
 		sized_refresh(call);
-	for (int restarts = 0; !try_fetch(call, marks, counts);)
+	for (int restarts = 0; !try_fetch(call, marks, 0, counts);)
+		sized_note_restart(call, &restarts);
+}
+
+/* A value that only an older time slice has takes room in the current one. */
+static void
+fetch_from_current_slice(StoreCall *call, Marks marks, int *counts)
+{
+	for (int restarts = 0; !try_fetch(call, marks, generation_slice(call->generation), counts);)
 		sized_note_restart(call, &restarts);
 }
 
@@ -674,6 +666,86 @@ mean_fill(const Layer *layer, const uint32 *fills)
 	for (uint32 block = 0; block < layer->blocks; block++)
 		cells += fills[block];
 	return cells / cells_per_block(layer) / layer->blocks;
+}
+
+/* Find how full a filter without growth is, with its merges.  False if its layers have changed. */
+static bool
+try_measure(StoreCall *call)
+{
+	Generation *generation = call->generation;
+	const SizedShape *shape = &generation->definition.shape;
+	Fold *folds;
+	int count = plan_folds(call, &folds);
+	double current = 0;
+	double other_error = 0;
+
+	for (int f = 0; f < count; f++)
+	{
+		const Layer *layer = folds[f].layer;
+		uint32 *fills;
+		double values;
+
+		if (folds[f].others != NIL)
+			values = count_union(call, &folds[f]);
+		else if (sized_read_fills(call, layer, 1, &fills))
+			values = sizing_count(layer, mean_fill(layer, fills));
+		else
+			return false;
+		if (layer->slice == generation_slice(generation))
+			current = values;
+		else
+			other_error += sizing_error(layer, values);
+	}
+	generation->occupancy =
+		sizing_occupancy(shape, sized_error_rate(shape, call->options),
+	                     &generation->definition.layers[0], current, other_error);
+
+	generation->measured = generation->definition.generation;
+
+	/* A merge can overfill the older slices alone. */
+	if (other_error > generation->occupancy.error_rate)
+		generation->occupancy.values = Max(current, (double) shape->capacity);
+	return true;
+}
+
+static const Occupancy *
+measure(StoreCall *call)
+{
+	for (int restarts = 0; !try_measure(call);)
+		sized_note_restart(call, &restarts);
+	return &call->generation->occupancy;
+}
+
+/* The blocks that were last visited tell roughly how full the filter is, which mostly will do. */
+static void
+require_capacity(StoreCall *call, Marks marks)
+{
+	const Generation *generation = call->generation;
+	const SizedShape *shape = &generation->definition.shape;
+	const Occupancy *last = &generation->occupancy;
+	double values = last->values + marks.count;
+
+	if (shape->growth)
+		return;
+	if (generation->merge_layers == NIL && sizing_surely_fits(shape, values))
+		return;
+
+	/* A filter whose rate has been raised goes on far past its capacity. */
+	if (generation->merge_layers == NIL && shape->ttl_ms == 0 && values < 0.9 * last->limit &&
+	    last->error_rate == sized_error_rate(shape, call->options) &&
+	    generation->measured == generation->definition.generation)
+		return;
+	measure(call);
+	capacity_require(call, marks, fetch_from_current_slice);
+}
+
+static void
+refuse_if_past_limit(StoreCall *call)
+{
+	const Occupancy *occupancy = measure(call);
+
+	if (occupancy->values > occupancy->limit)
+		capacity_report_full(call->name, call->sql_name, call->options, *occupancy, 0);
 }
 
 static bool

@@ -35,7 +35,12 @@ typedef struct Generation
 	List *merge_layers; /* private Layers from uncommitted merges, which look-ups read too */
 	bool draft_has_block[CLASSIC_MAX_BLOCKS]; /* in the flat store, which allocates on demand */
 	uint64 draft_id;                          /* in the native store, whose drafts have no layers */
-	bool warned_full;                         /* in this transaction */
+
+	/* Of a filter that cannot grow, as last seen.  A sized store may know only the values. */
+	Occupancy occupancy;
+	uint64 measured;        /* in the sized store: the generation number that the limit is for */
+	bool is_sampled;        /* in the flat store: "occupancy" is known... */
+	TimestampTz sampled_in; /* ...since this statement */
 } Generation;
 
 static inline bool
@@ -130,7 +135,8 @@ typedef struct Store
 	FilterOptions options; /* of the first table that named these keys */
 	char *key;             /* in UTF-8; options.key, for messages, is in the database's encoding */
 	MemoryContext context;
-	void *state; /* private to the methods */
+	void *state;                  /* private to the methods */
+	struct FlatLimit *flat_limit; /* private to capacity.c */
 } Store;
 
 /* What a store is handed for one use. */
@@ -227,7 +233,7 @@ typedef struct StoreMethods
 	void (*fetch)(StoreCall *call, Marks marks, int *counts);
 	void (*claim)(StoreCall *call, Marks marks, Claim *claims);
 
-	/* Raise the error that adding these marks would, but add nothing. */
+	/* Raise the error that adding these marks would, or that of a full filter, but add nothing. */
 	void (*check_add)(StoreCall *call, Marks marks);
 	void (*add)(StoreCall *call, Marks marks);
 
@@ -302,7 +308,7 @@ typedef struct BitmapMethods
 	/* Try to enter a private layer that has no counterpart in the definition. */
 	void (*adopt_layer)(StoreCall *call, const Layer *layer);
 
-	/* Warn or fail if folding the merge layers in would break the error rate. */
+	/* Raise an error if folding the merge layers in would break the error rate. */
 	void (*check_union)(StoreCall *call);
 
 	/* A definition as the parts of an export carry it. */

@@ -91,12 +91,8 @@ def test_union_past_the_capacity(db, growth):
     for name, first in [("target", 1), ("source", 4501)]:
         db.run("SELECT bf_create(%s, 5000, 0.01, growth => %s)", name, growth)
         load(db, name, first, first + 4499)
-    if growth:
-        assert "past its capacity" in refused(db, "54000", MERGE)
-    else:
-        db.run(MERGE)
-        assert "past its capacity" in db.notices()[0]
-    assert seen(db, "target", 1, 9000).issuperset(numbers(1, 9000)) != growth
+    refused(db, "53000", MERGE)
+    assert len(seen(db, "target", 4501, 9000)) <= at_most_by_chance(4500, 0.01)
 
 
 def test_target_that_fills_before_the_commit_refuses_it(db):
@@ -104,7 +100,7 @@ def test_target_that_fills_before_the_commit_refuses_it(db):
     load(db, "source", 1, 4500)
     db.run(f"BEGIN; {MERGE}")
     load(db.another(), "target", 4501, 9000)
-    refused(db, "54000", "COMMIT")
+    refused(db, "53000", "COMMIT")
 
 
 def commit_together(db, redis, sessions):
@@ -130,7 +126,7 @@ def test_of_two_merges_that_only_fit_alone_one_commits(db, redis):
     db.run("SELECT bf_create(name, 5000, 0.01) FROM unnest('{t,a,b}'::text[]) name")
     load(db, "a", 1, 4500)
     load(db, "b", 4501, 9000)
-    assert commit_together(db, redis, [merging(db, "ta"), merging(db, "tb")]) == ["54000"]
+    assert commit_together(db, redis, [merging(db, "ta"), merging(db, "tb")]) == ["53000"]
     assert len(seen(db, "t", -50000, -1)) <= at_most_by_chance(50000, 0.01)
 
 

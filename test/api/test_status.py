@@ -153,7 +153,12 @@ def test_each_sick_filter_says_what_ails_it(db, redis):
     db.run("SELECT bf_create('denied', 1000, server => 's')")
     create_mapping(db, username="nobody", password="wrong")
     for name in ('"full"', "grown", "crowded", "full_owned", "damaged"):
+        alter = f"ALTER FOREIGN TABLE {name} OPTIONS (SET error_rate %s)"
+        if "full" in name:
+            db.run(alter, "0.5")
         insert(db, 1, 3000, name)
+        if "full" in name:
+            db.run(alter, "1e-9")
     redis.client.delete("lost")
     redis.client.set("foreign", "something else")
     db.run("DROP TABLE damaged_storage")

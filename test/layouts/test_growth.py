@@ -1,6 +1,5 @@
-"""A sized filter past its capacity: growing within its error rate, or warning that it cannot."""
+"""A sized filter past its capacity: growing within its error rate."""
 
-import re
 from collections import Counter
 
 import pytest
@@ -108,23 +107,3 @@ def test_commit_is_refused_if_there_is_no_room_to_grow(db, redis):
     redis.client.config_set("maxmemory", redis.client.info("memory")["used_memory"] + 2**21)
     refused(db, "53000", f"INSERT INTO seen {series(1, 500_000)}")
     assert found(db, 1, 1000) == 0
-
-
-def test_without_growth_passing_capacity_warns_with_the_error_rate(db):
-    db.run("SELECT bf_create('seen', 20000, 0.01, growth => false)")
-    load(db, 1, 20000)
-    assert db.notices() == []
-
-    load(db, 20001, 40000)
-    (warning,) = db.notices()
-    stated = re.match(r'WARNING: +filter "seen" is past its capacity.* now (\S+)', warning)
-    assert float(stated[1]) == pytest.approx(found(db, -PROBES, -1) / PROBES, rel=0.1)
-    assert found(db, 1, 40000) == 40000 and info(db)["layers"] == 1
-
-
-@pytest.mark.parametrize("function", ["bf_claim", "bf_insert"])
-def test_the_warning_comes_once_a_transaction(db, function):
-    db.run("SELECT bf_create('seen', 100, 0.01, growth => false)")
-    db.run(f"SELECT {function}('seen', v) FROM ({series(1, 500)}) s")
-    (warning,) = db.notices()
-    assert "past its capacity" in warning

@@ -179,7 +179,7 @@ def test_parameters_out_of_range(db, redis):
     assert redis.client.keys() == []
 
 
-@pytest.mark.parametrize("arguments", ["1, 0.5", "1, 1e-12", "1, 0.5, growth => false", "99.5"])
+@pytest.mark.parametrize("arguments", ["1, 0.5", "1, 1e-12", "2000, 0.5, growth => false", "99.5"])
 def test_parameters_at_the_edges(db, arguments):
     db.run(f"SELECT bf_create('seen', {arguments})")
     load(db, 1, 2000)
@@ -213,6 +213,6 @@ def test_bf_filters_lists_filters_without_redis(db, redis):
     redis.stop()
     assert db.rows("SELECT filter::text, server, layout, key, capacity, error_rate, on_error"
                    " FROM bf_filters ORDER BY 1") == [
-        ("bf_default", "bf_server", "classic", "bloomfilter", None, None, "raise"),
+        ("bf_default", "bf_server", "classic", "bloomfilter", None, 1e-6, "raise"),
         ("keyed", "bf_server", "keyed", "k", 1000, 0.01, "pass"),
         ("seen", "bf_server", "sized", "seen", 100000, 1e-9, "raise")]

@@ -131,7 +131,7 @@ def test_merges_are_refused_before_they_break_the_error_rate(db, redis):
         load(db, "source", merged + 1, merged + CAPACITY)
         if merged < 5 * CAPACITY:
             db.run("SELECT bf_merge('target', 'source')")
-    refused(db, "54000", "SELECT bf_merge('target', 'source')")
+    refused(db, "53000", "SELECT bf_merge('target', 'source')")
     check_holds(db, "target", 5 * CAPACITY)
 
 

@@ -136,15 +136,6 @@ def test_adding_the_same_values_again_does_not_grow_the_filter_or_its_journal(db
     assert (info(db), row_kinds(db)) == before
 
 
-def test_filter_that_cannot_grow_warns_past_its_capacity(db):
-    create(db, 100, "growth => false")
-    insert(db, 1, 100)
-    assert db.notices() == []
-    insert(db, 101, 300)
-    assert "past its capacity" in db.notices()[0]
-    assert members(db, 300) == numbers(1, 300)
-
-
 def test_values_expire_and_a_repeat_restarts_their_time(db):
     create(db, more="ttl => '2 s'")
     start = db.value("SELECT clock_timestamp()")

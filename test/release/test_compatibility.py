@@ -1,6 +1,7 @@
 """What each release offered and stored still works. Never change the files in test/released."""
 
 import json
+import re
 
 import pytest
 
@@ -32,13 +33,21 @@ INTERFACE = """
     UNION SELECT name FROM pg_settings WHERE name ^@ 'bloomredis.'"""
 
 
+def forms(line):
+    """The line without its default values, and with ever fewer of its optional arguments."""
+    line = re.sub(r" DEFAULT [^ ,)].*?(?=, \w+ |\) -> )", " DEFAULT", line)
+    shorter = re.sub(r", [^,]* DEFAULT\) -> ", ") -> ", line)
+    return [line] + (forms(shorter) if shorter != line else [])
+
+
 @each_release
 def test_functions_columns_and_settings_remain(db, release):
     db.stats()
     released = set((RELEASED / f"interface-{release}.txt").read_text().splitlines())
     assert len(released) > 70
-    assert {line for line in released - set(db.column(INTERFACE))
-            if not line.startswith("bf_fingerprint(")} == set()  # its scheme lost its default
+    present = {form for line in db.column(INTERFACE) for form in forms(line)}
+    assert {line for line in released if forms(line)[0] not in present
+            and not line.startswith("bf_fingerprint(")} == set()  # its scheme lost its default
 
 
 def answers(db, name="f"):

@@ -14,6 +14,11 @@ PAGES = ["README.md", *(f"docs/{name}.md" for name in """
 # Words of the change in CHANGELOG.md, the page, and its text before and after taking the step.
 STEPS = [
     ("installs only 2.0", "docs/upgrading.md", "-- gives 1.1", "-- gives 2.0"),
+    ("refuses new values", "docs/monitoring.md",
+     "INSERT INTO seen SELECT generate_series(1, 3000);",
+     "ALTER FOREIGN TABLE seen OPTIONS (SET error_rate '0.5');\n"
+     "INSERT INTO seen SELECT generate_series(1, 3000);\n"
+     "ALTER FOREIGN TABLE seen OPTIONS (SET error_rate '1e-9');"),
 ]
 
 

@@ -73,12 +73,11 @@ def test_filter_grows_under_a_spill(db, more):
     assert estimate(db) == pytest.approx(4 * CAPACITY, rel=0.02)
 
 
-def test_fixed_filter_warns_when_a_spill_overfills_it(db):
+def test_fixed_filter_refuses_a_spill_that_overfills_it(db):
     db.run("BEGIN")
     create(db, more=", growth => false")
     load(db, "f", 1, CAPACITY * 3 // 2)
-    db.run("COMMIT")
-    assert ["past its capacity" in notice for notice in db.notices()] == [True]
+    refused(db, "53000", "COMMIT")
 
 
 @pytest.mark.parametrize("question", [
