@@ -12,7 +12,6 @@
 #include "guard/overload.h"
 #include "options/settings.h"
 #include "query/planner.h"
-#include "shmem/layer_copy.h"
 #include "shmem/region.h"
 #include "util/compat.h"
 
@@ -37,7 +36,6 @@ _PG_init(void)
 {
 	filter_settings_init(on_url_change, on_default_filter_change);
 	regions_init();
-	layer_copies_init();
 	filters_init();
 	planner_init();
 	overload_check_init();

@@ -98,8 +98,11 @@ redis_history(const RedisClient *client)
 	{
 		const char *stream_id;
 
-		if (redis_reply(batch, p)->type != REPLY_STRING ||
-		    (stream_id = redis_info_field(redis_reply(batch, p)->string, "master_replid")) == NULL)
+		if (redis_reply(batch, p)->type == REPLY_ERROR)
+			return 0;
+		stream_id =
+			redis_info_field(redis_reply_string(batch, p, SIZE_MAX)->string, "master_replid");
+		if (stream_id == NULL)
 			return 0;
 		history +=
 			hash_bytes_extended((const unsigned char *) stream_id, (int) strlen(stream_id), 0);

@@ -18,5 +18,6 @@
 #include "redis/placement.h"
 #include "redis/socket.h"
 #include "redis/topology.h"
+#include "redis/watch.h"
 
 #endif

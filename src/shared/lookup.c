@@ -279,6 +279,7 @@ claim_marks(const Handle *handle, Marks marks, bool *results)
 	answered = store_call_unless_outage(handle, true, run_claims, &batch);
 	if (!answered)
 		note_unanswered(handle, OPERATION_CLAIM, marks.count);
+	reading_note_claims(filter);
 	for (int i = 0; i < marks.count; i++)
 	{
 		const uint8 *mark = store_mark(filter->store, marks, i);
@@ -292,7 +293,6 @@ claim_marks(const Handle *handle, Marks marks, bool *results)
 		}
 		filter_stats.lookups++;
 		counters_add(handle->counters, COUNTER_LOOKUPS, 1);
-		reading_note_claim(filter, mark, &batch.claims[i]);
 		results[i] = !results[i] || (batch.claims[i].won && changes_find(filter, mark).net <= 0);
 		wrote |= batch.claims[i].wrote;
 		filter_stats.values_marked += batch.claims[i].won;
@@ -306,7 +306,7 @@ static inline bool
 has_valid_answer(const Handle *handle, const Offer *offer)
 {
 	return offer != NULL && offer->validity != NULL &&
-	       reading_is_valid(handle->filter, offer->validity, offer->mark, offer->count);
+	       reading_is_valid(handle, offer->validity, offer->mark, offer->count);
 }
 
 /* A posted offer with a valid answer.  Failing that, ask for one for the rows to come. */

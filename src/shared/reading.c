@@ -1,10 +1,10 @@
 /*
  * reading.c
- *	  What Redis holds for some marks: fetched, or read from the statement's copy.
+ *	  What Redis holds for some marks: fetched, or read from a copy.
  *
- * A statement starts by fetching.  Once that has cost as much as copying the
- * whole filter would, or is expected to, it makes the copy.  Either way it
- * spends at most about twice what the better choice would have.
+ * A statement starts by fetching.  Once that has cost as much as bringing the filter's copy up to
+ * date would, or is expected to, it turns to the copy.  Either way it spends at most about twice
+ * what the better choice would have.
  */
 #include "postgres.h"
 
@@ -54,8 +54,9 @@ typedef struct Reading
 	FilterActivity *activity;
 	TimestampTz statement;
 	int64 began_us;
-	uint64 read_epoch;  /* counts from another one are void */
-	uint64 claim_epoch; /* counts of 0 from another one are void */
+	const Deployment *login; /* under which all of it was read */
+	uint64 read_epoch;       /* counts from another one are void */
+	uint64 claim_epoch;      /* counts of 0 from another one are void */
 
 	int64 fetches;
 	int64 lookups;
@@ -68,9 +69,10 @@ typedef struct Reading
 	bool copy_failed;
 	double copy_bytes; /* that a copy has been found to need read, or 0 */
 	Copy *copy;
+	bool copy_lacks_claims;
 	int64 copy_expires_us;
 	int64 copy_lookups;
-	int64 copy_rechecks; /* those of them that a later commit sent to Redis after all */
+	int64 copy_rechecks; /* those of them that a later write sent to Redis after all */
 } Reading;
 
 typedef struct Fetch
@@ -183,14 +185,37 @@ answer_expiry_us(const Generation *generation, int64 read_at_us)
 	           generation_next_expiry_us(generation));
 }
 
+static double
+copy_us_per_byte(const Reading *reading)
+{
+	double measured = reading->filter->copy_us_per_byte;
+
+	return measured > 0 ? measured
+	                    : ASSUMED_US_PER_BYTE + reading->latency_us / BYTES_PER_ROUND_TRIP;
+}
+
 static void
 try_to_copy(StoreCall *call, Reading *reading, double most_bytes)
 {
 	Filter *filter = reading->filter;
+	int64 max_age_us = filter_settings.max_age_ms * US_PER_MS;
 	int64 started_us = clock_us();
 	double needed_bytes = 0;
 
 	reading->copy = copy_make(call, filter, most_bytes, &needed_bytes);
+	if ((double) call->bytes_copied >= BYTES_PER_ROUND_TRIP)
+		filter->copy_us_per_byte = (double) (clock_us() - started_us) / (double) call->bytes_copied;
+
+	/* A huge filter's copy is too old by the time it is whole.  Catching up is usually quick. */
+	if (reading->copy != NULL && clock_reached(reading->copy->read_at_us + max_age_us))
+	{
+		copy_free(reading->copy);
+		reading->copy = NULL;
+		filter->spent_without_copy_us = 0;
+		reading->copy = copy_make(call, filter, (double) max_age_us / 2 / copy_us_per_byte(reading),
+		                          &needed_bytes);
+		needed_bytes = 0;
+	}
 	reading->copy_bytes = needed_bytes;
 	reading->copy_failed = reading->copy == NULL && needed_bytes == 0;
 	if (reading->copy == NULL)
@@ -198,33 +223,26 @@ try_to_copy(StoreCall *call, Reading *reading, double most_bytes)
 
 	reading->copy_expires_us = answer_expiry_us(call->generation, reading->copy->read_at_us);
 	reading->copy_lookups = reading->copy_rechecks = 0;
+	reading->copy_lacks_claims = false;
 	filter->spent_without_copy_us = 0;
-	if ((double) call->bytes_copied >= BYTES_PER_ROUND_TRIP)
-		filter->copy_us_per_byte = (double) (clock_us() - started_us) / (double) call->bytes_copied;
 	forget_after_message();
 }
 
 /* How many bytes it would pay to read for a copy now.  Negative if no copy would pay. */
 static double
-affordable_bytes(const Reading *reading, int upcoming)
+affordable_bytes(const StoreCall *call, const Reading *reading, int upcoming)
 {
 	const Filter *filter = reading->filter;
-	double us_per_byte = filter->copy_us_per_byte;
 	double gain_us = reading->spent_us;
 
 	if (reading->lookups >= WARM_UP_LOOKUPS)
 		gain_us = Max(gain_us, (double) Max(upcoming, reading->expected) * reading->per_lookup_us);
 	gain_us = gain_us / filter_settings.copy_cost - ROUND_TRIPS_PER_COPY * reading->latency_us;
 
-	/* A copy that is kept would have served the statements before this one too. */
-	if (gain_us >= 0 && shared_copy_can_be_kept(filter))
+	/* A copy that is cheap to keep up would have served the statements before this one too. */
+	if (gain_us >= 0 && copy_has_versions(call) && call->generation->kind == GENERATION_LIVE)
 		gain_us += filter->spent_without_copy_us / filter_settings.copy_cost;
-
-	if (us_per_byte == 0)
-		us_per_byte = ASSUMED_US_PER_BYTE + reading->latency_us / BYTES_PER_ROUND_TRIP;
-
-	/* A copy that takes most of max_age to make would expire unused. */
-	return Min(gain_us, (double) (filter_settings.max_age_ms * US_PER_MS) / 2) / us_per_byte;
+	return gain_us / copy_us_per_byte(reading);
 }
 
 static void
@@ -234,7 +252,7 @@ copy_if_it_pays(StoreCall *call, Reading *reading, int upcoming)
 	double most_bytes;
 
 	if (call->store->bitmaps == NULL || reading->copy_failed || filter_settings.max_age_ms == 0 ||
-	    !copy_fits(0))
+	    filter_settings.cache_size_kb == 0)
 		return;
 	if (filter_settings.copy_cost == 0)
 	{
@@ -246,11 +264,10 @@ copy_if_it_pays(StoreCall *call, Reading *reading, int upcoming)
 
 	if (warm && reading->contents == CONTENTS_UNKNOWN)
 		reading->contents = call->store->bitmaps->has_cells(call) ? CONTENTS_SOME : CONTENTS_NONE;
-	most_bytes = affordable_bytes(reading, upcoming);
+	most_bytes = affordable_bytes(call, reading, upcoming);
 	if (most_bytes >= reading->copy_bytes &&
 	    (reading->contents == CONTENTS_NONE ||
-	     (copy_fits(generation_readable_bytes(call->generation)) &&
-	      most_bytes >= copy_least_bytes(reading->filter))))
+	     most_bytes >= copy_least_bytes(call, reading->filter)))
 		try_to_copy(call, reading, most_bytes);
 }
 
@@ -318,7 +335,7 @@ fetch_again(StoreCall *call, void *argument)
 	call->store->methods->fetch(call, fetch->marks, fetch->counts);
 }
 
-/* Ask Redis for the counts in which the copy may lack a commit.  Returns false in an outage. */
+/* Ask Redis for the counts in which the copy may lack a write.  Returns false in an outage. */
 static pg_noinline bool
 recheck_counts(const Handle *handle, Reading *reading, Marks marks, int *counts)
 {
@@ -332,7 +349,8 @@ recheck_counts(const Handle *handle, Reading *reading, Marks marks, int *counts)
 	{
 		const uint8 *mark = store_mark(store, marks, i);
 
-		if (!is_overtaken(reading, reading->copy->read_at_us, mark, counts[i]))
+		if (!(reading->copy_lacks_claims && commit_can_change(handle->filter, counts[i])) &&
+		    !is_overtaken(reading, reading->copy->read_at_us, mark, counts[i]))
 			continue;
 		if (positions == NULL)
 		{
@@ -364,6 +382,14 @@ reading_get_counts(const Handle *handle, Marks marks, int *counts, Validity *val
 	bool answered = true;
 
 	Assert(marks.count <= MAX_FETCH);
+
+	/* A SECURITY DEFINER function may have read what Redis would refuse to the caller's login. */
+	if (unlikely(reading->login != handle->deployment))
+	{
+		if (reading->login != NULL)
+			reset_reading(reading, reading->statement);
+		reading->login = handle->deployment;
+	}
 	if (reading->copy != NULL && clock_reached(reading->copy_expires_us))
 		expire_copy(reading);
 
@@ -380,7 +406,8 @@ reading_get_counts(const Handle *handle, Marks marks, int *counts, Validity *val
 		copy_fetch(reading->copy, handle->filter->store->layout, marks, counts);
 		reading->copy_lookups += marks.count;
 		fetch.expires_us = reading->copy_expires_us;
-		if (unlikely(recent_any_since(reading->activity, reading->copy->read_at_us)))
+		if (unlikely(reading->copy_lacks_claims ||
+		             recent_any_since(reading->activity, reading->copy->read_at_us)))
 			answered = recheck_counts(handle, reading, marks, counts);
 	}
 	if (!answered)
@@ -393,11 +420,12 @@ reading_get_counts(const Handle *handle, Marks marks, int *counts, Validity *val
 }
 
 bool
-reading_is_valid(Filter *filter, const Validity *validity, const uint8 *mark, int count)
+reading_is_valid(const Handle *handle, const Validity *validity, const uint8 *mark, int count)
 {
+	Filter *filter = handle->filter;
 	const Reading *reading = current_reading(filter);
 
-	return validity->source == reading->read_epoch &&
+	return validity->source == reading->read_epoch && reading->login == handle->deployment &&
 	       (validity->changes == reading->claim_epoch || !commit_can_change(filter, count)) &&
 	       !is_overtaken(reading, validity->read_at_us, mark, count) &&
 	       !clock_reached(validity->expires_us);
@@ -465,21 +493,12 @@ reading_expect(Filter *filter, double lookups)
 }
 
 void
-reading_note_claim(Filter *filter, const uint8 *mark, const Claim *claim)
+reading_note_claims(Filter *filter)
 {
 	Reading *reading = current_reading(filter);
-	const Layout *layout = filter->store->layout;
-	int count = 0;
 
 	reading->claim_epoch++;
-	if (reading->copy == NULL)
-		return;
-	if (claim->wrote)
-		count = copy_add(reading->copy, layout, claim->layer_id, mark);
-	else
-		copy_fetch(reading->copy, layout, (Marks){mark, 1}, &count);
-
-	/* A copy that still lacks the value is behind in a way that we cannot mend. */
-	if (count == 0)
-		reading_forget(filter);
+	if (reading->copy != NULL && !reading->copy_lacks_claims)
+		copy_withdraw(reading->copy);
+	reading->copy_lacks_claims = true;
 }

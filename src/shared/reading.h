@@ -1,6 +1,6 @@
 /*
  * reading.h
- *	  What Redis holds for some marks: fetched, or read from the statement's copy.
+ *	  What Redis holds for some marks: fetched, or read from a copy.
  */
 #ifndef SHARED_READING_H
 #define SHARED_READING_H
@@ -13,8 +13,8 @@
  */
 extern bool reading_get_counts(const Handle *handle, Marks marks, int *counts, Validity *validity);
 
-/* Whether the count that reading_get_counts() gave for a mark may still be used. */
-extern bool reading_is_valid(Filter *filter, const Validity *validity, const uint8 *mark,
+/* Whether the count that reading_get_counts() gave for a mark may be used for this handle. */
+extern bool reading_is_valid(const Handle *handle, const Validity *validity, const uint8 *mark,
                              int count);
 
 /* The same, whatever its age: only whether a change made on this server may have overtaken it. */
@@ -39,8 +39,8 @@ extern bool reading_trips_are_cheaper(Filter *filter, int trips, int lookups);
 /* Tell the choice between fetching and copying that this many look-ups are likely to follow. */
 extern void reading_expect(Filter *filter, double lookups);
 
-/* Keep what has been read in step with a claim. */
-extern void reading_note_claim(Filter *filter, const uint8 *mark, const Claim *claim);
+/* After a claim, what has been read can no longer show a value to be absent. */
+extern void reading_note_claims(Filter *filter);
 
 /* Each of these voids what has been read, and cannot fail. */
 extern void reading_forget(Filter *filter);

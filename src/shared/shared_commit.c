@@ -14,7 +14,6 @@
 #include "access/xlog.h"
 #include "access/xlog_internal.h"
 
-#include "shared/copy.h"
 #include "shared/merge.h"
 #include "shared/reading.h"
 #include "shared/replacement.h"
@@ -135,7 +134,6 @@ shared_end_transaction(bool committed)
 	merge_layers_remove_keys();
 
 	reading_end_transaction();
-	shared_copy_end_transaction();
 	merge_layers_end_transaction();
 	changes_end_transaction();
 	replacements_end_transaction();

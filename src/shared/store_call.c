@@ -10,7 +10,6 @@
 #include "utils/memutils.h"
 
 #include "options/settings.h"
-#include "shared/copy.h"
 #include "shared/store_call.h"
 #include "store/store.h"
 #include "util/clock.h"
@@ -47,8 +46,6 @@ run_task(const Handle *handle, int timeout_ms, StoreTask task, void *argument)
 		.statement = GetCurrentStatementStartTimestamp(),
 		.lease_ms = filter_settings.draft_lease_ms,
 		.bitmap_memory = (size_t) filter_settings.cache_size_kb * 1024,
-		.on_write = shared_copy_note_write,
-		.on_write_argument = handle->filter,
 	};
 	RedisStats before = redis_stats;
 

@@ -11,7 +11,6 @@
 #include "utils/syscache.h"
 
 #include "options/settings.h"
-#include "shared/copy.h"
 #include "shared/reading.h"
 #include "shared/store_call.h"
 #include "shared/write.h"
@@ -361,10 +360,7 @@ write_check_inserts(void)
 			origin_record(changes->handle->table_id);
 		if (changes->inserts.count > 0 &&
 		    store_call_unless_outage(changes->handle, true, check_inserts, changes))
-		{
 			changes->state = CHANGES_CHECKED;
-			shared_copy_prepare_write(changes->handle->filter);
-		}
 	}
 }
 

@@ -5,7 +5,7 @@
  * The directory's lock guards its slots, and no other lock is taken under it.
  * Copies are made under "making_lock" as well, so that sessions that
  * want the same copy do not each allocate one.  Only a slot that nobody has
- * pinned is freed, and a pinned one keeps its key and region.
+ * pinned is freed, and a pinned one keeps its layer and region.
  */
 #include "postgres.h"
 
@@ -18,14 +18,17 @@
 #include "util/clock.h"
 #include "util/compat.h"
 
-/* Each copy takes one of the server's segments, of which there are a few hundred. */
-#define MAX_COPIES 48
+/* Each copy in memory takes one of the server's segments, of which there are a few hundred. */
+#define MAX_COPIES 64
+
+/* A copy that has gone unused for this long is freed when another is made. */
+#define MAX_IDLE_US (3600 * US_PER_SECOND)
 
 typedef struct CopySlot
 {
 	RegionId region; /* names none if the slot is free */
-	LayerCopyKey key;
-	int64 made_at_us;
+	uint64 filter;
+	Layer layer;
 	int64 used_at_us;
 	int backends; /* that have it pinned */
 	bool retired;
@@ -44,30 +47,12 @@ typedef struct CopyDirectory
 struct LayerCopy
 {
 	CopySlot *slot;
-	Region region; /* the cells, then a ChunkState for each chunk */
+	Region region; /* the cells, a CopyUse for each backend, and a ChunkState for each chunk */
 	int pins;
 };
 
-static int shared_cache_size_kb;
 static CopyDirectory *directory;
 static LayerCopy copies[MAX_COPIES];
-static int pinned_count;
-
-void
-layer_copies_init(void)
-{
-	DefineCustomIntVariable("bloomredis.shared_cache_size",
-	                        "Memory for the copies of shared filters that all sessions use.",
-	                        "Zero leaves each session to make its own.", &shared_cache_size_kb,
-	                        256 * 1024, 0, MAX_KILOBYTES, PGC_SIGHUP,
-	                        GUC_UNIT_KB | GUC_ALLOW_IN_PARALLEL, NULL, NULL, NULL);
-}
-
-bool
-layer_copies_allow(double bytes)
-{
-	return bytes <= shared_cache_size_kb * 1024.0;
-}
 
 static void
 initialize_directory(void *area)
@@ -93,38 +78,33 @@ attach_directory(void)
 		copies[s].slot = &directory->slots[s];
 }
 
-/* The geometry counts too, since a damaged definition must not take us past the cells. */
-static bool
-holds_layer(const CopySlot *slot, uint64 filter, const Layer *layer, uint64 statement)
-{
-	const LayerCopyKey *key = &slot->key;
-
-	return slot->region.size > 0 && key->filter == filter && key->statement == statement &&
-	       key->layer.id == layer->id && key->layer.blocks == layer->blocks &&
-	       key->layer.block_bytes == layer->block_bytes;
-}
-
-/* The caller holds the directory's lock. */
+/*
+ * The caller holds the directory's lock.  The geometry counts too, since a damaged definition
+ * must not take us past the cells.
+ */
 static LayerCopy *
-search_directory(const LayerCopyKey *key)
+search_directory(uint64 filter, const Layer *layer)
 {
 	for (LayerCopy *copy = copies; copy < copies + MAX_COPIES; copy++)
 	{
-		if (holds_layer(copy->slot, key->filter, &key->layer, key->statement) &&
-		    !copy->slot->retired)
+		const CopySlot *slot = copy->slot;
+
+		if (slot->region.size > 0 && !slot->retired && slot->filter == filter &&
+		    slot->layer.id == layer->id && slot->layer.blocks == layer->blocks &&
+		    slot->layer.block_bytes == layer->block_bytes)
 			return copy;
 	}
 	return NULL;
 }
 
 bool
-layer_copy_exists(const LayerCopyKey *key)
+layer_copy_exists(uint64 filter, const Layer *layer)
 {
 	bool found;
 
 	attach_directory();
 	LWLockAcquire(&directory->lock, LW_SHARED);
-	found = search_directory(key) != NULL;
+	found = search_directory(filter, layer) != NULL;
 	LWLockRelease(&directory->lock);
 	return found;
 }
@@ -133,10 +113,8 @@ layer_copy_exists(const LayerCopyKey *key)
 static void
 pin(LayerCopy *copy)
 {
-	if (copy->pins++ > 0)
-		return;
-	copy->slot->backends++;
-	pinned_count++;
+	if (copy->pins++ == 0)
+		copy->slot->backends++;
 }
 
 /* Map a pinned copy, and unmap those that have been freed.  False if its memory is gone. */
@@ -161,11 +139,10 @@ layer_copy_release(LayerCopy *copy)
 	Assert(copy->pins > 0);
 	if (--copy->pins > 0)
 		return;
-	pinned_count--;
 	HOLD_INTERRUPTS();
 	LWLockAcquire(&directory->lock, LW_EXCLUSIVE);
 	slot->used_at_us = clock_us();
-	if (--slot->backends == 0 && (slot->retired || slot->key.statement != 0))
+	if (--slot->backends == 0 && slot->retired)
 	{
 		freed = slot->region;
 		slot->region = (RegionId){0};
@@ -200,31 +177,19 @@ discard_pinned(LayerCopy *copy)
 }
 
 LayerCopy *
-layer_copy_find(const LayerCopyKey *key)
+layer_copy_find(uint64 filter, const Layer *layer)
 {
 	LayerCopy *copy;
 
 	attach_directory();
 	LWLockAcquire(&directory->lock, LW_EXCLUSIVE);
-	copy = search_directory(key);
+	copy = search_directory(filter, layer);
 	if (copy != NULL)
 		pin(copy);
 	LWLockRelease(&directory->lock);
 	if (copy == NULL || map_pinned(copy))
 		return copy;
 	discard_pinned(copy);
-	return NULL;
-}
-
-LayerCopy *
-layer_copy_pinned(uint64 filter, const Layer *layer)
-{
-	for (LayerCopy *copy = copies; pinned_count > 0 && copy < copies + MAX_COPIES; copy++)
-	{
-		if (copy->pins > 0 && holds_layer(copy->slot, filter, layer, 0) && !copy->slot->retired &&
-		    region_ids_equal(copy->region.id, copy->slot->region))
-			return copy;
-	}
 	return NULL;
 }
 
@@ -238,9 +203,9 @@ layer_copies_retire_others(uint64 filter, const Layer *layers, int count)
 		bool unwanted;
 
 		LWLockAcquire(&directory->lock, LW_EXCLUSIVE);
-		unwanted = holds_layer(slot, filter, &slot->key.layer, 0);
+		unwanted = slot->region.size > 0 && slot->filter == filter;
 		for (int l = 0; l < count; l++)
-			unwanted &= slot->key.layer.id != layers[l].id;
+			unwanted &= slot->layer.id != layers[l].id;
 		if (unwanted)
 			pin(copy);
 		LWLockRelease(&directory->lock);
@@ -249,68 +214,120 @@ layer_copies_retire_others(uint64 filter, const Layer *layers, int count)
 	}
 }
 
-/* Returns a free slot, after freeing the least recently used copies, or NULL. */
-static LayerCopy *
-make_room(uint64 size)
+/* What the copies in memory take, or those in files. */
+typedef struct Space
 {
+	uint64 limit;
+	uint64 used;
+	uint64 pinned;
+} Space;
+
+/* Add up both spaces.  Returns a free slot, if there is one. */
+static LayerCopy *
+survey_directory(Space *memory, Space *files)
+{
+	LayerCopy *vacant = NULL;
+
+	LWLockAcquire(&directory->lock, LW_SHARED);
+	for (LayerCopy *copy = copies; copy < copies + MAX_COPIES; copy++)
+	{
+		const CopySlot *slot = copy->slot;
+		Space *space = slot->region.file != 0 ? files : memory;
+
+		space->used += slot->region.size;
+		space->pinned += slot->backends > 0 ? slot->region.size : 0;
+		if (slot->region.size == 0)
+			vacant = copy;
+	}
+	LWLockRelease(&directory->lock);
+	return vacant;
+}
+
+/* Free the least recently used copy of these kinds, if it was last used before the given time. */
+static bool
+evict(bool in_memory, bool in_file, int64 before_us)
+{
+	LayerCopy *oldest = NULL;
+
+	LWLockAcquire(&directory->lock, LW_EXCLUSIVE);
+	for (LayerCopy *copy = copies; copy < copies + MAX_COPIES; copy++)
+	{
+		const CopySlot *slot = copy->slot;
+
+		if (slot->region.size > 0 && slot->backends == 0 && slot->used_at_us < before_us &&
+		    (slot->region.file != 0 ? in_file : in_memory))
+		{
+			oldest = copy;
+			before_us = slot->used_at_us;
+		}
+	}
+	if (oldest != NULL)
+		pin(oldest);
+	LWLockRelease(&directory->lock);
+	if (oldest != NULL)
+		discard_pinned(oldest);
+	return oldest != NULL;
+}
+
+/*
+ * Give a free slot's LayerCopy a new region, or return NULL.  A file is as quick to probe as
+ * memory, so we take one rather than evict a copy that its filter's next statement would miss.
+ * The files belong to no one session, so temp_file_limit is applied to all of them together.
+ */
+static LayerCopy *
+make_room(uint64 size, uint64 most_memory)
+{
+	while (evict(true, true, clock_us() - MAX_IDLE_US))
+		continue;
 	for (;;)
 	{
-		LayerCopy *vacant = NULL;
-		LayerCopy *oldest = NULL;
-		uint64 all_bytes = size;
-		uint64 pinned_bytes = size;
+		Space memory = {.limit = most_memory};
+		Space files = {.limit =
+		                   temp_file_limit >= 0 ? (uint64) temp_file_limit * 1024 : PG_UINT64_MAX};
+		LayerCopy *copy = survey_directory(&memory, &files);
+		bool suits_memory = memory.pinned + size <= memory.limit;
+		bool suits_file = files.pinned + size <= files.limit;
 
-		LWLockAcquire(&directory->lock, LW_EXCLUSIVE);
-		for (LayerCopy *copy = copies; copy < copies + MAX_COPIES; copy++)
+		if (copy != NULL)
 		{
-			const CopySlot *slot = copy->slot;
-
-			all_bytes += slot->region.size;
-			if (slot->region.size == 0)
-				vacant = copy;
-			else if (slot->backends > 0)
-				pinned_bytes += slot->region.size;
-			else if (oldest == NULL || slot->used_at_us < oldest->slot->used_at_us)
-				oldest = copy;
+			region_detach(&copy->region);
+			if ((memory.used + size <= memory.limit &&
+			     region_create_segment(size, &copy->region)) ||
+			    (files.used + size <= files.limit && region_create_file(size, &copy->region)))
+				return copy;
 		}
-		if (!layer_copies_allow((double) all_bytes))
-			vacant = NULL;
-		if (vacant != NULL || !layer_copies_allow((double) pinned_bytes))
-			oldest = NULL;
-		if (oldest != NULL)
-			pin(oldest);
-		LWLockRelease(&directory->lock);
-
-		if (oldest == NULL)
-			return vacant;
-		discard_pinned(oldest);
+		else if (suits_memory || suits_file)
+			suits_memory = suits_file = true;
+		if (!evict(suits_memory, suits_file, PG_INT64_MAX))
+			return NULL;
 	}
 }
 
 static size_t
-states_offset(const LayerCopyKey *key)
+uses_offset(const Layer *layer)
 {
-	return TYPEALIGN(CACHE_LINE_BYTES, layer_bytes(&key->layer));
+	return TYPEALIGN(CACHE_LINE_BYTES, layer_bytes(layer));
+}
+
+static size_t
+states_offset(const Layer *layer)
+{
+	return uses_offset(layer) + MaxBackends * sizeof(CopyUse);
 }
 
 static LayerCopy *
-create_copy(const LayerCopyKey *key)
+create_copy(uint64 filter, const Layer *layer, int64 chunks, uint64 most_memory)
 {
-	uint64 size = states_offset(key) + key->chunks * sizeof(ChunkState);
-	LayerCopy *copy = make_room(size);
+	LayerCopy *copy = make_room(states_offset(layer) + chunks * sizeof(ChunkState), most_memory);
 	CopySlot *slot;
 
 	if (copy == NULL)
 		return NULL;
-	region_detach(&copy->region);
-	if (!region_create_segment(size, &copy->region))
-		return NULL;
-
 	slot = copy->slot;
 	LWLockAcquire(&directory->lock, LW_EXCLUSIVE);
 	slot->region = copy->region.id;
-	slot->key = *key;
-	slot->made_at_us = clock_us();
+	slot->filter = filter;
+	slot->layer = *layer;
 	slot->retired = false;
 	pg_atomic_write_u32(&slot->turns, 0);
 	pin(copy);
@@ -318,28 +335,17 @@ create_copy(const LayerCopyKey *key)
 	return copy;
 }
 
-static LayerCopy *
-find_of_same_history(const LayerCopyKey *key)
-{
-	LayerCopy *copy = layer_copy_find(key);
-
-	if (copy == NULL || copy->slot->key.history == key->history)
-		return copy;
-	discard_pinned(copy);
-	return NULL;
-}
-
 LayerCopy *
-layer_copy_open(const LayerCopyKey *key)
+layer_copy_open(uint64 filter, const Layer *layer, int64 chunks, uint64 most_memory)
 {
-	LayerCopy *copy = find_of_same_history(key);
+	LayerCopy *copy = layer_copy_find(filter, layer);
 
 	if (copy != NULL)
 		return copy;
 	LWLockAcquire(&directory->making_lock, LW_EXCLUSIVE);
-	copy = find_of_same_history(key);
+	copy = layer_copy_find(filter, layer);
 	if (copy == NULL)
-		copy = create_copy(key);
+		copy = create_copy(filter, layer, chunks, most_memory);
 	LWLockRelease(&directory->making_lock);
 	return copy;
 }
@@ -350,16 +356,19 @@ layer_copy_cells(const LayerCopy *copy)
 	return copy->region.address;
 }
 
-int64
-layer_copy_made_at_us(const LayerCopy *copy)
-{
-	return copy->slot->made_at_us;
-}
-
-volatile ChunkState *
+ChunkState *
 layer_copy_chunks(const LayerCopy *copy)
 {
-	return (ChunkState *) (layer_copy_cells(copy) + states_offset(&copy->slot->key));
+	return (ChunkState *) (layer_copy_cells(copy) + states_offset(&copy->slot->layer));
+}
+
+CopyUse *
+layer_copy_use(const LayerCopy *copy, const PGPROC *backend)
+{
+	CopyUse *uses = (CopyUse *) (layer_copy_cells(copy) + uses_offset(&copy->slot->layer));
+
+	Assert(backend - ProcGlobal->allProcs < MaxBackends);
+	return &uses[backend - ProcGlobal->allProcs];
 }
 
 uint32

@@ -2,54 +2,50 @@
  * layer_copy.h
  *	  Copies of Redis layers that several backends probe at once.
  *
- * Cells are only ever ORed into a copy, so it can be probed with no lock while
- * others add to it.  A backend pins the copies that it uses.
+ * A backend pins the copies that it uses.  It probes them with no lock, even while another puts
+ * in newer cells: each cell that it finds is one that Redis had, at its own check or later.
  */
 #ifndef SHMEM_LAYER_COPY_H
 #define SHMEM_LAYER_COPY_H
+
+#include "datatype/timestamp.h"
+#include "storage/proc.h"
 
 #include "bloom/layout.h"
 
 typedef struct LayerCopy LayerCopy;
 
-typedef struct LayerCopyKey
-{
-	uint64 filter; /* a hash of the filter's identity */
-	Layer layer;
-	uint32 chunks;
-	uint64 statement; /* 0 for a copy that is kept; else it goes with its last pin */
-	uint64 history;   /* a copy of another history of Redis is replaced */
-} LayerCopyKey;
-
 /* What is known of one chunk of a copy.  It starts as zeros. */
 typedef struct ChunkState
 {
-	uint32 fill;    /* cells that are set; counted only in a copy that is kept */
-	uint32 version; /* the highest that has been put in whole */
+	int64 fresh_at_us; /* it has what Redis had at this time on clock_us(), or at a later one */
+	uint64 version;    /* stands for its cells, or is 0 */
 } ChunkState;
 
-/* Define bloomredis.shared_cache_size. */
-extern void layer_copies_init(void);
+/* The time as of which a backend's statement uses a copy, for its parallel workers to see. */
+typedef struct CopyUse
+{
+	TimestampTz statement; /* 0 if there is none */
+	int64 as_of_us;
+} CopyUse;
 
-/* Whether that setting allows copies of this many bytes. */
-extern bool layer_copies_allow(double bytes);
+/* "filter" is a hash of the filter's identity. */
+extern bool layer_copy_exists(uint64 filter, const Layer *layer);
 
-/* Whether there is a copy with this key, of any history. */
-extern bool layer_copy_exists(const LayerCopyKey *key);
+/* Pin a layer's copy.  Returns NULL if it has none. */
+extern LayerCopy *layer_copy_find(uint64 filter, const Layer *layer);
 
-/* Pin such a copy.  Returns NULL if there is none. */
-extern LayerCopy *layer_copy_find(const LayerCopyKey *key);
-
-/* Pin the copy with exactly this key, making an empty one if need be.  NULL if there is no room. */
-extern LayerCopy *layer_copy_open(const LayerCopyKey *key);
-
-/* The kept copy of a layer that this backend has pinned, or NULL. */
-extern LayerCopy *layer_copy_pinned(uint64 filter, const Layer *layer);
+/*
+ * The same, but make an empty copy if need be: in memory, if all copies there then take at most
+ * "most_memory" bytes, and otherwise in a file.  Returns NULL if there is no room.
+ */
+extern LayerCopy *layer_copy_open(uint64 filter, const Layer *layer, int64 chunks,
+                                  uint64 most_memory);
 
 /* Have a copy freed with its last pin.  Nobody else will find it. */
 extern void layer_copy_retire(LayerCopy *copy);
 
-/* Retire a filter's kept copies, except those of these layers. */
+/* Retire a filter's copies, except those of these layers. */
 extern void layer_copies_retire_others(uint64 filter, const Layer *layers, int count);
 
 /* Give up a pin.  This cannot fail. */
@@ -58,16 +54,14 @@ extern void layer_copy_release(LayerCopy *copy);
 /* The layer's blocks end to end. */
 extern uint8 *layer_copy_cells(const LayerCopy *copy);
 
-/* The time on clock_us() before which nothing was put in the copy. */
-extern int64 layer_copy_made_at_us(const LayerCopy *copy);
-
-/* The state of each chunk.  A version may be read at any time, and a fill under the lock. */
-extern volatile ChunkState *layer_copy_chunks(const LayerCopy *copy);
+/* These are read and written under the lock. */
+extern ChunkState *layer_copy_chunks(const LayerCopy *copy);
+extern CopyUse *layer_copy_use(const LayerCopy *copy, const PGPROC *backend);
 
 /* Counts up, so that backends that fill one copy can each take another piece of the work. */
 extern uint32 layer_copy_next_turn(LayerCopy *copy);
 
-/* Held to change cells or states.  Nothing that can fail or wait may be done under it. */
+/* Also held to change cells.  Nothing that can fail may be done under it. */
 extern void layer_copy_lock(LayerCopy *copy);
 extern void layer_copy_unlock(LayerCopy *copy);
 

@@ -31,8 +31,8 @@
 
 /*
  * Find the structure with this name, or make it and run "initialize" on its zeroed memory.  It
- * comes out of the 100 kB that PostgreSQL keeps spare, so it must be tiny.  It outlasts an update of
- * the library, so a release that lays out shared memory differently needs other names.
+ * comes out of the 100 kB that PostgreSQL keeps spare, so it must be tiny.  It outlasts an update
+ * of the library, so a release that lays out shared memory differently needs other names.
  */
 static void *
 anchor_get(const char *name, size_t size, void (*initialize)(void *anchor))
@@ -84,7 +84,7 @@ static List *attachments;
 void
 regions_init(void)
 {
-	DefineCustomIntVariable("bloomredis.shared_memory", "Most shared memory for owned filters.",
+	DefineCustomIntVariable("bloomredis.shared_memory", "Most shared memory for filters.",
 	                        "What does not fit is kept in mapped temporary files.",
 	                        &shared_memory_kb, 1024 * 1024, 0, MAX_KILOBYTES, PGC_SIGHUP,
 	                        GUC_UNIT_KB | GUC_ALLOW_IN_PARALLEL, NULL, NULL, NULL);
@@ -221,12 +221,14 @@ region_create_segment(uint64 size, Region *region)
 	return true;
 }
 
-static void __attribute__((noreturn)) report_no_room(const char *path, uint64 size)
+static void __attribute__((noreturn)) report_no_room(uint64 size)
 {
+	char path[MAXPGPATH];
+
 	ereport(ERROR, (errcode_for_file_access(),
 	                errmsg("could not allocate " UINT64_FORMAT " bytes for an owned filter in "
 	                       "\"%s\": %m",
-	                       size, path),
+	                       size, file_directory(path)),
 	                errhint("Free some disk space, or raise bloomredis.shared_memory.")));
 }
 
@@ -250,8 +252,9 @@ map_file(RegionId id, int flags)
 	return address == MAP_FAILED ? NULL : address;
 }
 
-Region
-region_reserve(uint64 size)
+/* The region has no address, and errno is set, on failure. */
+static Region
+reserve_file(uint64 size)
 {
 	Region region = {.id.size = size};
 	char path[MAXPGPATH];
@@ -262,41 +265,86 @@ region_reserve(uint64 size)
 	region.id.file |= 1;
 	(void) MakePGDirectory(file_directory(path));
 	region.address = map_file(region.id, O_CREAT | O_EXCL);
+	return region;
+}
+
+/* Allocate part of a file, if the disk has "spare" bytes more.  Returns 0 or an errno. */
+static int
+extend_file(const Region *region, uint64 from, uint64 to, uint64 spare)
+{
+	char path[MAXPGPATH];
+	int file = OpenTransientFile(file_path(path, region->id.file), O_RDWR | PG_BINARY);
+	struct statvfs space;
+	int error = 0;
+
+	Assert(to <= region->id.size);
+	if (file < 0)
+		return errno;
+
+	/* Filling the disk to find this out could stop the server. */
+	if (fstatvfs(file, &space) == 0 && space.f_blocks > 0 &&
+	    (to - from + spare) / space.f_frsize >= space.f_bavail)
+		error = ENOSPC;
+	for (; from < to && error == 0; from += ALLOCATION_STEP)
+	{
+		do
+		{
+			CHECK_FOR_INTERRUPTS();
+			error = posix_fallocate(file, (off_t) from, (off_t) Min(to - from, ALLOCATION_STEP));
+		} while (error == EINTR);
+	}
+	CloseTransientFile(file);
+	return error;
+}
+
+/* Returns false, with errno set, on failure. */
+static bool
+create_file(uint64 size, uint64 spare, Region *region)
+{
+	volatile int error = EINTR;
+
+	*region = reserve_file(size);
+	if (region->address == NULL)
+		return false;
+	PG_TRY();
+	{
+		error = extend_file(region, 0, size, spare);
+	}
+	PG_FINALLY();
+	{
+		if (error != 0)
+		{
+			region_destroy(region->id);
+			region_detach(region);
+		}
+	}
+	PG_END_TRY();
+	errno = error;
+	return error == 0;
+}
+
+Region
+region_reserve(uint64 size)
+{
+	Region region = reserve_file(size);
+
 	if (region.address == NULL)
-		report_no_room(path, size);
+		report_no_room(size);
 	return region;
 }
 
 void
 region_extend(const Region *region, uint64 from, uint64 to)
 {
-	char path[MAXPGPATH];
-	int file = OpenTransientFile(file_path(path, region->id.file), O_RDWR | PG_BINARY);
-	struct statvfs space;
+	errno = extend_file(region, from, to, 0);
+	if (errno != 0)
+		report_no_room(to - from);
+}
 
-	Assert(to <= region->id.size);
-	if (file < 0)
-		report_no_room(path, to - from);
-
-	/* Filling the disk to find this out could stop the server. */
-	if (fstatvfs(file, &space) == 0 && space.f_blocks > 0 &&
-	    (to - from) / space.f_frsize >= space.f_bavail)
-	{
-		errno = ENOSPC;
-		report_no_room(path, to - from);
-	}
-	for (uint64 next = from; next < to;)
-	{
-		uint64 step = Min(to - next, ALLOCATION_STEP);
-
-		CHECK_FOR_INTERRUPTS();
-		errno = posix_fallocate(file, (off_t) next, (off_t) step);
-		if (errno == 0)
-			next += step;
-		else if (errno != EINTR)
-			report_no_room(path, to - from);
-	}
-	CloseTransientFile(file);
+bool
+region_create_file(uint64 size, Region *region)
+{
+	return create_file(size, size, region);
 }
 
 Region
@@ -304,20 +352,8 @@ region_create(uint64 size)
 {
 	Region region;
 
-	if (region_create_segment(size, &region))
-		return region;
-	region = region_reserve(size);
-	PG_TRY();
-	{
-		region_extend(&region, 0, size);
-	}
-	PG_CATCH();
-	{
-		region_destroy(region.id);
-		region_detach(&region);
-		PG_RE_THROW();
-	}
-	PG_END_TRY();
+	if (!region_create_segment(size, &region) && !create_file(size, 0, &region))
+		report_no_room(size);
 	return region;
 }
 
@@ -334,7 +370,7 @@ region_attach(RegionId id, Region *region)
 		region->address = map_file(id, 0);
 		if (region->address == NULL && errno != ENOENT)
 			ereport(ERROR, (errcode_for_file_access(),
-			                errmsg("could not map a temporary file of an owned filter: %m")));
+			                errmsg("could not map a temporary file of a filter: %m")));
 		return region->address != NULL;
 	}
 

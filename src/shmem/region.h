@@ -40,6 +40,9 @@ extern Region region_create(uint64 size);
 /* The same, but never a file.  Returns false if there is no room. */
 extern bool region_create_segment(uint64 size, Region *region);
 
+/* The same, but always a file, and only if that leaves half of the disk's free space. */
+extern bool region_create_file(uint64 size, Region *region);
+
 /* Make a file region of which only the start, as far as region_extend() says, may be used. */
 extern Region region_reserve(uint64 size);
 extern void region_extend(const Region *region, uint64 from, uint64 to);

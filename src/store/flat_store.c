@@ -212,7 +212,7 @@ flat_claim(StoreCall *call, Marks marks, Claim *claims)
 		flat_allocate(call, layer, wanted);
 
 	for (int i = 0; i < marks.count; i++, old += layer->hashes)
-		claims[i] = (Claim){memchr(old, false, layer->hashes) != NULL, true, layer->id};
+		claims[i] = (Claim){memchr(old, false, layer->hashes) != NULL, true};
 }
 
 /* ----
@@ -259,10 +259,20 @@ flat_run_merges(RedisBatch *batch)
 static bool
 flat_read_chunk(StoreCall *call, const Layer *layer, ChunkCells *chunk)
 {
-	bool found = layer_read_chunks(call, layer, &chunk->number, 1, chunk->cells);
+	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_READS);
+	Chunk place = layer_chunk(layer, chunk->number);
+	uint32 length;
 
+	request_range(batch, block_key(call, layer, place.block), place.offset, place.length);
+	redis_reply_into(batch, chunk->cells, place.length);
+	redis_batch_run(batch);
+	length = redis_reply_string(batch, 0, place.length)->length;
+	redis_batch_free(batch);
+	memset(chunk->cells + length, 0, place.length - length);
+	call->bytes_copied += length;
 	flat_check_marker(call);
-	return found;
+	return length == place.length ||
+	       call->store->bitmaps->block_missing(call, layer->id, place.block);
 }
 
 static void

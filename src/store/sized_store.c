@@ -27,9 +27,6 @@
  * ----
  */
 
-/* After a larger write, reading the blocks again costs a copy about as much as following it. */
-#define MAX_REPORTED_MARKS 65536
-
 static void require_capacity(StoreCall *call, Marks marks);
 static void refuse_if_past_limit(StoreCall *call);
 static void sized_check_add(StoreCall *call, Marks marks);
@@ -54,26 +51,6 @@ starting_place(StoreCall *call, bool claiming)
 	return slice_start(generation_slice(call->generation) - (claiming ? SLICES_PER_TTL : 0));
 }
 
-/* Tell the caller which of the update's marks the layer is now known to hold. */
-static void
-report_write(const LayerUpdate *update)
-{
-	StoreCall *call = update->call;
-	uint32 *held;
-	int count = 0;
-
-	if (call->on_write == NULL || update->count > MAX_REPORTED_MARKS)
-		return;
-	held = palloc(update->count * sizeof(uint32));
-	for (int i = 0; i < update->count; i++)
-	{
-		held[count] = update->positions != NULL ? update->positions[i] : (uint32) i;
-		count += update->outcomes[held[count]] < OUTCOME_ABSENT;
-	}
-	call->on_write(call->on_write_argument, &update->layer, update->marks, held, count);
-	pfree(held);
-}
-
 static void
 add_marks(StoreCall *call, Marks marks, Claim *claims)
 {
@@ -95,7 +72,6 @@ add_marks(StoreCall *call, Marks marks, Claim *claims)
 		update.fill_sum = 0;
 		update.blocks_visited = 0;
 		sized_update_layer(&update);
-		report_write(&update);
 		if (update.blocks_visited > 0)
 			call->generation->occupancy.values =
 				sizing_count(&update.layer, update.fill_sum / update.blocks_visited);
@@ -116,7 +92,7 @@ add_marks(StoreCall *call, Marks marks, Claim *claims)
 			    (update.action == ACTION_SEAL && !call->options->ttl_from_first))
 				remaining[count++] = position;
 			else if (claims != NULL && (outcome == OUTCOME_CHANGED || update.layer.cell_bits > 1))
-				claims[position] = (Claim){claims[position].won, true, update.layer.id};
+				claims[position].wrote = true;
 		}
 		if (retired)
 			sized_note_restart(call, &restarts);
@@ -623,6 +599,8 @@ fetch_from_current_slice(StoreCall *call, Marks marks, int *counts)
 		sized_note_restart(call, &restarts);
 }
 
+/* Read the count of cells in use in each block, and confirm the definition.  False if it changed.
+ */
 static bool
 sized_read_fills(StoreCall *call, const Layer *layers, int count, uint32 **fills)
 {
@@ -841,7 +819,6 @@ const BitmapMethods sized_bitmap_methods = {
 	.block_key = sized_block_key,
 	.block_missing = sized_block_missing,
 	.has_cells = sized_has_cells,
-	.read_fills = sized_read_fills,
 	.read_chunk = sized_read_chunk,
 	.write_chunk = sized_write_chunk,
 	.check_blocks = sized_check_blocks,

@@ -10,6 +10,7 @@
  */
 #include "postgres.h"
 
+#include "common/hashfn.h"
 #include "miscadmin.h"
 
 #include "store/sized_definition.h"
@@ -21,15 +22,31 @@
  */
 
 /*
- * The start of every script that writes a block.  ARGV[1] is the size of its cells.
+ * The start of every script that writes a block.  ARGV[1] is the size of its cells, and ARGV[2] the
+ * stamp to give it.
  * Dragonfly's Lua 5.4 unpacks floats, and would not return the fill as an integer.
  */
 #define READ_TRAILER                                                                               \
-	"local key, size = KEYS[1], ARGV[1]\n"                                                         \
+	"local key, size, stamp = KEYS[1], ARGV[1], tonumber(ARGV[2])\n"                               \
 	"local trailer = redis.call('GETRANGE', key, size, size + 12)\n"                               \
 	"if #trailer ~= 12 then return -1 end\n"                                                       \
-	"local fill, changes, sealed = struct.unpack('>I4I4I4', trailer)\n"                            \
+	"local fill, _, sealed = struct.unpack('>I4I4I4', trailer)\n"                                  \
 	"fill = math.floor(fill)\n"
+
+/*
+ * A new number for a block's trailer.  A count of writes would not do: after Redis has gone back
+ * to a snapshot, other writes would give other cells the same count.
+ */
+static uint32
+next_stamp(void)
+{
+	static uint64 state;
+
+	if (state == 0)
+		state = random_id();
+	state++;
+	return (uint32) hash_bytes_extended((const uint8 *) &state, sizeof(state), 0) & PG_INT32_MAX;
+}
 
 /* Sending a value costs Redis about as much as sending this many bytes each way. */
 #define BYTES_PER_VALUE_SENT 2048
@@ -290,13 +307,13 @@ sized_check_blocks(StoreCall *call, const Layer *layer, const bool *wanted)
  */
 
 /*
- * ARGV: size, limit, and for each window its first and last byte, the old bytes,
+ * ARGV: size, stamp, limit, and for each window its first and last byte, the old bytes,
  * the new ones, and how many cells those set.  Stops at a window that has
  * changed.  Returns how many it wrote, and the fill.
  */
 static const char swap_windows_script[] = READ_TRAILER
-	"local limit, done = tonumber(ARGV[2]), 0\n"
-	"for i = 3, #ARGV, 5 do\n"
+	"local limit, done = tonumber(ARGV[3]), 0\n"
+	"for i = 4, #ARGV, 5 do\n"
 	" if sealed == 1 or redis.call('GETRANGE', key, ARGV[i], ARGV[i + 1]) ~= ARGV[i + 2] then\n"
 	"  break\n"
 	" end\n"
@@ -304,7 +321,7 @@ static const char swap_windows_script[] = READ_TRAILER
 	" fill, done = fill + ARGV[i + 4], done + 1\n"
 	" if limit > 0 and fill >= limit then sealed = 1 end\n"
 	"end\n"
-	"redis.call('SETRANGE', key, size, struct.pack('>I4I4I4', fill, (changes + 1) % 2^31, sealed))\n"
+	"redis.call('SETRANGE', key, size, struct.pack('>I4I4I4', fill, stamp, sealed))\n"
 	"return {done, fill}";
 
 static inline Window
@@ -341,6 +358,7 @@ request_swap(RedisBatch *batch, LayerUpdate *update, SeenLayer *seen, const Bloc
 
 	redis_script(batch, swap_windows_script, 1, block_key(update->call, layer, group->block));
 	redis_arg_int(batch, layer->block_bytes);
+	redis_arg_int(batch, next_stamp());
 	redis_arg_int(batch, layer->limit);
 	for (int i = 0; i < group->count; i++)
 	{
@@ -431,9 +449,9 @@ sized_update_seen_windows(LayerUpdate *update, SeenLayer *seen, BlockMarks *grou
 
 #define CELLS_PER_SCRIPT 512
 
-/* ARGV: size, cell type, hashes, limit, action, cells.  Returns the outcomes, then the fill. */
+/* ARGV: size, stamp, cell type, hashes, limit, action, cells.  Returns the outcomes and fill. */
 static const char update_script[] = READ_TRAILER
-	"local cell, hashes, limit, action = ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4]), ARGV[5]\n"
+	"local cell, hashes, limit, action = ARGV[3], tonumber(ARGV[4]), tonumber(ARGV[5]), ARGV[6]\n"
 	"local function run(first, verb, amount, seen)\n"
 	" local ops, n = {'OVERFLOW', 'SAT'}, 2\n"
 	" for h = 1, hashes do if not seen or seen[h] < 15 then\n"
@@ -448,9 +466,8 @@ static const char update_script[] = READ_TRAILER
 	" return n\n"
 	"end\n"
 	"if action == 'seal' then sealed = 1 end\n"
-	"changes = (changes + 1) % 2^31\n"
 	"local out = {}\n"
-	"for first = 5, #ARGV - 1, hashes do\n"
+	"for first = 6, #ARGV - 1, hashes do\n"
 	" local outcome = 2\n"
 	" if action == 'add' and sealed == 0 then\n"
 	"  local fresh = cell == 'u1' and count(run(first, 'SET', '1'), 0)\n"
@@ -466,7 +483,7 @@ static const char update_script[] = READ_TRAILER
 	" end\n"
 	" out[#out + 1] = outcome\n"
 	"end\n"
-	"redis.call('SETRANGE', key, size, struct.pack('>I4I4I4', fill, changes, sealed))\n"
+	"redis.call('SETRANGE', key, size, struct.pack('>I4I4I4', fill, stamp, sealed))\n"
 	"out[#out + 1] = fill\n"
 	"return out";
 
@@ -477,6 +494,7 @@ request_update(RedisBatch *batch, StoreCall *call, const Layer *layer, uint32 bl
 {
 	redis_script(batch, update_script, 1, block_key(call, layer, block));
 	redis_arg_int(batch, layer->block_bytes);
+	redis_arg_int(batch, next_stamp());
 	redis_arg_text(batch, layer->cell_bits == 1 ? "u1" : "u" CppAsString2(COUNTER_BITS));
 	redis_arg_int(batch, layer->hashes);
 	redis_arg_int(batch, layer->limit);
@@ -585,29 +603,29 @@ typedef struct LocalBlock
 	bool refused; /* by Redis, because of a racing writer */
 } LocalBlock;
 
-/* ARGV: size, the trailer that was seen, the new block.  Returns whether it was written. */
-static const char replace_script[] = READ_TRAILER "if trailer ~= ARGV[2] then return 0 end\n"
-												  "redis.call('SETRANGE', key, 0, ARGV[3])\n"
+/* ARGV: size, stamp, the trailer that was seen, the new block.  Returns whether it was written. */
+static const char replace_script[] = READ_TRAILER "if trailer ~= ARGV[3] then return 0 end\n"
+												  "redis.call('SETRANGE', key, 0, ARGV[4])\n"
 												  "return 1";
 
 /*
  * For a block of bits that has changed since it was read.  KEYS[2] is scratch
- * space; ARGV: size, limit, the new block.  The limit has some slack, or a
+ * space; ARGV: size, stamp, limit, the new block.  The limit has some slack, or a
  * trickle of other writes could keep a nearly full block from ever fitting.
  */
-static const char union_script[] = READ_TRAILER
-	"local limit = tonumber(ARGV[2])\n"
-	"if limit > 0 and sealed == 1 then return 0 end\n" BEGIN_SCRATCH
-	"redis.call('SET', KEYS[2], ARGV[3], 'PX', 60000)\n"
-	"redis.call('BITOP', 'OR', KEYS[2], KEYS[2], key)\n"
-	"local cells = redis.call('GETRANGE', KEYS[2], 0, size - 1)\n"
-	"fill = redis.call('BITCOUNT', KEYS[2], 0, size - 1)\n"
-	"redis.call('UNLINK', KEYS[2])\n" END_SCRATCH
-	"if limit > 0 and fill > limit + limit / 256 then return 0 end\n"
-	"if ARGV[3]:byte(-1) == 1 or (limit > 0 and fill >= limit) then sealed = 1 end\n"
-	"redis.call('SETRANGE', key, 0, cells)\n"
-	"redis.call('SETRANGE', key, size, struct.pack('>I4I4I4', fill, (changes + 1) % 2^31, sealed))\n"
-	"return 1";
+static const char union_script[] =
+	READ_TRAILER "local limit = tonumber(ARGV[3])\n"
+				 "if limit > 0 and sealed == 1 then return 0 end\n" BEGIN_SCRATCH
+				 "redis.call('SET', KEYS[2], ARGV[4], 'PX', 60000)\n"
+				 "redis.call('BITOP', 'OR', KEYS[2], KEYS[2], key)\n"
+				 "local cells = redis.call('GETRANGE', KEYS[2], 0, size - 1)\n"
+				 "fill = redis.call('BITCOUNT', KEYS[2], 0, size - 1)\n"
+				 "redis.call('UNLINK', KEYS[2])\n" END_SCRATCH
+				 "if limit > 0 and fill > limit + limit / 256 then return 0 end\n"
+				 "if ARGV[4]:byte(-1) == 1 or (limit > 0 and fill >= limit) then sealed = 1 end\n"
+				 "redis.call('SETRANGE', key, 0, cells)\n"
+				 "redis.call('SETRANGE', key, size, struct.pack('>I4I4I4', fill, stamp, sealed))\n"
+				 "return 1";
 
 /* Returns false if the layer is retired. */
 static bool
@@ -642,19 +660,18 @@ request_block_write(RedisBatch *batch, StoreCall *call, const Layer *layer, cons
 
 	redis_script(batch, local->refused ? union_script : replace_script, 1 + local->refused, key);
 	if (local->refused)
-	{
 		redis_arg_text(batch, redis_sibling_key(key, ":new"));
-		redis_arg_int(batch, layer->block_bytes);
+	redis_arg_int(batch, layer->block_bytes);
+	redis_arg_int(batch, next_stamp());
+	if (local->refused)
+	{
 		redis_arg_int(batch, force ? 0 : layer->limit);
 
 		/* It needs more rights than were checked before the commit, and there is another way. */
 		redis_allow_error(batch);
 	}
 	else
-	{
-		redis_arg_int(batch, layer->block_bytes);
 		redis_arg(batch, local->seen_trailer, TRAILER_BYTES);
-	}
 	redis_arg(batch, local->bytes, layer->block_bytes + TRAILER_BYTES);
 }
 
@@ -766,7 +783,7 @@ add_marks_to_block(const LayerUpdate *update, const uint32 *positions, int left,
 	}
 	local->changed |= added > 0;
 	trailer.fill += added;
-	trailer.changes = (trailer.changes + 1) & PG_INT32_MAX;
+	trailer.changes = next_stamp();
 	trailer_write(trailer, bytes + layer.block_bytes);
 }
 
@@ -849,7 +866,7 @@ add_chunk_to_block(const Layer *layer, const ChunkCells *chunk, LocalBlock *loca
 
 	cells_union(local->bytes, chunk->cells, chunk->length, layer->cell_bits);
 	trailer.fill = (uint32) cells_in_use(local->bytes, chunk->length, layer->cell_bits);
-	trailer.changes = (trailer.changes + 1) & PG_INT32_MAX;
+	trailer.changes = next_stamp();
 
 	/* A value that a sealed block turned away is in the next layer, where claims must follow it. */
 	trailer.sealed |= chunk->sealed || (layer->limit > 0 && trailer.fill >= layer->limit);

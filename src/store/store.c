@@ -125,42 +125,6 @@ request_range(RedisBatch *batch, const char *key, uint32 offset, uint32 length)
 }
 
 bool
-layer_read_chunks(StoreCall *call, const Layer *layer, const int64 *numbers, int64 count,
-                  uint8 *bytes)
-{
-	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_READS);
-
-	for (int64 done = 0; done < count; redis_batch_reset(batch))
-	{
-		uint8 *next = bytes;
-
-		for (int64 i = done; i < count && !redis_batch_is_full(batch); i++)
-		{
-			Chunk chunk = layer_chunk(layer, numbers != NULL ? numbers[i] : i);
-
-			request_range(batch, block_key(call, layer, chunk.block), chunk.offset, chunk.length);
-			redis_reply_into(batch, next, chunk.length);
-			next += chunk.length;
-		}
-		redis_batch_run(batch);
-		for (int i = 0; i < redis_batch_length(batch); i++, done++)
-		{
-			Chunk chunk = layer_chunk(layer, numbers != NULL ? numbers[done] : done);
-			uint32 length = redis_reply_string(batch, i, chunk.length)->length;
-
-			if (length < chunk.length &&
-			    !call->store->bitmaps->block_missing(call, layer->id, chunk.block))
-				return false;
-			memset(bytes + length, 0, chunk.length - length);
-			bytes += chunk.length;
-			call->bytes_copied += length;
-		}
-	}
-	redis_batch_free(batch);
-	return true;
-}
-
-bool
 chunk_read(StoreCall *call, const Layer *layer, int64 number, ChunkCells *chunk)
 {
 	CHECK_FOR_INTERRUPTS();

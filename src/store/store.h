@@ -154,11 +154,6 @@ typedef struct StoreCall
 	size_t bitmap_memory;         /* how much a bulk write may use */
 	int64 bytes_copied;           /* counted up by the store */
 
-	/* If not NULL, a sized store reports which marks a layer holds after a small write to it. */
-	void (*on_write)(void *argument, const Layer *layer, Marks marks, const uint32 *positions,
-	                 int count);
-	void *on_write_argument;
-
 	/* check_add may leave what it has read in this context, for the add of the same marks. */
 	MemoryContext rehearsal_context;
 	struct Rehearsal *rehearsal;
@@ -171,7 +166,6 @@ typedef struct Claim
 {
 	bool won;
 	bool wrote;
-	uint64 layer_id; /* where it wrote */
 } Claim;
 
 typedef struct FilterInfo
@@ -284,12 +278,6 @@ typedef struct BitmapMethods
 	/* Whether Redis holds any cells.  If it has none, a copy needs no memory. */
 	bool (*has_cells)(StoreCall *call);
 
-	/*
-	 * Set fills[l] to the count of cells in use in each block of layers[l], and confirm the
-	 * definition.  False if that has changed.  NULL in a store that keeps no such counts.
-	 */
-	bool (*read_fills)(StoreCall *call, const Layer *layers, int count, uint32 **fills);
-
 	/* Fill in a chunk whose number and length are set.  False if the layer has left the filter. */
 	bool (*read_chunk)(StoreCall *call, const Layer *layer, ChunkCells *chunk);
 
@@ -364,10 +352,6 @@ extern uint64 random_id(void);
 
 /* Add a GETRANGE to a batch, and return its number. */
 extern int request_range(RedisBatch *batch, const char *key, uint32 offset, uint32 length);
-
-/* Read some chunks, or all if "numbers" is NULL, end to end.  False if the layer is gone. */
-extern bool layer_read_chunks(StoreCall *call, const Layer *layer, const int64 *numbers,
-                              int64 count, uint8 *bytes);
 
 /* Read one chunk.  Returns false, and no cells, if the layer has left the filter. */
 extern bool chunk_read(StoreCall *call, const Layer *layer, int64 number, ChunkCells *chunk);

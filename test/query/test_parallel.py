@@ -5,7 +5,7 @@ import pytest
 from checks import URL, counting, refused
 from plans import PARALLEL
 
-POSTGRES_SETTINGS = {"bloomredis.shared_cache_size": "200MB", "bloomredis.shared_memory": "900MB"}
+POSTGRES_SETTINGS = {"bloomredis.shared_memory": "900MB"}
 
 ROWS = 6000
 SEEN = "SELECT n FROM numbers WHERE bf_exists('f', url)"

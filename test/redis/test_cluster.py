@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from checks import refused, without_markers
+from checks import counting, refused, without_markers
 from filters import lasting_keys
 from deployments import (LAYOUTS, count, create_filter, create_mapping, create_server, least_acl,
                          use_every_function, values)
@@ -159,6 +159,23 @@ def test_requests_reach_all_nodes_before_any_must_answer(db, cluster):
         finally:
             stalled.resume()
         assert call.result(30) == [([False] * 60,)]
+
+
+def test_a_copy_is_kept_until_a_key_changes_or_moves(db, cluster):
+    def look_up():
+        with counting(db) as change:
+            seen = count(db, "bf_exists", 1, 500)
+        return seen, change["bytes_copied"] > 0
+
+    db.run("SELECT bf_create_classic('f', 'bf:f', blocks => 8, bits => 22, server => 's');"
+           f" INSERT INTO f {values(1, 100)}; SET bloomredis.copy_cost = 0")
+    assert [look_up() for _ in range(3)] == [(100, True), (100, False), (100, False)]
+    cluster.move("bf:f3")
+    for n in range(101, 121):
+        with db.another() as writer:
+            writer.run(f"INSERT INTO f {values(n, n)}")
+        assert look_up()[0] == n
+    assert look_up() == (120, False)
 
 
 @pytest.mark.parametrize("layout", ["classic", "sized"])

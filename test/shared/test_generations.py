@@ -162,7 +162,7 @@ def test_unsent_marks_survive_a_shortage_of_memory(db, proxy):
 
     # There is room for the commit's own work, but not for a second copy of the marks.
     limit_memory(db, db.memory("VmData") + 24 * 2**20)
-    warning = commit_unsent(db, proxy, "COMMIT", b"redis.call('SETRANGE', key, 0, ARGV[3])")
+    warning = commit_unsent(db, proxy, "COMMIT", b"redis.call('SETRANGE', key, 0, ARGV[4])")
     limit_memory(db, "unlimited")
 
     assert "sends them again" in warning

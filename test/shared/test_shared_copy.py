@@ -1,72 +1,154 @@
-"""Sessions share one copy of a sized filter, which is as fresh as asking Redis."""
+"""Sessions share one copy of any bitmap filter, which is as fresh as asking Redis."""
 
 import random
 
 import pytest
 
-from checks import URL, counting
-from harness import wait_until
+from checks import URL, counting, refused, urls
+from crawler import Crawler
+from plans import PARALLEL
 
 COPY_AT_ONCE = "SET bloomredis.copy_cost = 0"
+NO_COPY = "SET bloomredis.cache_size = 0"
 NUMBERS = 3000
 SEEN = f"SELECT n FROM generate_series(1, {NUMBERS}) n WHERE bf_exists('f', {URL})"
+LOADED = set(range(1, 1001))
+
+CREATE = {
+    "sized": "bf_create('f', 1.2e6, 1e-6)",
+    "counting": "bf_create('f', 3e5, 1e-6, counting => true)",
+    "ttl": "bf_create('f', 2e6, 1e-6, ttl => '10000 days')",
+    "classic": "bf_create_classic('f', 'f', blocks => 2, bits => 24)",
+    "keyed": "bf_create_keyed('f', 'f', 1.5e6, 1e-6)",
+}
+every_kind = pytest.mark.parametrize("kind", CREATE)
+both_stores = pytest.mark.parametrize("kind", ["sized", "classic"])
 
 
 def add(db, numbers, function="bf_insert"):
     db.run(f"SELECT {function}('f', {URL}) FROM unnest(%s::int[]) n", list(numbers))
 
 
-def read(db):
+def read(db, query=SEEN):
     """The numbers that the filter has, and the bytes that were copied to tell."""
     with counting(db) as change:
-        seen = set(db.column(SEEN))
+        seen = set(db.column(query))
     return seen, change["bytes_copied"]
 
 
+def files(postgres):
+    return set(postgres.data.glob("base/pgsql_tmp/*bloomredis*"))
+
+
 @pytest.fixture
-def size(db):
-    db.run("SELECT bf_create('f', 2e6, 1e-6);"
-           f" INSERT INTO f SELECT {URL} FROM generate_series(1, 1000) n")
+def kind():
+    return "sized"
+
+
+@pytest.fixture
+def size(db, kind):
+    db.run(f"SELECT {CREATE[kind]}; INSERT INTO f SELECT {URL} FROM generate_series(1, 1000) n")
     db.run(COPY_AT_ONCE)
-    return db.value("SELECT bytes FROM bf_info('f')")
+    yield db.value("SELECT bytes FROM bf_info('f')")
+    db.run("ROLLBACK; RESET ROLE; SELECT bf_drop('f')")
 
 
 @pytest.fixture
-def elsewhere(new_database, db, redis, size):
-    """A session whose writes reach the filter in Redis, but not the copy of `db`."""
-    other = new_database()
-    other.run("CREATE SERVER apart FOREIGN DATA WRAPPER bloomredis OPTIONS (url %s)", redis.url)
-    other.run("SELECT bf_attach('f', %s, server => 'apart')",
-              db.value("SELECT key FROM bf_info('f')"))
-    other.run("SET bloomredis.cache_size = 0")
+def elsewhere(db, redis, size, kind):
+    """A session that adds to the filter in Redis, by a way of which the copy knows nothing."""
+    other = db.another()
+    options = db.column("SELECT unnest(ftoptions) FROM pg_foreign_table"
+                        " WHERE ftrelid = 'f'::regclass")
+    listed = ", ".join("{} '{}'".format(*option.split("=", 1)) for option in options)
+    other.run("CREATE SERVER apart FOREIGN DATA WRAPPER bloomredis OPTIONS (url %s)",
+              redis.url.replace("127.0.0.1", "localhost"))
+    other.run(f"CREATE SCHEMA apart; SET search_path = apart, public; {NO_COPY};"
+              f" CREATE FOREIGN TABLE f (value text) SERVER apart OPTIONS ({listed})")
     return other
 
 
+@every_kind
 def test_only_the_first_statement_copies(db, size):
     seen, copied = read(db)
-    assert seen == set(range(1, 1001)) and copied >= size * 0.9
-    with db.another() as other:
-        other.run(COPY_AT_ONCE)
-        assert read(other) == read(db) == (seen, 0)
+    assert seen == LOADED and copied >= size * 0.9
+    assert read(db) == read(db) == read(db) == (LOADED, 0)
 
 
-def test_only_changed_blocks_are_read_again(db, size, elsewhere):
+@pytest.mark.parametrize("kind", ["sized", "counting", "ttl"])
+def test_any_session_reads_only_the_sized_blocks_that_changed(db, size, elsewhere):
     read(db)
     add(elsewhere, [2000])
-    seen, copied = read(db)
-    assert 2000 in seen and 0 < copied < size / 4
+    with db.another() as other:
+        other.run(COPY_AT_ONCE)
+        seen, copied = read(other)
+    assert seen == LOADED | {2000} and 0 < copied < size / 4
+    assert read(db) == (seen, 0)
 
 
-def test_own_writes_update_the_copy(db, size):
+@pytest.mark.parametrize("kind", ["classic"])
+def test_a_crawlers_bits_are_seen_and_its_other_keys_cost_nothing(db, redis, size):
+    crawler = Crawler(redis.client, "f", blocks=2, bits=24)
     read(db)
-    with db.another() as writer:
-        add(writer, range(2000, 2020))
-    seen, copied = read(db)
-    assert seen >= set(range(2000, 2020)) and copied == 0
+    for n in range(2000, 2004):
+        redis.client.lpush("queue", n)
+        assert read(db)[1] == 0
+        key, offsets = crawler.locate(urls(n, n)[0])
+        for offset in offsets:
+            redis.client.setbit(key, offset, 1)
+        assert read(db)[0] == LOADED | set(range(2000, n + 1))
 
 
-def test_an_older_snapshot_of_redis_replaces_the_copy(db, redis, size):
-    """Even if the blocks then come to have as many bits as before."""
+@pytest.mark.parametrize("kind", ["classic"])
+def test_a_watch_that_is_cut_or_refused_is_not_trusted(db, redis, size):
+    crawler = Crawler(redis.client, "f", blocks=2, bits=24)
+    read(db)
+    for client in redis.client.client_list():
+        if client["cmd"] == "watch":
+            redis.client.client_kill(client["addr"])
+    crawler.add(*urls(2000, 2000))
+    assert read(db)[0] == LOADED | {2000}
+    for n, command in enumerate(["watch", "multi", "exec"], 2001):
+        redis.client.execute_command("ACL", "SETUSER", "default", "+@all", f"-{command}")
+        read(db)
+        crawler.add(*urls(n, n))
+        assert read(db)[0] == read(db)[0] == LOADED | set(range(2000, n + 1))
+
+
+def snapshots_with_equal_counts(db, redis, writer):
+    """Two states of Redis, each with one more value, whose keys have as many bits and writes."""
+    def dump():
+        return {key: redis.client.dump(key) for key in keys}
+
+    def counts():
+        return tuple((redis.client.bitcount(key, 0, -13), redis.client.getrange(key, -12, -9))
+                     for key in keys)
+
+    keys = [key for key in redis.client.keys() if redis.client.type(key) == b"string"
+            and redis.client.strlen(key) > 10000]
+    base, found = dump(), {}
+    for n in range(2000, 2100):
+        add(writer, [n])
+        if counts() in found:
+            return found[counts()], (n, dump())
+        found[counts()] = (n, dump())
+        restore(redis, base)
+    raise AssertionError("no two values gave the same counts")
+
+
+def restore(redis, dumps):
+    for key, dump in dumps.items():
+        redis.client.restore(key, 0, dump, replace=True)
+
+
+@both_stores
+def test_a_restore_that_leaves_as_many_bits_is_seen(db, redis, size, elsewhere):
+    for n, dumps in snapshots_with_equal_counts(db, redis, elsewhere) * 2:
+        restore(redis, dumps)
+        assert read(db)[0] == LOADED | {n}
+
+
+@both_stores
+def test_a_restart_from_an_older_snapshot_is_seen(db, redis, size):
     redis.client.save()
     add(db, range(2000, 2100))
     assert len(read(db)[0]) == 1100
@@ -74,52 +156,99 @@ def test_an_older_snapshot_of_redis_replaces_the_copy(db, redis, size):
     redis.start()
     with db.another() as writer:
         add(writer, range(2500, 2600))
-    assert read(db)[0] == set(range(1, 1001)) | set(range(2500, 2600))
+    assert read(db)[0] == LOADED | set(range(2500, 2600))
 
 
-def test_without_room_each_statement_makes_its_own(db, size):
-    def set_room(command, expected):
-        db.run(f"ALTER SYSTEM {command}")
-        db.run("SELECT pg_reload_conf()")
-        wait_until(lambda: db.value("SHOW bloomredis.shared_cache_size") == expected,
-                   "the new setting")
-
-    set_room("SET bloomredis.shared_cache_size = 0", "0")
-    try:
-        assert read(db)[1] == read(db)[1] >= size * 0.9
-    finally:
-        set_room("RESET bloomredis.shared_cache_size", "256MB")
+@both_stores
+def test_past_the_cap_the_copy_is_a_file(db, postgres, size):
+    before = files(postgres)
+    db.run("SET bloomredis.cache_size = '1MB'")
+    assert read(db)[1] >= size * 0.9 and read(db) == (LOADED, 0)
+    (made,) = files(postgres) - before
+    assert size * 0.9 < made.stat().st_size < size * 1.1
+    db.run("TRUNCATE f")
+    assert not made.exists()
 
 
-def test_random_changes_against_a_set(db, size, elsewhere):
+@both_stores
+def test_with_no_room_a_statement_reads_ahead(db, postgres, size):
+    before = files(postgres)
+    db.run("SET bloomredis.cache_size = '1MB'; SET temp_file_limit = '2MB'")
+    with counting(db) as change:
+        assert set(db.column(SEEN)) == LOADED
+    assert change["bytes_copied"] == 0 and change["round_trips"] < 30
+    assert files(postgres) == before
+
+
+def test_all_files_together_stay_within_the_limit(db, postgres, size):
+    db.run(f"SET bloomredis.cache_size = '1MB'; SET temp_file_limit = {size * 3 // 2 // 1024};"
+           f" SELECT {CREATE['sized'].replace(chr(39) + 'f', chr(39) + 'g')}")
+    for _ in range(2):
+        assert read(db)[0] == LOADED
+        seen, copied = read(db, SEEN.replace("'f'", "'g'"))
+        assert seen == set() and copied >= size * 0.9
+        assert sum(file.stat().st_size for file in files(postgres)) < size * 1.5
+
+
+@both_stores
+@pytest.mark.parametrize("copy_cost", [0, 1000])
+def test_a_denied_login_gets_no_answer_that_another_has_read(db, redis, size, copy_cost):
+    role = f"guest_{db.database}"
+    redis.client.execute_command("ACL", "SETUSER", "guest", "on", ">pw", "~other*", "+@all")
+    db.run(f"""
+        CREATE ROLE {role}; GRANT SELECT ON f TO {role};
+        CREATE USER MAPPING FOR {role} SERVER bf_server OPTIONS (username 'guest', password 'pw');
+        CREATE FUNCTION known(url text) RETURNS boolean SECURITY DEFINER LANGUAGE plpgsql
+            AS $$ BEGIN RETURN bf_exists('f', url); END $$""")
+    read(db)
+    db.run(f"SET bloomredis.copy_cost = {copy_cost}; SET ROLE {role}")
+    assert db.value("SELECT count(*) FROM generate_series(1, 2000) n"
+                    f" WHERE known({URL})") == 1000
+    for query in (SEEN, "SELECT known('x'), bf_exists('f', 'x')",
+                  f"SELECT known({URL}), CASE WHEN n > 500 THEN bf_exists('f', {URL}) END"
+                  " FROM generate_series(1, 600) n"):
+        assert "NOPERM" in refused(db, "28000", query)
+
+
+@both_stores
+def test_parallel_workers_see_each_write_and_share_the_reading(db, size, elsewhere):
+    db.run(f"CREATE TABLE numbers AS SELECT n, {URL} url FROM generate_series(1, {NUMBERS}) n;"
+           f" {PARALLEL}")
+    query = "SELECT n FROM numbers WHERE bf_exists('f', url)"
+    for n, leader_takes_part in enumerate(["on", "on", "off", "off"], 2000):
+        db.run(f"SET parallel_leader_participation = {leader_takes_part}")
+        add(elsewhere, [n])
+        assert read(db, query)[0] == LOADED | set(range(2000, n + 1))
+
+    # The leader looks a value up before it starts the workers, so they have nothing to check.
+    db.run("SET parallel_leader_participation = off")
+    both = f"SELECT bf_exists('f', 'x'); {query}"
+    read(db, both)
+    assert read(db, both) == (LOADED | set(range(2000, 2004)), 0)
+
+
+@every_kind
+def test_random_changes_against_a_set(db, size, elsewhere, kind):
     chance = random.Random(14)
-    model = set(range(1, 1001))
+    model = set(LOADED)
     second = db.another()
-    second.run(COPY_AT_ONCE)
-    for _ in range(40):
+    second.run(f"{COPY_AT_ONCE}; SET bloomredis.cache_size = '1MB'")
+    for _ in range(25):
         session = chance.choice([db, second, elsewhere])
-        numbers = chance.sample(range(1, NUMBERS + 1), chance.choice([1, 20, 400]))
-        action = chance.choice(["insert"] * 3 + ["claim", "roll back", "truncate"])
-        if action == "truncate":
-            session.run("TRUNCATE f")
+        numbers = set(chance.sample(range(1, NUMBERS + 1), chance.choice([1, 20, 400])))
+        action = chance.choice(["insert"] * 3 + ["claim", "roll back", "take away", "nothing"])
+        if action == "take away" and kind == "counting":
+            add(session, numbers & model, "bf_remove")
+            model -= numbers
+        elif action == "take away":
+            db.run("TRUNCATE f")
             model = set()
         elif action == "roll back":
             session.run("BEGIN")
             add(session, numbers)
-            assert read(session)[0] == model | set(numbers)
+            assert read(session)[0] == model | numbers
             session.run("ROLLBACK")
-        else:
-            add(session, numbers, f"bf_{action}")
-            model |= set(numbers)
+        elif action != "nothing":
+            add(session, numbers - model, f"bf_{action}")
+            model |= numbers
         assert read(chance.choice([db, second]))[0] == model, action
-
-
-def test_older_blocks_that_have_since_gained_more_replace_the_copy(db, redis, size, elsewhere):
-    """Keys that are restored into a running Redis leave its history as it was."""
-    dumps = {key: redis.client.dump(key) for key in redis.client.keys()}
-    add(db, range(1001, 1101))
-    assert len(read(db)[0]) == 1100
-    for key, dump in dumps.items():
-        redis.client.restore(key, 0, dump, replace=True)
-    add(elsewhere, range(1500, 3000))
-    assert read(db)[0] == read(db)[0] == set(range(1, 1001)) | set(range(1500, 3000))

@@ -44,16 +44,17 @@ class Outcome(IntEnum):
     RETIRED = 3  # the layer has left the filter
 
 
-# ARGV: the size of the cells, a cell's bits, hashes, limit, the step, and each value's bit offsets.
+# ARGV: the size of the cells, a cell's bits, hashes, limit, the step, a random number for the
+# trailer, and each value's bit offsets.
 UPDATE = """
 local key, size, bits = KEYS[1], ARGV[1], ARGV[2]
 local hashes, limit = tonumber(ARGV[3]), tonumber(ARGV[4])
 local trailer = redis.call('GETRANGE', key, size, size + 11)
 if #trailer < 12 then return {} end
-local fill, changes, sealed = struct.unpack('>I4I4I4', trailer)
+local fill, _, sealed = struct.unpack('>I4I4I4', trailer)
 if ARGV[5] == 'seal' then sealed = 1 end
 local outcomes = {}
-for first = 6, #ARGV, hashes do
+for first = 7, #ARGV, hashes do
   local words, zeros = {'OVERFLOW', 'SAT'}, 0
   local verb = sealed ~= 0 and 'GET' or bits == '1' and 'SET' or 'INCRBY'
   for n = first, first + hashes - 1 do
@@ -71,7 +72,7 @@ for first = 6, #ARGV, hashes do
     if limit > 0 and fill >= limit then sealed = 1 end
   end
 end
-redis.call('SETRANGE', key, size, struct.pack('>I4I4I4', fill, (changes + 1) % 2^31, sealed))
+redis.call('SETRANGE', key, size, struct.pack('>I4I4I4', fill, tonumber(ARGV[6]), sealed))
 return outcomes
 """
 
@@ -246,7 +247,7 @@ class SizedStore(Store[int]):
                   for first in range(0, len(indexes), most)]
         replies = await self._transport.run([
             script(UPDATE, self._block_key(layer, block), layer.block_bytes, layer.cell_bits,
-                   layer.hashes, layer.limit, step,
+                   layer.hashes, layer.limit, step, secrets.randbits(31),
                    *(cell * layer.cell_bits for index in indexes for cell in places[index].cells))
             for block, indexes in groups])
 
