@@ -120,7 +120,7 @@ CREATE FUNCTION bf_create_owned(
     growth boolean DEFAULT NULL,
     ttl interval DEFAULT NULL,
     key text DEFAULT NULL,
-    server text DEFAULT 'bf_server'
+    server text DEFAULT NULL
 ) RETURNS regclass
 AS 'MODULE_PATHNAME' LANGUAGE c;
 COMMENT ON FUNCTION bf_create_owned(text, float8, float8, boolean, interval, text, text) IS
@@ -368,6 +368,11 @@ AS 'MODULE_PATHNAME' LANGUAGE c VOLATILE PARALLEL UNSAFE;
 COMMENT ON FUNCTION bf_publish(regclass, text) IS
 'wait until Redis holds all that is committed to an owned filter; with a key, publish there';
 
+CREATE FUNCTION bf_unpublish(filter regclass) RETURNS void
+AS 'MODULE_PATHNAME' LANGUAGE c VOLATILE PARALLEL UNSAFE;
+COMMENT ON FUNCTION bf_unpublish(regclass) IS
+'stop keeping a copy of an owned filter in Redis, and remove that copy';
+
 CREATE FUNCTION bf_own(filter regclass) RETURNS void
 AS 'MODULE_PATHNAME' LANGUAGE c VOLATILE PARALLEL UNSAFE;
 COMMENT ON FUNCTION bf_own(regclass) IS 'make a shared sized filter owned, with its contents';
@@ -572,7 +577,7 @@ COMMENT ON FUNCTION bf_storage_follow() IS
 CREATE EVENT TRIGGER bf_storage_before_ddl ON ddl_command_start
 WHEN tag IN (
     'ALTER FOREIGN TABLE', 'ALTER TABLE', 'DROP EXTENSION', 'DROP FOREIGN TABLE', 'DROP OWNED',
-    'DROP SCHEMA', 'DROP SERVER', 'CREATE FOREIGN TABLE'
+    'DROP SCHEMA', 'DROP SERVER', 'DROP TABLE', 'CREATE FOREIGN TABLE'
 )
 EXECUTE FUNCTION bf_storage_follow();
 ALTER EVENT TRIGGER bf_storage_before_ddl ENABLE ALWAYS;

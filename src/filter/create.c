@@ -40,7 +40,7 @@ BF_FUNCTION_INFO_V1(bf_attach_scrapy);
 typedef struct NewTable
 {
 	RangeVar *name;
-	char *server;
+	const char *server; /* NULL for bf_server */
 	char *spider;
 	List *options;
 } NewTable;
@@ -86,18 +86,18 @@ table_from_arguments(FunctionCallInfo fcinfo, LayoutKind kind)
 		else
 			table.options = options_append(table.options, names[i], text);
 	}
-	if (table.name == NULL || table.server == NULL)
-		ereport(ERROR, (errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
-		                errmsg("%s must not be null", table.name == NULL ? "name" : "server"),
-		                errhint("A filter needs a name, and a server unless that is bf_server.")));
+	if (table.name == NULL)
+		ereport(ERROR, (errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED), errmsg("name must not be null"),
+		                errhint("A filter needs a name.")));
 	return table;
 }
 
 static Oid
 create_table(const NewTable *table)
 {
-	Oid table_id = ddl_create_filter(RangeVarGetCreationNamespace(table->name),
-	                                 table->name->relname, table->server, table->options);
+	Oid table_id =
+		ddl_create_filter(RangeVarGetCreationNamespace(table->name), table->name->relname,
+	                      table->server != NULL ? table->server : "bf_server", table->options);
 
 	origin_record(table_id);
 	return table_id;
@@ -153,7 +153,7 @@ bf_create_native(PG_FUNCTION_ARGS)
 	PG_RETURN_OID(create_reserved(table_from_arguments(fcinfo, LAYOUT_NATIVE), LAYOUT_NATIVE));
 }
 
-/* Another table with this server and key, unless it only reads a published copy, or InvalidOid. */
+/* Another table with this server and key, and which may write there, or InvalidOid. */
 static Oid
 find_table_with_key(Oid table_id, Oid server_id, const char *key)
 {
@@ -175,7 +175,9 @@ find_table_with_key(Oid table_id, Oid server_id, const char *key)
 			heap_getattr(row, Anum_pg_foreign_table_ftoptions, RelationGetDescr(catalog), &is_null);
 		options = is_null ? NIL : untransformRelOptions(stored);
 		if (strcmp(option_text(options, "key", ""), key) == 0 &&
-		    !option_bool(options, "published", false))
+		    !option_bool(options, "published", false) &&
+		    (!option_bool(options, "owned", false) ||
+		     option_text(options, "publisher", NULL) != NULL))
 			found_id = other->ftrelid;
 	}
 	systable_endscan(scan);
@@ -205,15 +207,16 @@ bf_create_owned(PG_FUNCTION_ARGS)
 	Oid table_id = owned_create(RangeVarGetCreationNamespace(table.name), table.name->relname,
 	                            table.server, table.options);
 
-	require_free_key(table_id);
+	if (option_text(GetForeignTable(table_id)->options, "publisher", NULL) != NULL)
+		require_free_key(table_id);
 	PG_RETURN_OID(table_id);
 }
 
 Oid
 filter_create(Oid schema_id, const char *name, const char *server, List *options)
 {
-	NewTable table = {makeRangeVar(get_namespace_name(schema_id), pstrdup(name), -1),
-	                  pstrdup(server), .options = list_copy(options)};
+	NewTable table = {makeRangeVar(get_namespace_name(schema_id), pstrdup(name), -1), server,
+	                  .options = list_copy(options)};
 
 	if (option_bool(options, "owned", false))
 		return owned_create(schema_id, name, server, options);

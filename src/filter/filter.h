@@ -132,6 +132,7 @@ extern bool filter_has_outside_writers(const Handle *handle);
 /*
  * Create a sized filter as the current role.  "options" are DefElems named as the arguments of
  * bf_create or, with owned = 'true', as those of bf_create_owned.  Only capacity is required.
+ * A NULL server is bf_server, where an owned filter is then not published unless it has a key.
  */
 extern Oid filter_create(Oid schema_id, const char *name, const char *server, List *options);
 

@@ -383,14 +383,22 @@ refuse_rights(const Handle *handle, AclMode rights)
 Handle *
 handle_open(Oid table_id, Oid role_id, AclMode rights)
 {
+	LOCKMODE mode = rights & ~ACL_SELECT ? RowExclusiveLock : AccessShareLock;
 	Handle *handle;
 
-	LockRelationOid(table_id, rights & ~ACL_SELECT ? RowExclusiveLock : AccessShareLock);
+	LockRelationOid(table_id, mode);
 	handle = handle_get(table_id, role_id);
 	if ((handle->rights & rights) != rights)
 		refuse_rights(handle, rights);
 	if (rights & ~ACL_SELECT)
 		handle_require_writable(handle);
+
+	/*
+	 * Replay of a rebuild or a TRUNCATE would wait for our lock until this transaction ends.  On a
+	 * standby an owned filter locks itself for the moments in which it catches up.
+	 */
+	if (handle->options.owned && mode == AccessShareLock && RecoveryInProgress())
+		UnlockRelationOid(table_id, mode);
 	return handle;
 }
 

@@ -197,11 +197,12 @@ static void
 examine_memory(const Mirror *mirror, Report *report)
 {
 	bool in_file = mirror->region.id.file != 0;
+	uint64 file_bytes = 0;
 
 	for (int l = 0; l < mirror->layer_count; l++)
-		in_file |= mirror->layers[l].region.id.file != 0;
-	report->memory = in_file ? "file" : "shared";
-	if (in_file)
+		file_bytes += mirror->layers[l].region.id.file != 0 ? mirror->layers[l].region.id.size : 0;
+	report->memory = in_file || file_bytes > 0 ? "file" : "shared";
+	if (file_bytes >= SMALL_REGION_BYTES)
 		report_problem(report, STATE_DEGRADED,
 		               "Shared memory had no room for it, so it is kept in a mapped file.",
 		               "Raise bloomredis.shared_memory, or enlarge /dev/shm, and restart.");
@@ -297,14 +298,15 @@ status_examine_owned(const Handle *handle, Report *report)
 	publish_target_read(handle->table_id, &target);
 	if (target.is_adopted)
 		examine_copy(handle->table_id, report);
-	else
+	else if (target.is_wanted)
 		report_problem(
 			report, STATE_COPY,
 			"Its database was restored, upgraded or made from a template, and so it writes nothing "
 			"to Redis.",
 			psprintf("To publish it beside the original: SELECT bf_publish(%s, key => 'another');  "
-		             "If the original is gone: SELECT bf_publish(%s, key => %s);",
-		             literal, literal, quote_literal_cstr(target.place.key)));
+		             "If the original is gone: SELECT bf_publish(%s, key => %s);  "
+		             "If nobody reads it in Redis: SELECT bf_unpublish(%s);",
+		             literal, literal, quote_literal_cstr(target.place.key), literal));
 	examine_checkpoints(handle->table_id, report);
 	examine_workers(report);
 }

@@ -1,6 +1,6 @@
 /*
  * bf_publish.c
- *	  Publishing an owned filter on request.
+ *	  bf_publish and bf_unpublish.
  */
 #include "postgres.h"
 
@@ -19,6 +19,7 @@
 #include "util/compat.h"
 
 BF_FUNCTION_INFO_V1(bf_publish);
+BF_FUNCTION_INFO_V1(bf_unpublish);
 
 static void
 check_key(const char *key)
@@ -39,13 +40,18 @@ read_target(Oid table_id)
 		                errmsg("filter \"%s\" is not an owned filter", get_rel_name(table_id)),
 		                errdetail("A shared filter is in Redis as soon as a commit returns."),
 		                errhint("bf_own makes a shared sized filter owned.")));
+	return target;
+}
+
+static void
+require_committed(Oid table_id)
+{
 	if (publish_target_is_uncommitted(table_id))
 		ereport(ERROR, (errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
 		                errmsg("cannot publish filter \"%s\" in the transaction that created, "
 		                       "emptied or altered it",
 		                       get_rel_name(table_id)),
 		                errhint("Commit first.")));
-	return target;
 }
 
 /* Naming the key is what allows taking it from another owned filter. */
@@ -63,7 +69,7 @@ run_pass(Oid table_id, const PublishTarget *target, const char *key)
 }
 
 /*
- * Publish under another key, or for the first time in a copy of the database.  Redis comes first,
+ * Publish under another key, or for the first time in this database.  Redis comes first,
  * so that a failure there changes nothing.  The worker then clears away the old key if the
  * transaction commits, and the new one if it does not.
  */
@@ -74,7 +80,7 @@ move_copy(Oid table_id, const PublishTarget *old, const char *key)
 	AgendaItem item;
 	ErrorData *error;
 
-	table_require_own_filter(table_id, "publish this copy of it");
+	table_require_own_filter(table_id, "publish it");
 	PreventCommandIfReadOnly("bf_publish()");
 	if (key != NULL)
 		strlcpy(moved.place.key, key, sizeof(moved.place.key));
@@ -117,6 +123,7 @@ bf_publish(PG_FUNCTION_ARGS)
 	LockRelationOid(table_id, AccessShareLock);
 	owned_lock(table_id, OWNED_LOCK_PUBLISH);
 	target = read_target(table_id);
+	require_committed(table_id);
 	if (!target.is_adopted || (key != NULL && strcmp(key, target.place.key) != 0))
 		move_copy(table_id, &target, key);
 	else
@@ -129,5 +136,26 @@ bf_publish(PG_FUNCTION_ARGS)
 		/* The pass has scheduled an audit.  Start a worker, which starts the timer for it. */
 		worker_summon(MyDatabaseId, SUMMONS_TIMER);
 	}
+	PG_RETURN_VOID();
+}
+
+/* The worker removes the copy once the transaction has committed. */
+Datum
+bf_unpublish(PG_FUNCTION_ARGS)
+{
+	Oid table_id = filter_argument(fcinfo, 0);
+	PublishTarget target;
+
+	PreventCommandIfReadOnly("bf_unpublish()");
+	table_require_own_filter(table_id, "stop publishing it");
+	LockRelationOid(table_id, AccessExclusiveLock);
+	target = read_target(table_id);
+	if (!target.is_wanted)
+		PG_RETURN_VOID();
+	publish_queue_add(table_id);
+	if (target.is_adopted)
+		agenda_suggest_place(table_id, &target.place);
+	table_set_option(table_id, "publisher", NULL);
+	table_set_option(table_id, "replaces", NULL);
 	PG_RETURN_VOID();
 }

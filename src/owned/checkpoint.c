@@ -10,7 +10,10 @@
 
 #include "access/relation.h"
 #include "access/xact.h"
+#include "replication/walsender.h"
+#include "replication/walsender_private.h"
 #include "storage/lmgr.h"
+#include "storage/proc.h"
 #include "storage/procarray.h"
 
 #include "owned/checkpoint.h"
@@ -24,6 +27,12 @@
 #define JOURNAL_SHARE 0.65
 #define MIN_JOURNAL_BYTES (128 * 1024)
 
+/*
+ * Clearing away a checkpoint's dead rows cancels a standby's older queries on any table, unless it
+ * sends feedback.  Plain inserts would cancel none, so with such a standby we wait much longer.
+ */
+#define MIN_REPLICATED_JOURNAL_BYTES (64 * 1024 * 1024)
+
 typedef struct Checkpoint
 {
 	Mirror *mirror;
@@ -35,13 +44,53 @@ typedef struct Checkpoint
 	SizedMark hashes[RECORD_MAX_HASHES];
 } Checkpoint;
 
+static bool
+has_standby_without_feedback(void)
+{
+	TransactionId slot_xmin;
+
+	ProcArrayGetReplicationSlotXmin(&slot_xmin, NULL);
+	for (int i = 0; i < max_wal_senders; i++)
+	{
+		const WalSnd *sender = &WalSndCtl->walsnds[i];
+		const PGPROC *process =
+			sender->state == WALSNDSTATE_STREAMING ? BackendPidGetProc(sender->pid) : NULL;
+
+		if (process != NULL && !OidIsValid(process->databaseId) &&
+		    !TransactionIdIsValid(process->xmin) && !TransactionIdIsValid(slot_xmin))
+			return true;
+	}
+	return false;
+}
+
+static double
+urgency_with(const OwnedFilter *filter, uint64 more_bytes)
+{
+	double journal =
+		(double) (pg_atomic_read_u64(&filter->mirror.shared->journal_bytes) + more_bytes);
+	double share = JOURNAL_SHARE * (double) mirror_bytes(&filter->mirror);
+	double allowed = Max(share, MIN_JOURNAL_BYTES);
+
+	if (journal >= allowed && has_standby_without_feedback())
+		allowed = Max(allowed, MIN_REPLICATED_JOURNAL_BYTES);
+	return journal / allowed;
+}
+
 double
 checkpoint_urgency(const OwnedFilter *filter)
 {
-	double journal = (double) pg_atomic_read_u64(&filter->mirror.shared->journal_bytes);
-	double share = JOURNAL_SHARE * (double) mirror_bytes(&filter->mirror);
+	return urgency_with(filter, 0);
+}
 
-	return journal / Max(share, MIN_JOURNAL_BYTES);
+bool
+checkpoint_needs_worker(const OwnedFilter *filter, int values)
+{
+	MirrorShared *shared = filter->mirror.shared;
+
+	/* The factor allows for the rows' overhead. */
+	return urgency_with(filter, storage_row_bytes(0) + 2 * sizeof(SizedMark) * values) >= 1 ||
+	       shared->shape.ttl_ms > 0 ||
+	       TransactionIdIsValid(pg_atomic_read_u32(&shared->unvacuumed));
 }
 
 /* A transaction's rows are visible before it has set its bits, but it keeps its lock until then. */

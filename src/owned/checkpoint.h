@@ -10,6 +10,9 @@
 /* The journal's size over the size at which a checkpoint pays.  One is due from 1 up. */
 extern double checkpoint_urgency(const OwnedFilter *filter);
 
+/* Whether the worker may have anything to do for the storage once so many values are added. */
+extern bool checkpoint_needs_worker(const OwnedFilter *filter, int values);
+
 /*
  * Run a checkpoint as part of the current transaction, which should commit soon.  It blocks no
  * reader or writer, and also removes expired layers.  Returns false, having done nothing, if

@@ -99,6 +99,7 @@ read_link(Oid table_id, Link *link)
 	               .name = pstrdup(NameStr(class.relname)),
 	               .schema_id = class.relnamespace,
 	               .owner_id = class.relowner,
+	               .is_published = option_text(options, "publisher", NULL) != NULL,
 	               .storage_name = option_text(options, "storage", ""),
 	               .lost = option_bool(options, "storage_lost", false)};
 	link->storage_id = get_relname_relid(link->storage_name, link->schema_id);
@@ -285,23 +286,51 @@ link_all_filters(void)
 	return filters;
 }
 
+static bool
+names_storage(Oid table_id, Oid storage_id)
+{
+	Link link;
+
+	return table_is_filter(table_id) && read_link(table_id, &link) &&
+	       link.storage_id == storage_id && may_use_storage(&link);
+}
+
 Oid
 link_find_filter(Oid storage_id)
 {
 	Oid table_id = find_dependency(storage_id, false);
+	const char *suffix;
+	const char *name;
 	ListCell *cell;
 	Link link;
 
 	if (OidIsValid(table_id))
 		return read_link(table_id, &link) ? table_id : InvalidOid;
 
-	/* pg_upgrade does not keep the dependency. */
+	/* A restore has yet to make the dependency, and pg_upgrade does not keep it. */
+	name = get_rel_name(storage_id);
+	if (name != NULL && (suffix = strstr(name, "_storage")) != NULL)
+		table_id = get_relname_relid(pnstrdup(name, suffix - name), get_rel_namespace(storage_id));
+	if (names_storage(table_id, storage_id))
+		return table_id;
 	foreach(cell, link_all_filters())
 	{
-		if (read_link(lfirst_oid(cell), &link) && link.storage_id == storage_id &&
-		    may_use_storage(&link))
-			return link.table_id;
+		if (names_storage(lfirst_oid(cell), storage_id))
+			return lfirst_oid(cell);
 	}
+	return InvalidOid;
+}
+
+Oid
+link_find_filter_of_relation(Oid relation_id)
+{
+	Link link;
+
+	if (get_rel_relkind(relation_id) == RELKIND_FOREIGN_TABLE)
+		return table_is_filter(relation_id) && read_link(relation_id, &link) ? relation_id
+		                                                                     : InvalidOid;
+	if (get_attnum(relation_id, "writer") == 1 || OidIsValid(find_dependency(relation_id, false)))
+		return link_find_filter(relation_id);
 	return InvalidOid;
 }
 
@@ -313,47 +342,32 @@ has_drifted(Oid table_id, Oid storage_id, Link *link, FormData_pg_class *storage
 	       (link->storage_id != storage_id || link->owner_id != storage->relowner);
 }
 
-/* The mode that one of the storage's triggers needs, or 0 if the ordinary one will do. */
-static char
-trigger_mode(const char *name)
-{
-	if (strcmp(name, "bf_storage") == 0)
-		return TRIGGER_FIRES_ALWAYS;
-	return strcmp(name, "bf_storage_replica") == 0 ? TRIGGER_FIRES_ON_REPLICA : 0;
-}
-
 /*
- * ENABLE TRIGGER ALL turns ALWAYS and REPLICA triggers into ordinary ones, so set the modes again.
- * We touch only triggers that this transaction has changed, and so already hold the table's lock.
+ * Cleaners and restores disable all triggers, and ENABLE TRIGGER ALL then makes ordinary ones of
+ * them.  Rows that were deleted unnoticed would leave the mirror wrong, so set the modes again.
  */
-static void
-restore_trigger_modes(Oid storage_id)
+void
+link_restore_trigger_modes(Oid storage_id)
 {
-	Relation catalog = table_open(TriggerRelationId, AccessShareLock);
-	ScanKeyData key;
-	SysScanDesc scan;
-	HeapTuple row;
+	const char *command = NULL;
+	Relation storage = relation_open(storage_id, NoLock);
 
-	ScanKeyInit(&key, Anum_pg_trigger_tgrelid, BTEqualStrategyNumber, F_OIDEQ,
-	            ObjectIdGetDatum(storage_id));
-	scan = systable_beginscan(catalog, TriggerRelidNameIndexId, true, NULL, 1, &key);
-	while (HeapTupleIsValid(row = systable_getnext(scan)))
+	for (int i = 0; storage->trigdesc != NULL && i < storage->trigdesc->numtriggers; i++)
 	{
-		Form_pg_trigger trigger = (Form_pg_trigger) GETSTRUCT(row);
-		char mode = trigger_mode(NameStr(trigger->tgname));
+		const Trigger *trigger = &storage->trigdesc->triggers[i];
 
-		if (mode == 0 || trigger->tgenabled != TRIGGER_FIRES_ON_ORIGIN ||
-		    !TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(row->t_data)))
-			continue;
-		LockRelationOid(TriggerRelationId, RowExclusiveLock);
-		row = heap_copytuple(row);
-		((Form_pg_trigger) GETSTRUCT(row))->tgenabled = mode;
-		CatalogTupleUpdate(catalog, &row->t_self, row);
-		CacheInvalidateRelcacheByRelid(storage_id);
+		if (strcmp(trigger->tgname, "bf_storage") == 0 &&
+		    trigger->tgenabled != TRIGGER_FIRES_ALWAYS)
+			command = "ENABLE ALWAYS TRIGGER bf_storage";
+		else if (strcmp(trigger->tgname, "bf_storage_replica") == 0 &&
+		         trigger->tgenabled != TRIGGER_FIRES_ON_REPLICA)
+			command = "ENABLE REPLICA TRIGGER bf_storage_replica";
 	}
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
-	CommandCounterIncrement();
+	relation_close(storage, NoLock);
+
+	/* That command comes back here, for the other trigger. */
+	if (command != NULL)
+		ddl_run(psprintf("ALTER TABLE %s %s", relation_sql_name(storage_id), command));
 }
 
 void
@@ -363,7 +377,6 @@ link_follow(Oid table_id)
 	FormData_pg_class storage;
 	Link link;
 
-	restore_trigger_modes(storage_id);
 	if (!has_drifted(table_id, storage_id, &link, &storage))
 		return;
 
@@ -389,19 +402,4 @@ link_follow(Oid table_id)
 		ATExecChangeOwner(storage_id, link.owner_id, true, AccessExclusiveLock);
 		CommandCounterIncrement();
 	}
-}
-
-bool
-link_note_drop(Oid table_id, Oid schema_id, const char *name)
-{
-	Link link;
-
-	if (!read_link(table_id, &link) || link.schema_id != schema_id ||
-	    strcmp(link.storage_name, name) != 0)
-		return false;
-	LockRelationOid(table_id, AccessExclusiveLock);
-	if (!read_link(table_id, &link))
-		return false;
-	table_set_option(table_id, "storage_lost", "true");
-	return true;
 }

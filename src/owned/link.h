@@ -21,6 +21,7 @@ typedef struct Link
 	Oid owner_id;
 	SizedShape shape; /* as the options have it; contents keep the shape that they began with */
 
+	bool is_published;
 	char *storage_name;
 	Oid storage_id; /* InvalidOid if there is no such table */
 	bool lost;      /* if so: it was dropped, and not just left out of a dump */
@@ -35,19 +36,20 @@ extern void link_create_storage(Link *link);
 /* The filter whose storage a table is, or InvalidOid. */
 extern Oid link_find_filter(Oid storage_id);
 
+/* The owned filter that a relation is, or is the storage of.  InvalidOid, quickly, for any other.
+ */
+extern Oid link_find_filter_of_relation(Oid relation_id);
+
 /* The tables of this database's owned filters, unlocked. */
 extern List *link_all_filters(void);
 
 /* Record the dependency if it is missing.  Never waits. */
 extern void link_restore(Oid table_id);
 
-/*
- * Give the storage the filter's owner and schema, and the filter the storage's name.  If the
- * storage's triggers have just been enabled, have them fire when they should.
- */
+/* Give the storage the filter's owner and schema, and the filter the storage's name. */
 extern void link_follow(Oid table_id);
 
-/* If the dropped table with this name was the filter's storage, note the loss and return true. */
-extern bool link_note_drop(Oid table_id, Oid schema_id, const char *name);
+/* Have the triggers of a storage that the caller has just altered fire when they should. */
+extern void link_restore_trigger_modes(Oid storage_id);
 
 #endif

@@ -8,6 +8,7 @@
 #include "catalog/objectaccess.h"
 #include "catalog/pg_class.h"
 #include "miscadmin.h"
+#include "replication/logicalworker.h"
 #include "storage/lmgr.h"
 #include "utils/memutils.h"
 #include "utils/resowner.h"
@@ -21,6 +22,7 @@
 #include "owned/owned_filter.h"
 #include "owned/publish.h"
 #include "owned/storage.h"
+#include "owned/storage_triggers.h"
 #include "owned/workers.h"
 #include "shared/store_call.h"
 #include "store/published.h"
@@ -41,7 +43,7 @@
 typedef struct Fallback
 {
 	PublishJob *job;
-	Mirror *mirror;       /* NULL to remove the copy of a dropped filter */
+	Mirror *mirror;       /* NULL to remove the copy of a filter that is dropped or unpublished */
 	StoreCall *abandoned; /* to remove the copy at a former place, or NULL */
 } Fallback;
 
@@ -59,11 +61,10 @@ on_object_access(ObjectAccessType access, Oid class_id, Oid object_id, int part,
 	if (next_object_access != NULL)
 		next_object_access(access, class_id, object_id, part, argument);
 	if (access != OAT_DROP || class_id != RelationRelationId || part != 0 ||
-	    !publish_target_read(object_id, &target))
+	    !publish_target_read(object_id, &target) || !target.is_adopted)
 		return;
 	publish_queue_add(object_id);
-	if (target.is_adopted)
-		agenda_suggest_place(object_id, &target.place);
+	agenda_suggest_place(object_id, &target.place);
 }
 
 void
@@ -106,14 +107,14 @@ prepare_fallback(Oid table_id)
 	Fallback *fallback = palloc0(sizeof(Fallback));
 	AgendaItem item;
 	PublishTarget target;
-	bool is_dropped;
+	bool is_withdrawn;
 
 	if (!owned_try_lock(table_id, OWNED_LOCK_PUBLISH, ExclusiveLock) ||
 	    !ConditionalLockRelationOid(table_id, AccessShareLock))
 		return;
 	agenda_get(table_id, &item);
-	is_dropped = !publish_target_read(table_id, &target);
-	if (is_dropped)
+	is_withdrawn = !publish_target_read(table_id, &target) || !target.is_wanted;
+	if (is_withdrawn)
 	{
 		target = (PublishTarget){.place = item.state.place};
 		if (!SearchSysCacheExists1(FOREIGNSERVEROID, ObjectIdGetDatum(target.place.server_id)))
@@ -125,7 +126,7 @@ prepare_fallback(Oid table_id)
 	fallback->job = publish_prepare(table_id, &target, PUBLISH_ROUTINE);
 	fallback->job->call.redis.timeout_ms = Min(filter_settings.timeout_ms, FALLBACK_TIMEOUT_MS);
 	fallback->abandoned = open_abandoned(fallback->job);
-	if (!is_dropped)
+	if (!is_withdrawn)
 		fallback->mirror = &owned_open(table_id)->mirror;
 	fallbacks = lappend(fallbacks, fallback);
 }
@@ -463,11 +464,16 @@ owned_pre_commit(void)
 	ListCell *cell;
 
 	directory_sweep_if_due();
+	storage_check_deletes();
 	foreach(cell, owned_changes_list())
 	{
-		const OwnedFilter *filter = ((OwnedChanges *) lfirst(cell))->filter;
+		OwnedFilter *filter = ((OwnedChanges *) lfirst(cell))->filter;
 
-		if (owned_has_changes(filter))
+		if (!owned_has_changes(filter) || is_dropped(filter))
+			continue;
+		owned_refresh(filter);
+		if (filter->is_published ||
+		    checkpoint_needs_worker(filter, filter->changes->pending.marks.length))
 			publish_queue_add(filter->table_id);
 	}
 	has_worker = owned_publish_pre_commit();
@@ -481,11 +487,20 @@ owned_pre_commit(void)
 	MemoryContextSwitchTo(caller);
 }
 
+static const char *
+prepare_hint(void)
+{
+	return IsLogicalWorker() ? "A subscription with two_phase cannot write to a guarded table.  "
+	                           "Create it again without that option."
+	                         : "Commit it in one phase.";
+}
+
 void
 owned_pre_prepare(void)
 {
 	ListCell *cell;
 
+	storage_check_deletes();
 	foreach(cell, owned_changes_list())
 	{
 		const OwnedChanges *changes = lfirst(cell);
@@ -496,7 +511,7 @@ owned_pre_prepare(void)
 			         errmsg("cannot PREPARE a transaction that has changed filter \"%s\"",
 			                NameStr(changes->filter->name)),
 			         errdetail("Its values in flight would not outlast the session or a restart."),
-			         errhint("Commit it in one phase.")));
+			         errhint("%s", prepare_hint())));
 	}
 }
 

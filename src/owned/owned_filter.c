@@ -225,7 +225,8 @@ attach_mirror(OwnedFilter *filter, const Link *link)
 		directory_enter(filter->table_id, source, true, mirror->region.id);
 
 		/* Redis may have missed commits from before a restart or a promotion. */
-		worker_request(filter->table_id);
+		if (link->is_published || mirror->shared->shape.ttl_ms > 0)
+			worker_request(filter->table_id);
 	}
 	else if (!mirror_attach(mirror, entry.mirror) || !mirror_refresh(mirror))
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
@@ -249,6 +250,7 @@ read_catalogs(OwnedFilter *filter)
 	link = link_open(filter->table_id, AccessShareLock);
 	namestrcpy(&filter->name, link.name);
 	filter->storage_id = link.storage_id;
+	filter->is_published = link.is_published;
 	if (!OidIsValid(link.storage_id) && link.lost)
 		storage_report_damage(link.name,
 		                      psprintf("Table \"%s\" has been dropped.", link.storage_name));
@@ -286,6 +288,7 @@ catch_up(OwnedFilter *filter)
 		return filter->valid;
 	}
 
+	LockRelationOid(filter->table_id, AccessShareLock);
 	LockRelationOid(storage_id, AccessShareLock);
 	owned_lock(filter->table_id, OWNED_LOCK_MIRROR);
 	usable = filter->valid && mirror_refresh(&filter->mirror);
@@ -293,6 +296,7 @@ catch_up(OwnedFilter *filter)
 		load_catch_up(&filter->mirror, storage_id, NameStr(filter->name));
 	owned_unlock(filter->table_id, OWNED_LOCK_MIRROR);
 	UnlockRelationOid(storage_id, AccessShareLock);
+	UnlockRelationOid(filter->table_id, AccessShareLock);
 	return usable;
 }
 
@@ -303,8 +307,14 @@ owned_reopen(OwnedFilter *filter)
 	while (!filter->valid || (filter->source.standby && !catch_up(filter)) ||
 	       !mirror_refresh(&filter->mirror))
 	{
+		bool is_standby = RecoveryInProgress();
+
 		CHECK_FOR_INTERRUPTS();
+		if (is_standby)
+			LockRelationOid(filter->table_id, AccessShareLock);
 		read_catalogs(filter);
+		if (is_standby)
+			UnlockRelationOid(filter->table_id, AccessShareLock);
 	}
 }
 
@@ -375,7 +385,8 @@ void
 owned_reload(Oid table_id)
 {
 	LockRelationOid(table_id, AccessExclusiveLock);
-	publish_queue_add(table_id);
+	if (option_text(GetForeignTable(table_id)->options, "publisher", NULL) != NULL)
+		publish_queue_add(table_id);
 	table_set_option(table_id, "owned", "true");
 
 	/* A second change in one subtransaction leaves the version as it was. */

@@ -51,6 +51,7 @@ typedef struct OwnedFilter
 	Oid table_id;
 	NameData name;
 	Oid storage_id; /* InvalidOid if the filter was restored without its storage */
+	bool is_published;
 	Mirror mirror;
 	Counters *counters;
 	MirrorSource source;

@@ -47,15 +47,23 @@ truncate_storage(const Link *link)
 {
 	Relation table = table_open(link->storage_id, NoLock);
 	bool is_free = table->rd_refcnt == 1;
+	Oid caller_id;
+	int context;
 
 	if (!storage_has_shape(table))
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 		                errmsg("table \"%s\" is not fit to be the storage of filter \"%s\"",
 		                       link->storage_name, link->name),
 		                errdetail("It is unlogged, or has other columns."),
-		                errhint("Drop that table, and TRUNCATE the filter again.")));
+		                errhint("Drop that table with CASCADE, and TRUNCATE the filter again.")));
+
+	/* The right to truncate the filter suffices, but only its owner may touch the storage. */
+	GetUserIdAndSecContext(&caller_id, &context);
+	SetUserIdAndSecContext(link->owner_id,
+	                       context | SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION);
 	if (is_free)
 		truncate_unpublished(table);
+	SetUserIdAndSecContext(caller_id, context);
 	table_close(table, NoLock);
 	CommandCounterIncrement();
 	return is_free;
@@ -100,6 +108,7 @@ owned_storage_truncated(Oid table_id)
 Oid
 owned_create(Oid schema_id, const char *name, const char *server, List *options)
 {
+	bool publishes = server != NULL || option_text(options, "key", NULL) != NULL;
 	FilterOptions parsed;
 	Oid table_id;
 
@@ -124,8 +133,9 @@ owned_create(Oid schema_id, const char *name, const char *server, List *options)
 	options = options_append(options, "key", parsed.key);
 	options = list_concat(options, sized_shape_options(&parsed.sized));
 
-	table_id = ddl_create_filter(schema_id, name, server, options);
-	publish_target_adopt(table_id, NULL);
+	table_id = ddl_create_filter(schema_id, name, server != NULL ? server : "bf_server", options);
+	if (publishes)
+		publish_target_adopt(table_id, NULL);
 	owned_truncate(table_id);
 	return table_id;
 }

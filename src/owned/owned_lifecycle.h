@@ -13,7 +13,7 @@
 /*
  * Create an empty owned filter and its storage as the current role, and return its table.
  * "options" are DefElems named as the arguments of bf_create_owned: capacity, error_rate, growth,
- * ttl and key.  Only capacity is required.
+ * ttl and key.  Only capacity is required.  A key, or a server that is not NULL, has it published.
  */
 extern Oid owned_create(Oid schema_id, const char *name, const char *server, List *options);
 

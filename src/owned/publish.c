@@ -4,9 +4,13 @@
  */
 #include "postgres.h"
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #include "access/htup_details.h"
 #include "access/xact.h"
 #include "access/xlog.h"
+#include "access/xlog_internal.h"
 #include "catalog/pg_class.h"
 #include "foreign/foreign.h"
 #include "miscadmin.h"
@@ -19,6 +23,7 @@
 #include "options/deployment.h"
 #include "options/options.h"
 #include "options/settings.h"
+#include "owned/mirror.h"
 #include "owned/publish.h"
 #include "store/open.h"
 #include "store/published.h"
@@ -56,6 +61,7 @@ publish_target_read(Oid table_id, PublishTarget *target)
 	filter_options_parse(table->options, &options);
 	*target = (PublishTarget){
 		.place = {table->serverid, table_owner(table_id)},
+		.is_wanted = option_text(table->options, "publisher", NULL) != NULL,
 		.is_adopted =
 			strcmp(option_text(table->options, "publisher", ""), publish_token(table_id)) == 0,
 		.replaces = strtoull(option_text(table->options, "replaces", "0"), NULL, 16),
@@ -159,14 +165,6 @@ typedef struct LayerSync
 	int64 surprises; /* counted up for each block that was not as it had been left */
 } LayerSync;
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
-#include "owned/mirror.h"
-#include "owned/publish.h"
-#include "store/published.h"
-#include "store/sized_definition.h"
-
 #define MAX_PAGES (MAX_BLOCK_BYTES / PUBLISH_PAGE_BYTES)
 
 /* Redis runs a pipeline without a pause, and takes up to 0.1 ms to count a block's cells. */
@@ -182,6 +180,7 @@ typedef struct Sender
 	uint32 patch_bytes;
 
 	RedisBatch *batch;
+	bool writes;
 	uint32 blocks[BLOCKS_PER_BATCH]; /* of each request */
 	bool expected[BLOCKS_PER_BATCH]; /* whether Redis was believed to have that block */
 } Sender;
@@ -241,9 +240,28 @@ read_block(Sender *sender, uint32 block)
 	return true;
 }
 
+/* The insert position can lie just past a page's header, where no record ends. */
+static void
+wal_flush_all(void)
+{
+	XLogRecPtr end = GetXLogInsertRecPtr();
+
+	if (XLogSegmentOffset(end, wal_segment_size) == SizeOfXLogLongPHD ||
+	    end % XLOG_BLCKSZ == SizeOfXLogShortPHD)
+		end -= end % XLOG_BLCKSZ;
+	XLogFlush(end);
+}
+
+/*
+ * With synchronous_commit off, the mirror has the bits of a commit that a crash can still undo, and
+ * readers of the copy would go on seeing a value whose row is gone.  Its record is in the WAL by
+ * now.
+ */
 static void
 run_requests(Sender *sender)
 {
+	if (sender->writes && redis_batch_length(sender->batch) > 0)
+		wal_flush_all();
 	redis_batch_run(sender->batch);
 	for (int i = 0; i < redis_batch_length(sender->batch); i++)
 	{
@@ -300,6 +318,7 @@ send_blocks(Sender *sender, bool changed_too)
 	const Layer *layer = sender->layer;
 
 	sender->batch = redis_batch_create(&sync->call->redis, REDIS_WRITES);
+	sender->writes = true;
 	for (uint32 block = 0; block < layer->blocks; block++)
 	{
 		const BlockRecord *record = block_record(sender, block);
@@ -608,6 +627,10 @@ try_pass(PublishJob *job, const Mirror *mirror)
 		return false;
 	mirror_definition(mirror, definition);
 	definition->published = true;
+
+	/* A TRUNCATE or a rebuild takes values from the copy, so no crash may undo it. */
+	if (found->definition.generation != definition->generation)
+		wal_flush_all();
 
 	/* If both generations do not fit, the old one goes first: it has values that are gone. */
 	if (state->lacked_room && found->status == DEFINITION_OK &&

@@ -12,7 +12,8 @@
 typedef struct PublishTarget
 {
 	Place place;     /* with the filter's owner as its role */
-	bool is_adopted; /* false in a restored or template copy, until bf_publish() */
+	bool is_wanted;  /* it has been asked for, here or in the original of this database */
+	bool is_adopted; /* and here: false in a restored or template copy, until bf_publish() */
 	uint64 replaces; /* a layer of the shared filter that bf_own() converted, or 0 */
 } PublishTarget;
 

@@ -4,6 +4,8 @@
  */
 #include "postgres.h"
 
+#include <math.h>
+
 #include "port/pg_bitutils.h"
 #include "port/pg_bswap.h"
 #include "utils/timestamp.h"
@@ -16,6 +18,9 @@
  * ----
  */
 
+#define SMALL_LAYER_VALUES 1e6
+#define SMALL_LAYER_GROWTH 16
+
 #define SET_PREFETCH_DISTANCE 4
 #define POPCOUNT_STEP ((uint64) 1024 * 1024)
 
@@ -27,11 +32,25 @@ shape_current_slice(const SizedShape *shape)
 	return shape->ttl_ms == 0 ? 0 : (GetCurrentTimestamp() / 1000 + epoch_ms) / slice_ms(shape);
 }
 
+/*
+ * A guard starts with a few thousand keys' worth of memory.  Doubling from there would take it
+ * through a dozen layers, and every look-up would probe them all.  So small layers grow faster.
+ */
 Layer
 layer_plan(const SizedShape *shape, int64 slice, int level)
 {
-	Layer layer = sizing_plan(shape, level);
+	SizedShape scaled = *shape;
+	Layer layer;
 
+	for (int below = 0; below < level && shape->ttl_ms == 0; below++)
+	{
+		double doubled = sizing_capacity(&scaled, below + 1);
+		double wanted = Min(doubled / 2 * SMALL_LAYER_GROWTH, SMALL_LAYER_VALUES);
+
+		if (wanted > doubled)
+			scaled.capacity = (int64) ceil((double) scaled.capacity * wanted / doubled);
+	}
+	layer = sizing_plan(&scaled, level);
 	layer.slice = slice;
 	return layer;
 }

@@ -120,7 +120,7 @@ storage_report_unreadable(const Storage *storage, const char *detail)
 {
 	report_damage(
 		storage->filter_name, detail,
-		psprintf("Restore it from a back-up, or run DROP TABLE %s, and then bf_rebuild if "
+		psprintf("Restore it from a back-up, or run DROP TABLE %s CASCADE, and then bf_rebuild if "
 	             "the filter guards a table, or else TRUNCATE the filter.  If only the "
 	             "index is damaged, REINDEX it.",
 	             relation_sql_name(RelationGetRelid(storage->table))));
@@ -203,7 +203,7 @@ static void
 visit_slot(Storage *storage, TupleTableSlot *slot, int64 first, int64 last, RowVisitor visit,
            void *argument)
 {
-	StorageRow row = {.place = slot->tts_tid};
+	StorageRow row = {.slot = slot, .place = slot->tts_tid};
 	bytea *data = NULL;
 
 	CHECK_FOR_INTERRUPTS();

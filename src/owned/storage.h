@@ -5,6 +5,7 @@
 #ifndef OWNED_STORAGE_H
 #define OWNED_STORAGE_H
 
+#include "executor/tuptable.h"
 #include "nodes/pg_list.h"
 #include "storage/itemptr.h"
 #include "storage/lockdefs.h"
@@ -44,6 +45,7 @@ typedef struct Storage
 
 typedef struct StorageRow
 {
+	TupleTableSlot *slot;
 	ItemPointerData place;
 	uint64 writer; /* its transaction, or 0 for a header */
 	char kind;

@@ -4,14 +4,17 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "catalog/namespace.h"
 #include "commands/event_trigger.h"
 #include "commands/trigger.h"
-#include "executor/spi.h"
 #include "miscadmin.h"
+#include "nodes/makefuncs.h"
 #include "replication/logicalworker.h"
+#include "storage/lmgr.h"
 #include "utils/acl.h"
 #include "utils/lsyscache.h"
+#include "utils/memutils.h"
 #include "utils/rel.h"
 
 #include "options/catalog.h"
@@ -22,10 +25,51 @@
 #include "owned/owned_lifecycle.h"
 #include "owned/storage.h"
 #include "owned/storage_triggers.h"
+#include "util/compat.h"
 
 BF_FUNCTION_INFO_V1(bf_storage_loading);
 BF_FUNCTION_INFO_V1(bf_storage_guard);
 PG_FUNCTION_INFO_V1(bf_storage_follow);
+
+/* A storage that this transaction has deleted from. */
+typedef struct Deletion
+{
+	Oid table_id;
+	TransactionId xid; /* of the subtransaction */
+} Deletion;
+
+/* Both are in the transaction's memory. */
+static List *deletions;
+static List *losing_storage; /* the filters whose storage the running DROP TABLE names */
+
+static void
+forget_lists(void *argument)
+{
+	deletions = losing_storage = NIL;
+}
+
+/* Switch to the transaction's memory, in order to add to one of the lists. */
+static MemoryContext
+begin_listing(void)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+	MemoryContextCallback *callback = palloc0(sizeof(MemoryContextCallback));
+
+	callback->func = forget_lists;
+	MemoryContextRegisterResetCallback(TopTransactionContext, callback);
+	return caller;
+}
+
+/* A GRANT on all tables must not let a role forge or remove the filter's values. */
+static void
+require_owner(Oid storage_id)
+{
+	if (!object_ownercheck_relation(storage_id, GetUserId()))
+		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+		                errmsg("must be owner of table %s", get_rel_name(storage_id)),
+		                errdetail("It is the storage of a filter, which no grant opens to others."),
+		                errhint("Leave this table out, or act as the filter's owner.")));
+}
 
 /* A CHECK constraint.  It acts on the first row of each statement. */
 Datum
@@ -40,8 +84,7 @@ bf_storage_loading(PG_FUNCTION_ARGS)
 	if (OidIsValid(table_id))
 	{
 		PreventCommandIfReadOnly("bf_storage_loading()");
-		if (pg_class_aclcheck(storage_id, GetUserId(), ACL_INSERT) != ACLCHECK_OK)
-			aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, get_rel_name(storage_id));
+		require_owner(storage_id);
 		owned_reload(table_id);
 
 		/*
@@ -73,103 +116,192 @@ bf_storage_guard(PG_FUNCTION_ARGS)
 		return PointerGetDatum(IsLogicalWorker() ? NULL : call->tg_trigtuple);
 
 	table_id = link_find_filter(RelationGetRelid(call->tg_relation));
-	if (OidIsValid(table_id) && TRIGGER_FIRED_BY_TRUNCATE(call->tg_event))
-		owned_storage_truncated(table_id);
-	else if (OidIsValid(table_id))
+	if (!OidIsValid(table_id))
+		return PointerGetDatum(NULL);
+	require_owner(RelationGetRelid(call->tg_relation));
+	if (TRIGGER_FIRED_BY_UPDATE(call->tg_event))
 		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 		                errmsg("cannot change the rows of \"%s\"",
 		                       RelationGetRelationName(call->tg_relation)),
 		                errdetail("It is the storage of filter \"%s\".", get_rel_name(table_id)),
 		                errhint("To empty the filter, TRUNCATE it.")));
+
+	/* A test cleaner deletes from every table.  We cannot see here whether it leaves any rows. */
+	owned_storage_truncated(table_id);
+	if (TRIGGER_FIRED_BY_DELETE(call->tg_event))
+	{
+		MemoryContext caller = begin_listing();
+		Deletion *deletion = palloc(sizeof(Deletion));
+
+		*deletion = (Deletion){table_id, GetCurrentTransactionId()};
+		deletions = lappend(deletions, deletion);
+		MemoryContextSwitchTo(caller);
+	}
 	return PointerGetDatum(NULL);
 }
 
-/*
- * The drop is not refused.  A dump made with --clean drops the storage before its filter, and a
- * drop is also the remedy for storage that cannot be read.
- */
 static void
-warn_of_lost_storage(Oid table_id)
+refuse_older_row(Storage *storage, const StorageRow *row, void *argument)
 {
-	if (!restore_in_progress())
-		ereport(WARNING,
-		        (errmsg("filter \"%s\" has lost its storage", get_rel_name(table_id)),
-		         errdetail("Its values are gone, and every use of it will fail."),
-		         errhint("Fill it again with bf_rebuild if it guards a table, or TRUNCATE the "
-		                 "filter to start empty.")));
+	bool is_null;
+	Datum xmin = slot_getsysattr(row->slot, MinTransactionIdAttributeNumber, &is_null);
+
+	if (!TransactionIdIsCurrentTransactionId(DatumGetTransactionId(xmin)))
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+		                errmsg("cannot delete only some of the rows of \"%s\"",
+		                       RelationGetRelationName(storage->table)),
+		                errdetail("It is the storage of filter \"%s\".", storage->filter_name),
+		                errhint("To empty the filter, TRUNCATE it.")));
 }
 
-static void
-note_drops(List *filters)
+void
+storage_check_deletes(void)
 {
-	SPI_connect();
-	if (SPI_execute("SELECT object_type, schema_name, object_name"
-	                " FROM pg_catalog.pg_event_trigger_dropped_objects()",
-	                true, 0) != SPI_OK_SELECT)
-		elog(ERROR, "could not list the dropped objects");
-	for (uint64 i = 0; i < SPI_processed; i++)
-	{
-		HeapTuple row = SPI_tuptable->vals[i];
-		char *type = SPI_getvalue(row, SPI_tuptable->tupdesc, 1);
-		char *schema = SPI_getvalue(row, SPI_tuptable->tupdesc, 2);
-		char *name = SPI_getvalue(row, SPI_tuptable->tupdesc, 3);
-		ListCell *cell;
+	ListCell *cell;
 
-		if (strcmp(type, "table") != 0 || schema == NULL || name == NULL)
+	foreach(cell, deletions)
+	{
+		const Deletion *deletion = lfirst(cell);
+		Storage storage;
+		Link link;
+
+		if (!TransactionIdIsCurrentTransactionId(deletion->xid) ||
+		    !OidIsValid(link_find_filter_of_relation(deletion->table_id)))
 			continue;
-		foreach(cell, filters)
+		CommandCounterIncrement();
+		link = link_open(deletion->table_id, AccessShareLock);
+		if (!OidIsValid(link.storage_id))
+			continue;
+		storage_open(&storage, link.storage_id, link.name, AccessShareLock);
+		storage_scan(&storage, refuse_older_row, NULL);
+		storage_close(&storage);
+	}
+}
+
+/* ----
+ * DDL.  A command that names neither a filter nor a storage costs a few catalog look-ups.
+ * ----
+ */
+
+/* The relation that a command creates or alters, by its name before or after.  Or NULL. */
+static RangeVar *
+target_of(Node *command, bool is_done)
+{
+	RangeVar *target;
+
+	if (IsA(command, AlterTableStmt))
+		return ((AlterTableStmt *) command)->relation;
+	if (is_done && (IsA(command, CreateStmt) || IsA(command, CreateForeignTableStmt)))
+		return ((CreateStmt *) command)->relation;
+	if (IsA(command, RenameStmt) && (target = ((RenameStmt *) command)->relation) != NULL)
+		return is_done ? makeRangeVar(target->schemaname, ((RenameStmt *) command)->newname, -1)
+		               : target;
+	if (IsA(command, AlterObjectSchemaStmt) &&
+	    (target = ((AlterObjectSchemaStmt *) command)->relation) != NULL)
+		return is_done ? makeRangeVar(((AlterObjectSchemaStmt *) command)->newschema,
+		                              target->relname, -1)
+		               : target;
+	return NULL;
+}
+
+/* Unlike RangeVarGetRelid(), this leaves it to the command to complain of a missing right. */
+static Oid
+find_relation(const RangeVar *name)
+{
+	if (name->schemaname == NULL)
+		return RelnameGetRelid(name->relname);
+	return get_relname_relid(name->relname, get_namespace_oid(name->schemaname, true));
+}
+
+/* A drop takes the storage along only if the dependency is there, which pg_upgrade loses. */
+static void
+before_drop(const DropStmt *drop)
+{
+	bool names_relations =
+		drop->removeType == OBJECT_TABLE || drop->removeType == OBJECT_FOREIGN_TABLE;
+	ListCell *cell;
+
+	losing_storage = NIL;
+	directory_watch_drops();
+	if (drop->removeType == OBJECT_EXTENSION || drop->removeType == OBJECT_FDW ||
+	    drop->removeType == OBJECT_FOREIGN_SERVER)
+	{
+		foreach(cell, link_all_filters())
+			link_restore(lfirst_oid(cell));
+	}
+	foreach(cell, names_relations ? drop->objects : NIL)
+	{
+		Oid relation_id = find_relation(makeRangeVarFromNameList(lfirst(cell)));
+		Oid table_id = link_find_filter_of_relation(relation_id);
+
+		if (table_id == relation_id)
+			link_restore(table_id);
+		else if (OidIsValid(table_id))
 		{
-			if (link_note_drop(lfirst_oid(cell), get_namespace_oid(schema, true), name))
-				warn_of_lost_storage(lfirst_oid(cell));
+			MemoryContext caller = begin_listing();
+
+			losing_storage = lappend_oid(losing_storage, table_id);
+			MemoryContextSwitchTo(caller);
 		}
 	}
-	SPI_finish();
 }
 
-static bool
-can_part_filter_from_storage(const EventTriggerData *event)
+/*
+ * Migration tools drop the tables that their models lack, so that is refused.  But a dump made with
+ * --clean drops the storage before its filter, and a drop is the remedy for unreadable storage.
+ */
+static void
+after_drop(const DropStmt *drop)
 {
-	bool is_start = strcmp(event->event, "ddl_command_start") == 0;
+	ListCell *cell;
 
-	switch (event->tag)
+	foreach(cell, losing_storage)
 	{
-		case CMDTAG_ALTER_FOREIGN_TABLE:
-		case CMDTAG_ALTER_TABLE:
-			return true;
-		case CMDTAG_CREATE_FOREIGN_TABLE:
-		case CMDTAG_CREATE_TABLE:
-			return !is_start;
-		case CMDTAG_DROP_EXTENSION:
-		case CMDTAG_DROP_FOREIGN_TABLE:
-		case CMDTAG_DROP_OWNED:
-		case CMDTAG_DROP_SCHEMA:
-		case CMDTAG_DROP_SERVER:
-			return is_start;
-		default:
-			return false;
+		Oid table_id = lfirst_oid(cell);
+
+		LockRelationOid(table_id, AccessExclusiveLock);
+		if (!table_is_filter(table_id))
+			continue;
+		if (drop->behavior != DROP_CASCADE && !restore_in_progress())
+			ereport(
+				ERROR,
+				(errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
+			     errmsg("cannot drop the storage of filter \"%s\"", get_rel_name(table_id)),
+			     errdetail("It holds the filter's values, and goes when the filter is dropped."),
+			     errhint("Leave it out of the migration.  To lose the values, use DROP TABLE "
+			             "... CASCADE.")));
+		table_set_option(table_id, "storage_lost", "true");
+		if (!restore_in_progress())
+			ereport(WARNING,
+			        (errmsg("filter \"%s\" has lost its storage", get_rel_name(table_id)),
+			         errhint("Fill it again with bf_rebuild if it guards a table, or TRUNCATE the "
+			                 "filter to start empty.")));
 	}
+	losing_storage = NIL;
 }
 
 void
 storage_follow_ddl(EventTriggerData *event)
 {
-	bool is_drop = strcmp(event->event, "sql_drop") == 0;
-	List *filters = is_drop || can_part_filter_from_storage(event) ? link_all_filters() : NIL;
-	ListCell *cell;
+	bool is_start = strcmp(event->event, "ddl_command_start") == 0;
+	bool is_done = strcmp(event->event, "ddl_command_end") == 0;
+	const RangeVar *target = is_start || is_done ? target_of(event->parsetree, is_done) : NULL;
+	Oid relation_id = target != NULL ? find_relation(target) : InvalidOid;
+	Oid table_id = OidIsValid(relation_id) ? link_find_filter_of_relation(relation_id) : InvalidOid;
 
-	if (filters == NIL)
+	if (IsA(event->parsetree, DropStmt) && is_start)
+		before_drop((DropStmt *) event->parsetree);
+	else if (IsA(event->parsetree, DropStmt) && !is_done)
+		after_drop((DropStmt *) event->parsetree);
+	else if (IsA(event->parsetree, DropOwnedStmt))
+		directory_watch_drops();
+	if (!OidIsValid(table_id))
 		return;
-	directory_watch_drops();
-	if (is_drop)
-	{
-		note_drops(filters);
-		return;
-	}
-	foreach(cell, filters)
-	{
-		link_restore(lfirst_oid(cell));
-		link_follow(lfirst_oid(cell));
-	}
+	link_restore(table_id);
+	if (is_done)
+		link_follow(table_id);
+	if (is_done && relation_id != table_id && IsA(event->parsetree, AlterTableStmt))
+		link_restore_trigger_modes(relation_id);
 }
 
 Datum

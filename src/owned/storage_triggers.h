@@ -10,4 +10,7 @@
 /* Call this at ddl_command_start, ddl_command_end and sql_drop. */
 extern void storage_follow_ddl(EventTriggerData *event);
 
+/* Before a commit: raise an error if a DELETE has left some of a storage's rows. */
+extern void storage_check_deletes(void);
+
 #endif

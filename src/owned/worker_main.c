@@ -184,7 +184,7 @@ publish_job(Visit *visit)
 	visit->is_owned = publish_target_read(visit->table_id, &target);
 	if (!visit->is_owned || !target.is_adopted)
 	{
-		if (visit->is_owned && item.state.standing != STANDING_COPY)
+		if (visit->is_owned && target.is_wanted && item.state.standing != STANDING_COPY)
 			log_copy(visit);
 		publish_state_move(&item.state, NULL);
 		item.state.standing = STANDING_COPY;
@@ -269,8 +269,13 @@ checkpoint_job(Visit *visit)
 {
 	OwnedFilter *filter = open_as_owner(visit);
 
-	if (filter != NULL && (checkpoint_urgency(filter) >= 1 || is_idle_with_expired_layer(filter)))
+	if (filter == NULL)
+		return;
+	if (checkpoint_urgency(filter) >= 1 || is_idle_with_expired_layer(filter))
 		checkpoint_run(filter);
+	if (filter->mirror.shared->shape.ttl_ms > 0 && filter->mirror.layer_count > 0)
+		agenda_return_by(visit->table_id,
+		                 clock_us() + slice_ms(&filter->mirror.shared->shape) * US_PER_MS);
 }
 
 static void
@@ -484,6 +489,9 @@ worker_run_jobs(void)
 /* How long a worker stays after the last change, in case there are more. */
 #define LINGER_US US_PER_SECOND
 
+/* When databases must take turns, a worker stays this long before it makes way for another. */
+#define TURN_US (200 * US_PER_MS)
+
 /* A busy worker is replaced now and then, which brings in ALTER DATABASE ... SET. */
 #define LIFETIME_US (60 * US_PER_SECOND)
 
@@ -568,7 +576,8 @@ run_timer(void)
 
 		while ((next = next_appointment(InvalidOid)).due_us != NEVER_US)
 		{
-			if (clock_reached(next.due_us) && !worker_summon(next.database_id, SUMMONS_TIMER))
+			if (clock_reached(next.due_us) &&
+			    (workers_are_at_limit() || !worker_summon(next.database_id, SUMMONS_TIMER)))
 			{
 				worker_leave_duty();
 				return next.database_id;
@@ -606,18 +615,30 @@ override_settings(void)
 	}
 }
 
+/* When this worker must leave, so that a database which has none gets its turn. */
+static int64
+end_of_turn_us(int64 started_us)
+{
+	if (!workers_are_at_limit() || worker_is_on_duty(InvalidOid))
+		return NEVER_US;
+	return Max(next_appointment(InvalidOid).due_us, started_us + TURN_US);
+}
+
 static void
 work_until_idle(int64 stay_until_us)
 {
-	int64 retire_at_us = clock_us() + LIFETIME_US;
+	int64 started_us = clock_us();
 
 	for (;;)
 	{
+		int64 leave_at_us;
+
 		if (worker_run_jobs())
-			stay_until_us = Min(clock_us() + LINGER_US, retire_at_us);
-		if (clock_reached(stay_until_us))
+			stay_until_us = Min(clock_us() + LINGER_US, started_us + LIFETIME_US);
+		leave_at_us = Min(stay_until_us, end_of_turn_us(started_us));
+		if (clock_reached(leave_at_us))
 			return;
-		sleep_until(Min(next_appointment(MyDatabaseId).due_us, stay_until_us));
+		sleep_until(Min(next_appointment(MyDatabaseId).due_us, leave_at_us));
 	}
 }
 

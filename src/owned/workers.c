@@ -217,6 +217,15 @@ agenda_retry(Oid table_id)
 }
 
 void
+agenda_return_by(Oid table_id, int64 due_us)
+{
+	AgendaItem *entry = lock_entry(table_id);
+
+	entry->due_us = Min(entry->due_us, due_us);
+	LWLockRelease(&table->lock);
+}
+
+void
 agenda_note_upkeep(Oid table_id, const char *problem)
 {
 	int64 now = clock_us();
@@ -266,7 +275,8 @@ agenda_delay(Oid database_id, int64 until_us)
  * ----
  */
 
-#define MAX_DUTIES 64
+/* The slots of max_worker_processes are few, and pg_cron and parallel queries need them too. */
+#define MAX_DUTIES 2
 
 /* A worker that has not reported by then is taken to have failed to start. */
 #define START_TIMEOUT_US (5 * US_PER_SECOND)
@@ -370,24 +380,45 @@ worker_is_on_duty(Oid database_id)
 	return found;
 }
 
+static void
+wake_all(void)
+{
+	for (const Duty *duty = roster->duties; duty < roster->duties + MAX_DUTIES; duty++)
+	{
+		if (duty->state == DUTY_RUNNING)
+			SetLatch(duty->latch);
+	}
+}
+
 bool
 worker_summon(Oid database_id, Summons summons)
 {
-	Duty *duty;
+	bool has_room = true;
+	Duty *vacancy;
 
 	if (worker_is_on_duty(database_id))
 		return true;
 	LWLockAcquire(&roster->lock, LW_EXCLUSIVE);
-	duty = find_duty(database_id);
-	if (duty == NULL && find_vacancy() != NULL && register_worker(database_id, summons))
-	{
-		duty = find_vacancy();
-		*duty = (Duty){DUTY_STARTING, database_id, clock_us(), NULL};
-	}
+	vacancy = find_vacancy();
+	if (vacancy == NULL)
+		wake_all(); /* they make way for a database that is due */
+	else if (find_duty(database_id) == NULL && (has_room = register_worker(database_id, summons)))
+		*vacancy = (Duty){DUTY_STARTING, database_id, clock_us(), NULL};
 	if (OidIsValid(database_id))
-		roster->lacks_room = duty == NULL;
+		roster->lacks_room = !has_room;
 	LWLockRelease(&roster->lock);
-	return duty != NULL;
+	return has_room;
+}
+
+bool
+workers_are_at_limit(void)
+{
+	bool at_limit;
+
+	LWLockAcquire(&roster->lock, LW_SHARED);
+	at_limit = find_vacancy() == NULL;
+	LWLockRelease(&roster->lock);
+	return at_limit;
 }
 
 void

@@ -102,6 +102,9 @@ extern void agenda_postpone(Oid table_id);
 /* Look again soon at a filter that is locked. */
 extern void agenda_retry(Oid table_id);
 
+/* Look again at this time, if not sooner. */
+extern void agenda_return_by(Oid table_id, int64 due_us);
+
 /* Record how a checkpoint and its vacuum went.  "problem" is NULL if they succeeded. */
 extern void agenda_note_upkeep(Oid table_id, const char *problem);
 
@@ -127,7 +130,7 @@ typedef enum Summons
 /* Map the shared memory, which can raise an error.  After that, no call below can. */
 extern void workers_attach(void);
 
-/* Have a database's worker running or starting.  Returns false if there is no room for it. */
+/* See that a database gets a worker, now or in its turn.  False if PostgreSQL has no slot free. */
 extern bool worker_summon(Oid database_id, Summons summons);
 
 /* Have a running worker look at its appointments again. */
@@ -137,6 +140,9 @@ extern void worker_nudge(Oid database_id);
 extern void worker_request(Oid table_id);
 
 extern bool worker_is_on_duty(Oid database_id);
+
+/* Whether we have as many processes as we allow ourselves. */
+extern bool workers_are_at_limit(void);
 
 /* Whether the latest try to start a database's worker found no room. */
 extern bool workers_lack_room(void);

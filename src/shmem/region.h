@@ -16,6 +16,9 @@
  * allocated before it is used, so that a full disk is an error and not a signal.
  */
 
+/* A region below this size costs next to nothing as a file. */
+#define SMALL_REGION_BYTES (1024 * 1024)
+
 /* Names a region to other backends.  All zeros names none. */
 typedef struct RegionId
 {

@@ -19,7 +19,8 @@ def states(db):
 def test_healthy_filters_of_every_kind(db):
     db.run("""SELECT bf_create('sized', 1000), bf_create('counting', 1000, counting => true),
         bf_create('windowed', 1000, ttl => '1 hour'), bf_create_keyed('keyed', 'k', 1000),
-        bf_create_classic('classic', 'c', bits => 20), bf_create_owned('owned', 1000)""")
+        bf_create_classic('classic', 'c', bits => 20),
+        bf_create_owned('owned', 1000, key => 'o')""")
     for name in ("sized", "counting", "windowed", "keyed", "classic", "owned"):
         insert(db, 1, 500, name)
         found = wait_for_state(db, "ok", name)
@@ -161,7 +162,7 @@ def test_each_sick_filter_says_what_ails_it(db, redis):
             db.run(alter, "1e-9")
     redis.client.delete("lost")
     redis.client.set("foreign", "something else")
-    db.run("DROP TABLE damaged_storage")
+    db.run("DROP TABLE damaged_storage CASCADE")
     reload(db, "damaged")
     with db.another() as locker:
         locker.run("BEGIN; TRUNCATE locked")

@@ -121,7 +121,7 @@ def test_growth_keeps_the_error_rate_and_survives_a_reload(db):
     before = info(db)
     reload(db)
     assert info(db) == before
-    assert 5 <= before["layers"] <= 6
+    assert before["layers"] == 3
     found = members(db, 140000)
     assert found >= numbers(1, 40000)
     assert len(found) - 40000 <= at_most_by_chance(100000, 0.01)

@@ -10,7 +10,7 @@ from checks import refused
 from filters import info
 from harness import Postgres, wait_until
 from owned import create, deliver, guard, insert, load_until_checkpoint, members, numbers
-from publishing import status
+from publishing import status, wait_for_copy, wait_until_idle
 
 
 @pytest.fixture
@@ -94,7 +94,7 @@ def test_backend_killed_between_its_commit_record_and_its_bits(server):
 def test_standby_follows_every_change_and_is_right_once_promoted(server):
     db, slow = server.connect(), server.connect()
     insert(db, 1, 100)
-    with Postgres(primary=server) as standby:
+    with Postgres(primary=server, settings={"hot_standby_feedback": "on"}) as standby:
         reader, idle = standby.connect(), standby.connect()
 
         def expect(values, last):
@@ -134,6 +134,44 @@ def test_standby_follows_every_change_and_is_right_once_promoted(server):
         wait_for_promotion(standby)
         assert insert(reader, 1, 25) == 5
         assert members(idle, 400) == members(standby.connect(), 400) == numbers(1, 25)
+
+
+def test_a_standbys_open_transaction_holds_up_no_rebuild_and_is_not_cancelled(server):
+    db = server.connect()
+    db.run("CREATE TABLE t (k text); SELECT bf_unique('t', 'k', name => 'keys', capacity => 1000)")
+    deliver(db, 1, 100, "t")
+    with Postgres(primary=server, settings={"max_standby_streaming_delay": -1}) as standby:
+        reader, watcher = standby.connect(), standby.connect()
+        wait_until(lambda: db.rows("SELECT FROM pg_stat_replication WHERE state = 'streaming'"),
+                   "the standby")
+        reader.run("BEGIN ISOLATION LEVEL REPEATABLE READ")
+        assert members(reader, 200, "keys") == numbers(1, 100)
+
+        # Enough for several checkpoints, whose vacuum would conflict with that snapshot.
+        for first in range(101, 40101, 4000):
+            deliver(db, first, first + 3999, "t")
+        wait_until_idle(db)
+        db.run("CALL bf_rebuild('keys')")
+        deliver(db, 40101, 40200, "t")
+        wait_for_replay(db, watcher)
+        assert members(reader, 41000, "keys") == numbers(1, 40200)
+
+
+def test_a_crash_undoes_no_commit_that_was_published(redis):
+    with Postgres(redis.url, {"wal_writer_delay": "10s", "bgwriter_lru_maxpages": 0}) as server:
+        db = server.connect()
+        db.run("CREATE EXTENSION bloomredis")
+        create(db, 1000, "key => 'bf:seen'")
+        db.run("SELECT bf_publish('seen')")
+        db.run("SET synchronous_commit = off")
+        for last in range(1, 4):
+            insert(db, last, last)
+            end = db.value("SELECT pg_current_wal_insert_lsn()")
+            wait_for_copy(redis.client, numbers(1, last))
+            assert db.value("SELECT pg_current_wal_flush_lsn() >= %s", end)
+        server.kill()
+        server.start()
+        assert members(server.connect(), 9) == numbers(1, 3)
 
 
 def test_standby_sees_storage_being_made_and_a_filter_being_completed(server):

@@ -39,7 +39,11 @@ def layer_files(postgres):
 
 
 def tamper(db, statement, *parameters):
-    db.run(f"BEGIN; ALTER TABLE seen_storage DISABLE TRIGGER ALL; {statement};"
+    """No event trigger sees the storage's triggers being disabled."""
+    watching = db.column("SELECT evtname FROM pg_event_trigger WHERE evtevent = 'ddl_command_end'")
+    switch = "; ".join(f"ALTER EVENT TRIGGER {name} {{0}}" for name in watching)
+    db.run(f"BEGIN; {switch.format('DISABLE')}; ALTER TABLE seen_storage DISABLE TRIGGER ALL;"
+           f" {statement}; {switch.format('ENABLE ALWAYS')};"
            " ALTER FOREIGN TABLE seen OPTIONS (SET owned 'true'); COMMIT", *parameters)
 
 
@@ -97,7 +101,7 @@ def test_rows_are_written_as_the_format_says(db):
     "ALTER TABLE seen_storage ALTER data DROP NOT NULL; UPDATE seen_storage SET data = NULL",
     "DELETE FROM seen_storage WHERE kind = 'h'",
     "DELETE FROM seen_storage WHERE ctid = (SELECT min(ctid) FROM seen_storage WHERE kind = 'b')",
-    "DROP TABLE seen_storage",
+    "DROP TABLE seen_storage CASCADE",
 ], ids=["flipped", "short", "kind", "writer", "null", "no header", "no block", "dropped"])
 def test_damage_is_an_error_with_a_remedy_that_works(db, damage):
     create(db, 3000)
@@ -143,7 +147,7 @@ def test_damaged_file_is_an_error_with_a_remedy_that_works(redis, damage, exact)
         for statement in ("SELECT bf_exists('seen', 'a')", "INSERT INTO pages VALUES ('1')"):
             message = refused(db, "XX001", statement)
             assert '"seen" is damaged' in message and "DROP TABLE public.seen_storage" in message
-        db.run("DROP TABLE public.seen_storage")
+        db.run("DROP TABLE public.seen_storage CASCADE")
         db.run("CALL bf_rebuild('seen')")
         reload(db)
         assert deliver(db, 1, 2010) == 10
@@ -155,7 +159,7 @@ def test_altered_storage_is_an_error_with_a_remedy_that_works(db, change):
     deliver(db, 1, 100)
     db.run(f"ALTER TABLE seen_storage {change}")
     assert "DROP TABLE public.seen_storage" in refused(db, "XX001", "INSERT INTO pages VALUES ('')")
-    db.run("DROP TABLE public.seen_storage")
+    db.run("DROP TABLE public.seen_storage CASCADE")
     db.run("CALL bf_rebuild('seen')")
     assert deliver(db, 1, 110) == 10
 
@@ -164,7 +168,7 @@ def test_altered_storage_is_an_error_with_a_remedy_that_works(db, change):
 def test_worker_that_retries_a_failed_load_gives_way_in_a_deadlock(db, redis, command):
     """These commands lock the storage and then the filter, and the worker does the reverse."""
     redis.stop()  # so that the worker keeps coming back
-    create(db)
+    create(db, more="key => 'k'")
     insert(db, 1, 5)
     tamper(db, "DELETE FROM seen_storage WHERE kind = 'h';"
            " ALTER TABLE seen_storage ENABLE TRIGGER ALL")
@@ -173,7 +177,7 @@ def test_worker_that_retries_a_failed_load_gives_way_in_a_deadlock(db, redis, co
     db.run("BEGIN; LOCK seen_storage")
     wait_until(lambda: watcher.rows(f"{WORKERS} AND wait_event_type = 'Lock'"), "the worker")
     time.sleep(1.2)  # past the one deadlock check that a wait gets
-    db.run(f"{command} seen_storage; COMMIT")
+    db.run(f"{command} seen_storage CASCADE; COMMIT")
 
 
 def test_rebuild_mends_damaged_rows_of_a_guarded_tables_filter(db):
@@ -234,7 +238,8 @@ def test_storage_is_not_to_be_changed_by_hand(db):
     assert db.rows(modes) == before
     for role in ("replica", "origin"):
         db.run(f"SET session_replication_role = {role}")
-        refused(db, "0A000", "DELETE FROM seen_storage")
+        refused(db, "0A000", "DELETE FROM seen_storage WHERE kind = 'j'")
+        refused(db, "0A000", "DELETE FROM seen_storage WHERE kind = 'h'")
         refused(db, "0A000", "UPDATE seen_storage SET writer = 1")
     for change, sqlstate in [("ALTER TABLE seen_storage SET UNLOGGED", "XX001"),
                              ("ALTER TABLE seen_storage ADD note text", "XX001"),
@@ -267,10 +272,12 @@ def test_storage_cannot_be_given_a_parent(db, new_database, postgres, partitioni
 
 
 @pytest.mark.parametrize("exact", [False, True])
-def test_dropping_the_storage_warns_and_gives_a_remedy_that_works(db, exact):
+def test_dropping_the_storage_takes_cascade_and_has_a_remedy_that_works(db, exact):
     guard_pages(db, exact)
     deliver(db, 1, 100)
-    db.run("DROP TABLE seen_storage")
+    assert "CASCADE" in refused(db, "2BP01", "DROP TABLE seen_storage")
+    assert deliver(db, 1, 100) == 0
+    db.run("DROP TABLE seen_storage CASCADE")
     (warning,) = db.notices()
     assert 'filter "seen" has lost its storage' in warning and "bf_rebuild" in warning
     assert "bf_rebuild" in refused(db, "XX001", "INSERT INTO pages VALUES ('1')")
@@ -278,8 +285,46 @@ def test_dropping_the_storage_warns_and_gives_a_remedy_that_works(db, exact):
     assert deliver(db, 1, 110) == 10
 
 
+@pytest.mark.parametrize("cleaner", [
+    "DELETE FROM {0}",
+    "TRUNCATE {0}",
+    "ALTER TABLE {0} DISABLE TRIGGER ALL; DELETE FROM {0}; ALTER TABLE {0} ENABLE TRIGGER ALL",
+    "SET session_replication_role = replica; DELETE FROM {0}; RESET session_replication_role",
+], ids=["delete", "truncate", "disabled triggers", "replica"])
+@pytest.mark.parametrize("order", ["ASC", "DESC"])
+def test_a_cleaner_can_empty_every_table(db, cleaner, order):
+    guard_pages(db, exact=False)
+    for _ in range(2):
+        assert deliver(db, 1, 100) == 100
+        for table in db.column("SELECT tablename FROM pg_tables WHERE schemaname = 'public'"
+                               f" ORDER BY 1 {order}"):
+            db.run(cleaner.format(table))
+    assert deliver(db, 1, 10) == 10
+    reload(db)
+    assert deliver(db, 1, 20) == 10
+
+
+def test_a_delete_from_the_storage_that_is_rolled_back_changes_nothing(db):
+    create(db)
+    insert(db, 1, 5)
+    db.run("BEGIN; SAVEPOINT s; DELETE FROM seen_storage WHERE kind = 'j'; ROLLBACK TO s; COMMIT")
+    assert members(db, 9) == numbers(1, 5)
+
+
+def test_no_grant_lets_another_role_change_the_storage(db):
+    create(db)
+    insert(db, 1, 5)
+    role = f"tenant_{db.database}"
+    db.run(f"CREATE ROLE {role}; GRANT ALL ON ALL TABLES IN SCHEMA public TO {role}")
+    db.run(f"SET ROLE {role}")
+    for change in ("INSERT INTO seen_storage VALUES (1, 'j', 'junk')", "TRUNCATE seen_storage",
+                   "DELETE FROM seen_storage", "UPDATE seen_storage SET writer = 1"):
+        assert "must be owner" in refused(db, "42501", change)
+    assert insert(db, 1, 6) == 1
+
+
 def test_dropping_the_storage_with_its_filter_is_quiet(db, postgres):
-    """A dump with --clean drops the storage first, which is why that cannot be refused."""
+    """A dump with --clean drops the storage first, so a restore may."""
     create(db)
     dump = postgres.run("pg_dump", "--clean", "--table=seen*", database=db.database)
     assert dump.index("DROP TABLE public.seen_storage") < dump.index("DROP FOREIGN TABLE")
@@ -318,7 +363,7 @@ def test_full_disk_fails_the_statement_or_the_commit_and_loses_nothing(db):
     while last * 16 + batch * 16 < WAL_SEGMENT:
         assert insert(writer, last + 1, last + batch) == batch
         last += batch
-    for count, place in ((5 * batch, "for an owned filter"), (batch, "could not extend file")):
+    for count, place in ((6 * batch, "could not allocate"), (batch, "could not extend file")):
         error = writer.error(f"INSERT INTO seen SELECT generate_series({last + 1},"
                              f" {last + count})::text")
         assert place in error.pgerror
@@ -354,9 +399,9 @@ def test_filter_that_outgrows_shared_memory_goes_on_in_files(redis):
         db.run("ALTER SYSTEM SET bloomredis.shared_memory = 0")
         db.run("SELECT pg_reload_conf()")
         wait_until(lambda: db.value("SHOW bloomredis.shared_memory") == "0", "the new setting")
-        assert insert(db, 1, 12000) == 7000
+        assert insert(db, 1, 12000) == 7000 and insert(db, 1, 20000) == 8000
         assert mapped_files(server)
-        assert members(server.connect(), 13000) == numbers(1, 12000)
+        assert members(server.connect(), 21000) == numbers(1, 20000)
 
 
 def test_values_in_flight_take_at_most_40_bytes_each_until_the_commit(db, postgres):

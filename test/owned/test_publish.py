@@ -38,6 +38,35 @@ def test_commits_are_published_with_no_round_trip_by_the_client(db, redis):
     assert lasting_keys(redis) == set(redis.client.keys())
 
 
+def test_a_filter_is_published_only_on_request(db, redis):
+    create(db, 1000)
+    insert(db, 1, 10)
+    row = status(db)
+    assert (row["state"], row["publish_lag"]) == ("ok", None)
+    assert redis.client.keys() == []
+
+    db.run("SELECT bf_publish('seen')")
+    key = db.value("SELECT key FROM bf_info('seen')")
+    insert(db, 11, 20)
+    wait_for_copy(redis.client, numbers(1, 20), key)
+
+    db.run("BEGIN; SELECT bf_unpublish('seen'); ROLLBACK")
+    insert(db, 21, 30)
+    wait_for_copy(redis.client, numbers(1, 30), key)
+
+    db.run("SELECT bf_unpublish('seen'), bf_unpublish('seen')")
+    wait_until(lambda: redis.client.keys() == [], "the copy to go")
+    assert insert(db, 1, 40) == 10
+    wait_until_idle(db)
+    assert redis.client.keys() == [] and status(db)["state"] == "ok"
+
+
+def test_naming_a_server_publishes_a_filter(db, redis):
+    create(db, 1000, "server => 'bf_server'")
+    insert(db, 1, 10)
+    wait_for_copy(redis.client, numbers(1, 10), db.value("SELECT key FROM bf_info('seen')"))
+
+
 def test_only_the_pages_that_changed_are_sent(db, redis):
     create(db, 1e6, KEY)
     insert(db, 1, 100)

@@ -110,7 +110,7 @@ def test_the_vacuum_waits_for_transactions_that_are_older_than_the_checkpoint(db
 
 def test_the_worker_checkpoints_with_a_wrong_url(db):
     db.run(f"ALTER DATABASE {db.database} SET bloomredis.url = 'nonsense'")
-    create(db, 20000)
+    create(db, 20000, KEY)
     for first in range(1, 10000, 1000):
         insert(db, first, first + 999)
     wait_until(lambda: "b" in row_kinds(db), "a checkpoint")
@@ -265,8 +265,7 @@ def test_a_copy_that_owns_or_drops_a_filter_leaves_the_originals_keys(db, postgr
     with postgres.connect("staging") as copy:
         copy.run("SELECT bf_drop('seen'); SELECT bf_own('shared')")
         assert insert(copy, 1, 2, "shared") == 1
-        assert status(copy, "shared")["state"] == "copy"
-        wait_until(lambda: copy.rows(f"{WORKERS} AND datname = 'staging'"), "its worker")
+        assert status(copy, "shared")["publish_lag"] is None
         wait_until_idle(copy)
     assert snapshot(redis) == before
 
