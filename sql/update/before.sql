@@ -20,6 +20,7 @@ FROM pg_proc AS p
 WHERE (p.tableoid, p.oid) IN (SELECT classid, objid FROM pg_temp.bf_members)
     AND format('%s(%s)', p.proname, oidvectortypes(p.proargtypes)) = any(ARRAY[
         -- As in 'bf_drop(regclass)', with types spelled as psql shows them.
+        'bf_watch_matview()',
         'bf_create_classic(text, text, integer, integer, integer, bigint[], text, text, text)',
         'bf_attach_scrapy(text, text, text, integer, integer, text, text)'
     ]::text []);

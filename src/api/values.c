@@ -14,6 +14,8 @@
 #include "filter/filter.h"
 #include "options/catalog.h"
 #include "options/settings.h"
+#include "query/deferral.h"
+#include "query/discard.h"
 #include "util/value.h"
 
 /* ----
@@ -31,6 +33,8 @@ create_site(FmgrInfo *function)
 	get_func_signature(function->fn_oid, &types, &count);
 	site->names_filter = count > 0 && types[0] == REGCLASSOID;
 	site->takes_text = count > 0 && types[count - 1] == TEXTOID;
+	site->is_deferred = call_is_deferred(function->fn_expr);
+	refuse_discarding_copy(function->fn_expr);
 	return site;
 }
 
@@ -55,10 +59,7 @@ call_site_open(FunctionCallInfo fcinfo, AclMode rights)
 		pfree(site->search_path);
 	site->search_path = NULL;
 	if (!site->names_filter && filter_settings.filter[0] != '\0')
-	{
 		site->search_path = MemoryContextStrdup(function->fn_mcxt, namespace_search_path);
-		filter_stats.uses_of_setting++;
-	}
 
 	site->table_id = site->names_filter ? filter_argument(fcinfo, 0) : default_filter_id();
 	site->role_id = GetUserId();
@@ -91,6 +92,8 @@ apply_to_value(FunctionCallInfo fcinfo, Operation operation)
 	if (PG_ARGISNULL(position))
 		return filter_apply(site->handle, operation, NULL);
 	input = value_input(PG_GETARG_DATUM(position), site->takes_text);
+	if (operation != OPERATION_EXISTS && site->is_deferred)
+		return deferred_apply(site->handle, operation, &input);
 	return filter_apply(site->handle, operation, &input);
 }
 

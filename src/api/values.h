@@ -15,6 +15,7 @@ typedef struct CallSite
 {
 	bool names_filter; /* in its first argument */
 	bool takes_text;   /* in its last */
+	bool is_deferred;  /* it marks a row only once that is stored */
 
 	/* The handle is good while all of these stay the same. */
 	const Handle *handle;

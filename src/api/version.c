@@ -39,3 +39,5 @@ retired_function(FunctionCallInfo fcinfo)
 		return retired_function(fcinfo);                                                           \
 	}                                                                                              \
 	extern int no_such_variable
+
+RETIRED(bf_watch_matview);

@@ -33,7 +33,6 @@ typedef struct FilterStats
 
 	/* These are not shown by bf_stats(). */
 	int64 values_marked;   /* inserts and claims of values not known to be there already */
-	int64 uses_of_setting; /* call sites that took their filter from bloomredis.filter */
 } FilterStats;
 
 extern FilterSettings filter_settings;

@@ -1,94 +1,173 @@
 /*
  * calls.c
- *	  The calls of our functions in a plan.
+ *	  The calls of our functions in a plan, and the marker on a plan that has any.
  */
 #include "postgres.h"
 
 #include "access/transam.h"
-#include "catalog/pg_proc.h"
 #include "nodes/nodeFuncs.h"
-#include "nodes/pathnodes.h"
 #include "nodes/supportnodes.h"
 #include "utils/lsyscache.h"
 
 #include "query/calls.h"
 
+PG_FUNCTION_INFO_V1(bf_support);
+
 /* ----
- * The marker that our planner support function leaves on a plan that calls a filter.
+ * The marker.
+ *
+ * A plan has no field for an extension's notes, and is copied when it is cached.  So a marker is
+ * a dependency on a catalog cache that does not exist, whose hash value holds the flags.
  * ----
  */
 
-/* The marker is a dependency on a catalog cache that does not exist.  Its hash holds the flags. */
 #define MARKER_CACHE_ID (-0xB100)
 
+typedef struct Marker
+{
+	PlanInvalItem item;
+	List *subqueries; /* MergedSubquery; only while planning, since a copy has just the item */
+} Marker;
+
+typedef struct MergedSubquery
+{
+	PlannerInfo *root;
+	Relids relids;
+} MergedSubquery;
+
+static int
+marker_id(const Plan *node)
+{
+	return node == NULL ? MARKER_CACHE_ID : MARKER_CACHE_ID - 1 - node->plan_node_id;
+}
+
 static PlanInvalItem *
-find_marker(List *dependencies)
+find_marker(List *dependencies, const Plan *node)
 {
 	ListCell *cell;
 
 	foreach(cell, dependencies)
 	{
-		if (lfirst_node(PlanInvalItem, cell)->cacheId == MARKER_CACHE_ID)
+		if (lfirst_node(PlanInvalItem, cell)->cacheId == marker_id(node))
 			return lfirst(cell);
 	}
 	return NULL;
 }
 
-PG_FUNCTION_INFO_V1(bf_support);
+bool
+marker_has(const PlannedStmt *statement, const Plan *node, uint32 flags)
+{
+	const PlanInvalItem *marker = find_marker(statement->invalItems, node);
 
+	return marker != NULL && (marker->hashValue & flags) != 0;
+}
+
+void
+marker_set(List **dependencies, const Plan *node, uint32 flags)
+{
+	PlanInvalItem *marker = find_marker(*dependencies, node);
+
+	if (marker == NULL)
+	{
+		marker = (PlanInvalItem *) newNode(sizeof(Marker), T_PlanInvalItem);
+		marker->cacheId = marker_id(node);
+		*dependencies = lappend(*dependencies, marker);
+	}
+	marker->hashValue |= flags;
+}
+
+void
+marker_clear(PlannedStmt *statement, uint32 flags)
+{
+	find_marker(statement->invalItems, NULL)->hashValue &= ~flags;
+}
+
+/*
+ * A view that has been pulled up is still a FromExpr of its own, but soon will not be.  Returns
+ * whether this part of the join tree has a marking condition that is in no such FromExpr.
+ */
+static bool
+note_merged_subqueries(PlannerInfo *root, Node *tree, Relids *relids)
+{
+	Marker *marker = (Marker *) find_marker(root->glob->invalItems, NULL);
+	MergedSubquery *subquery;
+	bool marks;
+	ListCell *cell;
+
+	if (IsA(tree, RangeTblRef))
+	{
+		*relids = bms_add_member(*relids, ((RangeTblRef *) tree)->rtindex);
+		return false;
+	}
+	if (IsA(tree, JoinExpr))
+	{
+		marks = note_merged_subqueries(root, ((JoinExpr *) tree)->larg, relids);
+		marks |= note_merged_subqueries(root, ((JoinExpr *) tree)->rarg, relids);
+		return marks || marking_calls(((JoinExpr *) tree)->quals) != NIL;
+	}
+	subquery = palloc(sizeof(MergedSubquery));
+	*subquery = (MergedSubquery){.root = root};
+	marks = marking_calls(castNode(FromExpr, tree)->quals) != NIL;
+	foreach(cell, ((FromExpr *) tree)->fromlist)
+		marks |= note_merged_subqueries(root, lfirst(cell), &subquery->relids);
+	if (marks)
+		marker->subqueries = lappend(marker->subqueries, subquery);
+	*relids = bms_add_members(*relids, subquery->relids);
+	return false;
+}
+
+List *
+merged_marking_subqueries(PlannerInfo *root)
+{
+	const Marker *marker = (Marker *) find_marker(root->glob->invalItems, NULL);
+	List *found = NIL;
+	ListCell *cell;
+
+	foreach(cell, marker->subqueries)
+	{
+		if (((MergedSubquery *) lfirst(cell))->root == root)
+			found = lappend(found, ((MergedSubquery *) lfirst(cell))->relids);
+	}
+	return found;
+}
+
+/* The planner calls this for each call that it meets, which also loads the library. */
 Datum
 bf_support(PG_FUNCTION_ARGS)
 {
 	SupportRequestSimplify *request = (SupportRequestSimplify *) PG_GETARG_POINTER(0);
-	PlannerGlobal *plan;
-	PlanInvalItem *marker;
+	uint32 flags = MARKER_UNFINISHED;
+	PlannerInfo *root;
 
 	if (!IsA(request, SupportRequestSimplify) || request->root == NULL ||
 	    request->root->glob == NULL)
 		PG_RETURN_POINTER(NULL);
-	plan = request->root->glob;
-	marker = find_marker(plan->invalItems);
-	if (marker == NULL)
-	{
-		marker = makeNode(PlanInvalItem);
-		marker->cacheId = MARKER_CACHE_ID;
-		plan->invalItems = lappend(plan->invalItems, marker);
-	}
-	marker->hashValue |= MARKER_UNFINISHED;
-	if (func_volatile(request->fcall->funcid) == PROVOLATILE_VOLATILE)
-		marker->hashValue |= MARKER_VOLATILE;
-	if (func_parallel(request->fcall->funcid) == PROPARALLEL_UNSAFE)
-		marker->hashValue |= MARKER_WRITES;
+	root = request->root;
+	if (is_marking_call((Node *) request->fcall))
+		flags |= MARKER_WRITES;
+	if (call_filter(request->fcall) == NULL)
+		flags |= MARKER_DEFAULT_FILTER;
+	marker_set(&root->glob->invalItems, NULL, flags);
+
+	/* Once the level has its relations, we are only being asked about copies of the call. */
+	if ((flags & MARKER_WRITES) && root->parse != NULL && root->parse->jointree != NULL &&
+	    root->simple_rel_array == NULL)
+		note_merged_subqueries(root, (Node *) root->parse->jointree, &(Relids){NULL});
 	PG_RETURN_POINTER(NULL);
 }
 
 bool
-marker_has(const PlannedStmt *statement, uint32 flag)
+planning_marking_calls(const PlannerInfo *root)
 {
-	const PlanInvalItem *marker = find_marker(statement->invalItems);
+	const PlanInvalItem *marker = find_marker(root->glob->invalItems, NULL);
 
-	return marker != NULL && (marker->hashValue & flag) != 0;
-}
-
-void
-marker_clear(PlannedStmt *statement, uint32 flag)
-{
-	Assert(marker_has(statement, flag));
-	find_marker(statement->invalItems)->hashValue &= ~flag;
+	return marker != NULL && (marker->hashValue & MARKER_WRITES) != 0;
 }
 
 /* ----
- * The calls of our functions in an expression.
+ * The calls in an expression.
  * ----
  */
-
-static const struct
-{
-	const char *name;
-	Operation operation;
-} known_functions[] = {{"bf_exists", OPERATION_EXISTS},
-                       {"bf_insert", OPERATION_INSERT},
-                       {"bf_claim", OPERATION_CLAIM}};
 
 typedef struct CallSearch
 {
@@ -99,36 +178,73 @@ typedef struct CallSearch
 
 static bool search_expression(Node *node, void *context);
 
-/* We know our functions by their support function, since their OIDs are not fixed. */
-static bool
-is_our_function(Oid function_id)
+/*
+ * The name of the function that a node calls if it is ours, or else "".  Our functions have no
+ * fixed OIDs, so we know them by their support function.
+ */
+static const char *
+our_function_name(const Node *node)
 {
+	Oid function_id = IsA(node, FuncExpr) ? ((const FuncExpr *) node)->funcid : InvalidOid;
 	Oid support_id =
 		function_id >= FirstNormalObjectId ? get_func_support(function_id) : InvalidOid;
 	FmgrInfo support;
 
 	if (!OidIsValid(support_id))
-		return false;
+		return "";
 	fmgr_info(support_id, &support);
-	return support.fn_addr == bf_support;
+	return support.fn_addr == bf_support ? get_func_name(function_id) : "";
+}
+
+bool
+is_marking_call(const Node *node)
+{
+	static const char *const names[] = {"bf_insert", "bf_insert_many", "bf_claim", "bf_claim_many",
+	                                    "bf_remove"};
+	const char *name = our_function_name(node);
+
+	for (size_t i = 0; name[0] != '\0' && i < lengthof(names); i++)
+	{
+		if (strcmp(name, names[i]) == 0)
+			return true;
+	}
+	return false;
+}
+
+static bool
+collect_marking_calls(Node *node, void *calls)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, Query))
+		return query_tree_walker((Query *) node, collect_marking_calls, calls, 0);
+	if (is_marking_call(node))
+		*(List **) calls = lappend(*(List **) calls, node);
+	return expression_tree_walker(node, collect_marking_calls, calls);
+}
+
+List *
+marking_calls(Node *node)
+{
+	List *calls = NIL;
+
+	collect_marking_calls(node, &calls);
+	return calls;
 }
 
 static void
 note_call(FuncExpr *expression, const CallSearch *search)
 {
-	const char *name = get_func_name(expression->funcid);
+	const char *name = our_function_name((Node *) expression);
+	bool is_lookup = strcmp(name, "bf_exists") == 0;
+	FilterCall *call;
 
-	for (size_t i = 0; i < lengthof(known_functions); i++)
-	{
-		FilterCall *call;
-
-		if (strcmp(name, known_functions[i].name) != 0)
-			continue;
-		call = palloc(sizeof(FilterCall));
-		*call = (FilterCall){expression, name, known_functions[i].operation, search->guarded,
-		                     search->aggregated};
-		*search->calls = lappend(*search->calls, call);
-	}
+	if (!is_lookup && strcmp(name, "bf_insert") != 0)
+		return;
+	call = palloc(sizeof(FilterCall));
+	*call = (FilterCall){expression, is_lookup ? OPERATION_EXISTS : OPERATION_INSERT,
+	                     search->guarded, search->aggregated};
+	*search->calls = lappend(*search->calls, call);
 }
 
 /* Only the first of these is sure to be evaluated. */
@@ -166,8 +282,7 @@ search_expression(Node *node, void *context)
 	switch (nodeTag(node))
 	{
 		case T_FuncExpr:
-			if (is_our_function(((FuncExpr *) node)->funcid))
-				note_call((FuncExpr *) node, &search);
+			note_call((FuncExpr *) node, &search);
 			break;
 		case T_BoolExpr:
 			return search_alternatives(((BoolExpr *) node)->args, search);
@@ -212,15 +327,7 @@ find_calls(Node *expression, bool guarded)
 bool
 is_contains_call(const Node *node)
 {
-	return IsA(node, FuncExpr) && is_our_function(((const FuncExpr *) node)->funcid) &&
-	       strcmp(get_func_name(((const FuncExpr *) node)->funcid), "bf_contains") == 0;
-}
-
-bool
-is_default_filter_call(const Node *node)
-{
-	return IsA(node, FuncExpr) && is_our_function(((const FuncExpr *) node)->funcid) &&
-	       call_filter((const FuncExpr *) node) == NULL;
+	return strcmp(our_function_name(node), "bf_contains") == 0;
 }
 
 Node *

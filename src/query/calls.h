@@ -1,30 +1,42 @@
 /*
  * calls.h
- *	  The calls of our functions in a plan.
+ *	  The calls of our functions in a plan, and the marker on a plan that has any.
  */
 #ifndef QUERY_CALLS_H
 #define QUERY_CALLS_H
 
-#include "fmgr.h"
+#include "nodes/pathnodes.h"
 #include "nodes/plannodes.h"
-#include "nodes/primnodes.h"
 
 #include "filter/filter.h"
 
-/* The flags of a marker. */
-#define MARKER_UNFINISHED 1 /* the plan has yet to be rewritten */
-#define MARKER_VOLATILE 2   /* it looks values up in a shared or owned filter */
-#define MARKER_WRITES 4     /* and changes one */
+/* What is known of a statement. */
+#define MARKER_UNFINISHED 0x01     /* its plan has yet to be rewritten */
+#define MARKER_WRITES 0x02         /* it has marking calls */
+#define MARKER_DEFAULT_FILTER 0x04 /* a call names no filter */
+#define MARKER_FANS_OUT 0x08       /* a join may repeat the rows of a subquery that marks */
+#define MARKER_CTE_FANS_OUT 0x10   /* or those of a WITH query */
+#define MARKER_MARKS_AHEAD 0x20    /* it marks rows before they are fetched */
 
-/* Whether the plan has a marker with this flag. */
-extern bool marker_has(const PlannedStmt *statement, uint32 flag);
-extern void marker_clear(PlannedStmt *statement, uint32 flag);
+/* What is known of a ModifyTable node that may turn rows away. */
+#define MARKER_DEFERS 0x40    /* calls below it mark a row only once it is stored */
+#define MARKER_NEEDS_ALL 0x80 /* its rows are marked already */
 
-/* A call of bf_exists, bf_insert or bf_claim. */
+/* With a NULL node, these concern the statement.  marker_has() asks for any of the flags. */
+extern bool marker_has(const PlannedStmt *statement, const Plan *node, uint32 flags);
+extern void marker_set(List **dependencies, const Plan *node, uint32 flags);
+extern void marker_clear(PlannedStmt *statement, uint32 flags);
+
+/* Whether the planner has met a marking call in this statement. */
+extern bool planning_marking_calls(const PlannerInfo *root);
+
+/* The Relids of each subquery that marks rows and has been merged into this query level. */
+extern List *merged_marking_subqueries(PlannerInfo *root);
+
+/* A call of bf_exists or bf_insert, which read-ahead can serve. */
 typedef struct FilterCall
 {
 	FuncExpr *expression;
-	const char *name;
 	Operation operation;
 	bool guarded;    /* some evaluations of the whole expression may not reach it */
 	bool aggregated; /* evaluated for each row that goes into an aggregate */
@@ -33,10 +45,13 @@ typedef struct FilterCall
 /* A list of FilterCall.  "guarded" says whether the expression itself is. */
 extern List *find_calls(Node *expression, bool guarded);
 
-extern bool is_contains_call(const Node *node);
+/* Whether this is a call of bf_insert, bf_claim, their forms for arrays, or bf_remove. */
+extern bool is_marking_call(const Node *node);
 
-/* Whether this is a call that names no filter, and so uses the one of bloomredis.filter. */
-extern bool is_default_filter_call(const Node *node);
+/* All such calls in an expression or a query.  The plan of a SubPlan is not searched. */
+extern List *marking_calls(Node *node);
+
+extern bool is_contains_call(const Node *node);
 
 /* A call's arguments.  The filter is NULL where it is the default one. */
 extern Node *call_filter(const FuncExpr *call);

@@ -1,37 +1,333 @@
 /*
  * discard.c
- *	  Noticing plans that mark rows and then discard them.
+ *	  Refusing statements that could mark rows and then discard them.
  *
- * PostgreSQL evaluates a condition as far down the plan as it can.  A value
- * marked there counts as seen even if its row is never stored.
+ * From each node that has marking calls, we follow the rows up the plan until
+ * they are stored, summed up or returned.  A condition on the way may test a
+ * call's answer, as in WHERE is_new, since that is what the answer is for.
  */
 #include "postgres.h"
 
+#include "access/table.h"
+#include "catalog/pg_inherits.h"
+#include "catalog/pg_type.h"
+#include "commands/copy.h"
+#include "commands/copyfrom_internal.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
+#include "parser/parsetree.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+
 #include "query/calls.h"
+#include "query/deferral.h"
 #include "query/discard.h"
 #include "query/plan_tree.h"
+#include "util/compat.h"
 
-/* What the nodes above a node may do to its rows. */
-typedef struct RowUse
+/* A node, and its place in the statement. */
+typedef struct Step
 {
-	bool limited;          /* a LIMIT is above */
-	const char *discarder; /* words for a node that may discard rows, or NULL */
-	bool conditional;      /* a condition above may reject rows, perhaps by a call's own result */
-} RowUse;
+	Plan *plan;
+	const struct Step *parent; /* NULL at the top of a plan */
+	int plan_id;               /* of the subplan that it is in, or 0 */
+} Step;
 
-/* The same for a CTE.  If any of its scans keeps every row, that scan is the one that counts. */
-typedef struct CteUse
+typedef struct Check
 {
-	bool scanned;
-	RowUse use;
-} CteUse;
+	PlannedStmt *statement;
+	List *steps;
+	List *sublinks;       /* every SubPlan */
+	const char **markers; /* by plan_id: the function whose marked rows a sublink sums up */
+	Bitmapset *array_ids; /* the parameters that hold such rows in an array */
+	const char *array_name;
+} Check;
+
+/* Marked rows, as they leave some node. */
+typedef struct Flow
+{
+	const char *name;   /* of a function that marked them */
+	List *calls;        /* the calls, as long as each row comes alone, just after its own */
+	bool is_ahead;      /* rows are marked that have yet to come */
+	bool is_condition;  /* they are the rows that a condition kept, and no LIMIT has cut them */
+	bool in_arrays;     /* one row may hold many, to be unnested */
+	Bitmapset *answers; /* the columns that are computed from answers alone */
+} Flow;
+
+/* Words for what may discard the rows, or NULL if nothing does. */
+typedef const char *Discarder;
+
+static Discarder follow(Check *check, const Step *step, Flow flow);
+
+/* ----
+ * Expressions.
+ * ----
+ */
+
+/* What counts as an answer in the expressions of one node. */
+typedef struct Scope
+{
+	const Check *check;
+	int varno;
+	const Bitmapset *columns;
+	const char *name; /* set to the function behind the last call that was found */
+} Scope;
+
+/* A subquery that marks rows stands for a call, as far as its parent is concerned. */
+static bool
+is_call(Node *node, Scope *scope)
+{
+	const char *name = NULL;
+
+	if (is_marking_call(node))
+		name = get_func_name(((FuncExpr *) node)->funcid);
+	else if (IsA(node, SubPlan))
+		name = scope->check->markers[((SubPlan *) node)->plan_id];
+	else if (IsA(node, Param) && ((Param *) node)->paramkind == PARAM_EXEC &&
+	         bms_is_member(((Param *) node)->paramid, scope->check->array_ids))
+		name = scope->check->array_name;
+	if (name != NULL)
+		scope->name = name;
+	return name != NULL;
+}
 
 static bool
-join_may_discard(const Join *join, const Plan *child)
+has_call(Node *node, void *scope)
 {
-	JoinType keeps_all = child == join->plan.lefttree ? JOIN_LEFT : JOIN_RIGHT;
+	return node != NULL && (is_call(node, scope) || expression_tree_walker(node, has_call, scope));
+}
 
-	return join->plan.qual != NIL || (join->jointype != keeps_all && join->jointype != JOIN_FULL);
+static bool
+has_aggregated_call(Node *node, void *scope)
+{
+	if (node != NULL && (IsA(node, Aggref) || IsA(node, WindowFunc)))
+		return has_call(node, scope);
+	return expression_tree_walker(node, has_aggregated_call, scope);
+}
+
+static bool
+is_answer(Node *node, Scope *scope)
+{
+	if (IsA(node, Var))
+		return (int) ((Var *) node)->varno == scope->varno && ((Var *) node)->varattno > 0 &&
+		       bms_is_member(((Var *) node)->varattno, scope->columns);
+	return is_call(node, scope);
+}
+
+static bool
+has_answer(Node *node, void *scope)
+{
+	return node != NULL &&
+	       (is_answer(node, scope) || expression_tree_walker(node, has_answer, scope));
+}
+
+static bool
+has_other_input(Node *node, void *scope)
+{
+	if (node == NULL || is_answer(node, scope))
+		return false;
+	if (IsA(node, Var) || IsA(node, SubPlan) ||
+	    (IsA(node, FuncExpr) && !has_answer(node, scope) && contain_volatile_functions(node)) ||
+	    ((IsA(node, Aggref) || IsA(node, WindowFunc)) && !has_answer(node, scope)))
+		return true;
+	return expression_tree_walker(node, has_other_input, scope);
+}
+
+static bool may_overrule(Node *node, Scope *scope);
+
+/* Of conditions that are tested in turn, only the last may make a call. */
+static bool
+any_may_overrule(List *conditions, Scope *scope)
+{
+	ListCell *cell;
+
+	foreach(cell, conditions)
+	{
+		if (lnext(conditions, cell) != NULL ? has_call(lfirst(cell), scope)
+		                                    : may_overrule(lfirst(cell), scope))
+			return true;
+	}
+	return false;
+}
+
+/* Whether a condition, having made a call, may go on to reject the row for another reason. */
+static bool
+may_overrule(Node *node, Scope *scope)
+{
+	List *alternatives = NIL;
+	ListCell *cell;
+
+	if (!has_call(node, scope))
+		return false;
+	if (is_andclause(node))
+		return any_may_overrule(((BoolExpr *) node)->args, scope);
+	if (is_orclause(node))
+		alternatives = ((BoolExpr *) node)->args;
+	else if (IsA(node, CaseExpr) && ((CaseExpr *) node)->arg == NULL)
+	{
+		alternatives = list_make1(((CaseExpr *) node)->defresult);
+		foreach(cell, ((CaseExpr *) node)->args)
+		{
+			CaseWhen *arm = lfirst(cell);
+
+			if (has_call((Node *) arm->expr, scope) && !IsA(arm->result, Const))
+				return true;
+			alternatives = lappend(lappend(alternatives, arm->expr), arm->result);
+		}
+	}
+	else
+		return has_other_input(node, scope);
+	foreach(cell, alternatives)
+	{
+		if (may_overrule(lfirst(cell), scope))
+			return true;
+	}
+	return false;
+}
+
+static bool
+has_overruling_filter(Node *node, void *scope)
+{
+	if (node != NULL && IsA(node, Aggref))
+		return may_overrule((Node *) ((Aggref *) node)->aggfilter, scope);
+	return expression_tree_walker(node, has_overruling_filter, scope);
+}
+
+/* Whether a condition on rows that are marked already keeps at least those with one answer. */
+static bool
+tests_answer(Node *condition, Scope *scope)
+{
+	ListCell *cell;
+
+	foreach(cell, is_orclause(condition) ? ((BoolExpr *) condition)->args : list_make1(condition))
+	{
+		if (has_answer(lfirst(cell), scope) && !has_other_input(lfirst(cell), scope) &&
+		    !has_call(lfirst(cell), scope))
+			return true;
+	}
+	return false;
+}
+
+static Bitmapset *
+answer_columns(const Plan *plan, Scope *scope)
+{
+	Bitmapset *columns = NULL;
+	ListCell *cell;
+
+	foreach(cell, plan->targetlist)
+	{
+		TargetEntry *entry = lfirst(cell);
+		Node *value = (Node *) entry->expr;
+
+		if (has_answer(value, scope) ? !has_other_input(value, scope) ||
+		                                   (has_call(value, scope) && !may_overrule(value, scope))
+		                             : IsA(plan, ProjectSet) && exprType(value) == BOOLOID &&
+		                                   expression_returns_set(value))
+			columns = bms_add_member(columns, entry->resno);
+	}
+	return columns;
+}
+
+static bool
+returns_array(const Plan *plan)
+{
+	ListCell *cell;
+
+	foreach(cell, plan->targetlist)
+	{
+		if (type_is_array(exprType((Node *) lfirst_node(TargetEntry, cell)->expr)))
+			return true;
+	}
+	return false;
+}
+
+/* ----
+ * Following marked rows.
+ * ----
+ */
+
+static Flow
+held_back(Flow flow)
+{
+	flow.calls = NIL;
+	flow.is_ahead = true;
+	return flow;
+}
+
+static bool
+has_skipping_trigger(Oid table_id)
+{
+	Relation table = table_open(table_id, AccessShareLock);
+	bool found = table->trigdesc != NULL && (table->trigdesc->trig_insert_before_row ||
+	                                         table->trigdesc->trig_insert_instead_row);
+
+	table_close(table, NoLock);
+	return found;
+}
+
+/* An UPDATE or a DELETE skips a row that another transaction has just changed. */
+static Discarder
+store_rows(Check *check, ModifyTable *plan, const Flow *flow)
+{
+	Oid table_id = rt_fetch(linitial_int(plan->resultRelations), check->statement->rtable)->relid;
+	ListCell *cell;
+
+	if (plan->operation == CMD_INSERT && plan->onConflictAction == ONCONFLICT_NONE &&
+	    get_rel_relkind(table_id) != RELKIND_PARTITIONED_TABLE && !has_skipping_trigger(table_id))
+		return NULL;
+	if (flow->calls == NIL &&
+	    (plan->onConflictAction == ONCONFLICT_NOTHING || plan->onConflictWhere != NULL))
+		return "ON CONFLICT";
+	foreach(cell, flow->calls)
+		defer_call(lfirst(cell));
+	marker_set(&check->statement->invalItems, &plan->plan,
+	           flow->calls != NIL ? MARKER_DEFERS : MARKER_NEEDS_ALL);
+	return NULL;
+}
+
+/*
+ * The rows of a function in FROM, as in unnest(urls, bf_insert_many(urls)) AS u (url, is_new).
+ * Its boolean columns are taken for answers.  NULL is never marked, so url may be tested for it.
+ */
+static Discarder
+leave_function_scan(Check *check, const Step *step, Flow flow)
+{
+	Plan *plan = step->plan;
+	Scope scope = {check, .varno = (int) ((Scan *) plan)->scanrelid};
+	ListCell *cell;
+
+	foreach(cell, pull_var_clause((Node *) list_make2(plan->qual, plan->targetlist), 0))
+	{
+		if (lfirst_node(Var, cell)->vartype == BOOLOID)
+			scope.columns =
+				bms_add_member((Bitmapset *) scope.columns, ((Var *) lfirst(cell))->varattno);
+	}
+	foreach(cell, plan->qual)
+	{
+		NullTest *test = lfirst(cell);
+		bool drops_nulls = IsA(plan, FunctionScan) && IsA(test, NullTest) && IsA(test->arg, Var) &&
+		                   test->nulltesttype == IS_NOT_NULL &&
+		                   list_length(((FunctionScan *) plan)->functions) == 2;
+
+		if (!drops_nulls && !tests_answer(lfirst(cell), &scope))
+			return "another condition";
+	}
+	flow.answers = answer_columns(plan, &scope);
+	if (expression_returns_set((Node *) plan_other_expressions(plan)))
+	{
+		flow = held_back(flow);
+		flow.in_arrays = false;
+	}
+	return follow(check, step, flow);
+}
+
+/* Whether this is a LATERAL join that returns each row of its inner side once. */
+static bool
+is_plain_lateral(const Join *join)
+{
+	return IsA(join, NestLoop) && ((const NestLoop *) join)->nestParams != NIL &&
+	       join->joinqual == NIL && !join->inner_unique &&
+	       (join->jointype == JOIN_INNER || join->jointype == JOIN_LEFT);
 }
 
 static bool
@@ -42,115 +338,373 @@ has_offset(const Limit *limit)
 	return offset != NULL && (!IsA(offset, Const) || DatumGetInt64(offset->constvalue) != 0);
 }
 
-/* A row that another transaction changes meanwhile is tested again, or skipped. */
+/* Whether the rows that the node drops may differ from those that it keeps. */
 static bool
-locks_rows(const Plan *plan)
+is_distinct_on(Plan *plan)
 {
-	return IsA(plan, LockRows) ||
-	       (IsA(plan, ModifyTable) && ((const ModifyTable *) plan)->operation != CMD_INSERT);
+	Bitmapset *keys = plan_distinct_columns(plan);
+	ListCell *cell;
+
+	foreach(cell, plan->targetlist)
+	{
+		TargetEntry *entry = lfirst(cell);
+
+		if (!IsA(entry->expr, Const) && !bms_is_member(entry->resno, keys))
+			return true;
+	}
+	return false;
 }
 
-static RowUse
-use_of_child(Plan *plan, const Plan *child, RowUse use)
+/* What a node does to the marked rows of one child, apart from testing its conditions. */
+static Discarder
+enter_node(Plan *plan, const Plan *child, Flow *flow)
 {
-	if (IsA(plan, Limit))
-		use.limited = true;
-	else if (IsA(plan, Agg) && ((Agg *) plan)->aggstrategy == AGG_PLAIN)
-		use.limited = false;
-	else if (use.limited && (IsA(plan, Sort) || IsA(plan, IncrementalSort)))
-		use.discarder = "a sort with a limit";
-	else if (plan_is_join(plan) && join_may_discard((Join *) plan, child))
-		use.discarder = "a join";
-	else if (locks_rows(plan))
-		use.discarder = "a wait for a row lock";
-	else if (IsA(plan, SetOp))
-		use.discarder = "EXCEPT or INTERSECT";
-	else if (IsA(plan, Unique) && ((Unique *) plan)->numCols < list_length(plan->targetlist))
-		use.discarder = "DISTINCT ON";
-	if (IsA(plan, Limit) && has_offset((Limit *) plan))
-		use.discarder = "an offset";
-	use.conditional |= plan->qual != NIL;
-	return use;
+	switch (nodeTag(plan))
+	{
+		case T_NestLoop:
+		case T_HashJoin:
+		case T_MergeJoin:
+			if (child == plan->righttree && is_plain_lateral((Join *) plan) && !flow->is_condition)
+				return NULL;
+			*flow = held_back(*flow);
+			return ((Join *) plan)->jointype == JOIN_FULL ||
+			               ((Join *) plan)->jointype ==
+			                   (child == plan->lefttree ? JOIN_LEFT : JOIN_RIGHT)
+			           ? NULL
+			           : "a join";
+		case T_Limit:
+			flow->is_condition = false;
+			if (has_offset((Limit *) plan))
+				return "OFFSET";
+			return flow->is_ahead || ((Limit *) plan)->limitOption == LIMIT_OPTION_WITH_TIES
+			           ? "LIMIT"
+			           : NULL;
+		case T_Unique:
+			flow->calls = NIL;
+			return is_distinct_on(plan) ? "DISTINCT ON" : NULL;
+		case T_SetOp:
+			return "EXCEPT or INTERSECT";
+		case T_LockRows:
+			return "a row lock";
+		case T_ProjectSet:
+			*flow = held_back(*flow);
+			return flow->in_arrays ? NULL : "a set-returning function";
+		case T_WindowAgg:
+			*flow = held_back(*flow);
+			return WindowAggStopsEarly(plan) ? "another condition" : NULL;
+		case T_Agg:
+			flow->in_arrays = returns_array(plan);
+			flow->is_condition = false;
+			*flow = held_back(*flow);
+			return NULL;
+		case T_Result:
+		case T_SubqueryScan:
+		case T_CteScan:
+		case T_Append:
+		case T_Material:
+		case T_RecursiveUnion:
+			return NULL;
+		default:
+			*flow = held_back(*flow);
+			return NULL;
+	}
 }
 
-static void
-warn_of_call(const FilterCall *call, const char *discarder)
+static Discarder
+follow_into(Check *check, const Step *step, const Plan *child, Flow flow)
 {
-	ereport(WARNING,
-	        (errmsg("%s may mark rows that %s then discards", call->name, discarder),
-	         errdetail("Their values would count as seen from then on."),
-	         errhint("Use a bf_dedup trigger, mark what RETURNING gives, or make the call last: "
-	                 "SELECT * FROM (... OFFSET 0) kept WHERE %s(...).",
-	                 call->name)));
+	Plan *plan = step->plan;
+	Scope scope = {check, plan_input_varno(plan, child), .columns = flow.answers};
+	Discarder discarder;
+	ListCell *cell;
+
+	if (IsA(plan, ModifyTable))
+		return store_rows(check, (ModifyTable *) plan, &flow);
+	if (flow.in_arrays && child == plan->lefttree && is_plain_lateral((Join *) plan) &&
+	    IsA(plan->righttree, FunctionScan))
+		return leave_function_scan(check, &(Step){plan->righttree, step, step->plan_id}, flow);
+	discarder = enter_node(plan, child, &flow);
+	if (discarder != NULL)
+		return discarder;
+	foreach(cell, plan->qual)
+	{
+		if (!tests_answer(lfirst(cell), &scope))
+			return IsA(plan, Agg) || IsA(plan, Group) ? "HAVING" : "another condition";
+	}
+	flow.answers = answer_columns(plan, &scope);
+	return follow(check, step, flow);
 }
 
-/* This and check_plan() return whether they warned, so that a statement gets one warning. */
 static bool
-check_calls(Node *expression, const char *discarder)
+is_in_modification(const Step *step)
+{
+	while (step->parent != NULL)
+		step = step->parent;
+	return IsA(step->plan, ModifyTable);
+}
+
+/* One reader must keep all the rows of a WITH query.  If any stores rows, it must be one of those.
+ */
+static Discarder
+follow_readers(Check *check, const Step *top, Flow flow)
+{
+	List *readers = NIL;
+	List *writers = NIL;
+	Discarder discarder = NULL;
+	ListCell *cell;
+
+	foreach(cell, check->steps)
+	{
+		Step *step = lfirst(cell);
+
+		if (!IsA(step->plan, CteScan) || ((CteScan *) step->plan)->ctePlanId != top->plan_id)
+			continue;
+		readers = lappend(readers, step);
+		if (is_in_modification(step))
+			writers = lappend(writers, step);
+	}
+	if (list_length(readers) > 1)
+		flow = held_back(flow);
+	foreach(cell, writers != NIL ? writers : readers)
+	{
+		discarder = follow_into(check, lfirst(cell), top->plan, flow);
+		if (discarder == NULL)
+			break;
+	}
+	return discarder;
+}
+
+static Discarder
+leave_subplan(Check *check, const Step *top, Flow flow)
 {
 	ListCell *cell;
 
-	foreach(cell, find_calls(expression, false))
+	foreach(cell, check->sublinks)
 	{
-		if (((FilterCall *) lfirst(cell))->operation != OPERATION_EXISTS)
+		SubPlan *sublink = lfirst(cell);
+
+		if (sublink->plan_id != top->plan_id)
+			continue;
+		if (sublink->subLinkType == CTE_SUBLINK)
+			return follow_readers(check, top, flow);
+		if (sublink->subLinkType == ANY_SUBLINK || sublink->subLinkType == ALL_SUBLINK ||
+		    (sublink->subLinkType == EXISTS_SUBLINK && flow.is_ahead))
+			return "IN, ANY, ALL or EXISTS";
+		check->markers[top->plan_id] = flow.name;
+		if (sublink->setParam != NIL && (sublink->subLinkType == ARRAY_SUBLINK || flow.in_arrays))
 		{
-			warn_of_call(lfirst(cell), discarder);
-			return true;
+			check->array_ids = bms_add_member(check->array_ids, linitial_int(sublink->setParam));
+			check->array_name = flow.name;
 		}
 	}
-	return false;
+	return NULL;
+}
+
+/* Follow the rows that a node returns. */
+static Discarder
+follow(Check *check, const Step *step, Flow flow)
+{
+	if (IsA(step->plan, Agg) && ((Agg *) step->plan)->aggstrategy == AGG_PLAIN)
+	{
+		/* A count or a sum has taken in every row.  So has an array, but it may be unnested. */
+		if (!returns_array(step->plan))
+			return NULL;
+		flow.is_ahead = false;
+	}
+	if (step->parent != NULL)
+		return follow_into(check, step->parent, step->plan, flow);
+	if (step->plan_id > 0)
+		return leave_subplan(check, step, flow);
+	if (flow.is_ahead)
+		marker_set(&check->statement->invalItems, NULL, MARKER_MARKS_AHEAD);
+	return NULL;
+}
+
+/* ----
+ * The nodes that mark rows.
+ * ----
+ */
+
+static Flow
+start_flow(Node *expression, const Scope *scope)
+{
+	Flow flow = {scope->name, .calls = marking_calls(expression)};
+	ListCell *cell;
+
+	/* Neither an array's values nor those of a subquery wait for their row to be stored. */
+	flow.in_arrays = flow.calls == NIL;
+	foreach(cell, flow.calls)
+		flow.in_arrays |= lfirst_node(FuncExpr, cell)->funcresulttype != BOOLOID;
+	if (flow.in_arrays)
+		flow.calls = NIL;
+	return flow;
+}
+
+static Discarder
+check_conditions(Check *check, const Step *step, List *conditions, Scope *scope)
+{
+	Flow flow;
+
+	if (!has_call((Node *) conditions, scope))
+		return NULL;
+	if (any_may_overrule(conditions, scope))
+		return "another condition";
+	flow = start_flow((Node *) conditions, scope);
+	flow.is_condition = true;
+	flow.in_arrays = false;
+	if (IsA(step->plan, ModifyTable))
+		return store_rows(check, (ModifyTable *) step->plan, &flow);
+	return follow(check, step,
+	              has_aggregated_call((Node *) conditions, scope) ? held_back(flow) : flow);
+}
+
+/* SELECT bf_insert('batch 17') AS is_new has no row to lose, whatever its answer is joined to. */
+static bool
+returns_only_answers(const Plan *plan, const Flow *flow)
+{
+	return IsA(plan, Result) && plan->lefttree == NULL && bms_is_empty(plan->extParam) &&
+	       !flow->in_arrays && bms_num_members(flow->answers) == list_length(plan->targetlist);
+}
+
+static Discarder
+check_outputs(Check *check, const Step *step, Scope *scope)
+{
+	Plan *plan = step->plan;
+	Node *outputs = (Node *) plan->targetlist;
+	Flow flow;
+
+	if (IsA(plan, ModifyTable) || !has_call(outputs, scope))
+		return NULL;
+	flow = start_flow(outputs, scope);
+	flow.answers = answer_columns(plan, scope);
+	if (has_overruling_filter(outputs, scope))
+		return "another condition";
+	if (has_aggregated_call(outputs, scope) || IsA(plan, ProjectSet))
+	{
+		if (plan->qual != NIL)
+			return "HAVING";
+		flow = held_back(flow);
+		flow.in_arrays = returns_array(plan);
+	}
+	if (returns_only_answers(plan, &flow) &&
+	    (step->parent == NULL || !IsA(step->parent->plan, ModifyTable)))
+		return NULL;
+	return follow(check, step, flow);
+}
+
+static Discarder
+check_other_expressions(Check *check, const Step *step, Scope *scope)
+{
+	Plan *plan = step->plan;
+	List *expressions = plan_other_expressions(plan);
+
+	if (!has_call((Node *) expressions, scope))
+		return NULL;
+	if (IsA(plan, FunctionScan) || IsA(plan, ValuesScan))
+		return leave_function_scan(check, step, start_flow((Node *) expressions, scope));
+	return plan_is_join(plan) ? "a join" : "another condition";
 }
 
 static void
-note_cte_scan(CteScan *scan, RowUse use, CteUse *ctes)
+refuse(const char *name, Discarder discarder, const char *hint)
 {
-	CteUse *cte = &ctes[scan->ctePlanId - 1];
+	ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+	                errmsg("%s would mark rows that %s could then discard", name, discarder),
+	                errdetail("Their values would count as seen, and later loads would skip them."),
+	                errhint("%s  To mark values regardless, INSERT them into the filter.", hint)));
+}
 
-	use.conditional |= scan->scan.plan.qual != NIL;
-	if (!cte->scanned || (use.discarder == NULL && !use.conditional))
-		*cte = (CteUse){true, use};
+static void
+check_step(Check *check, const Step *step)
+{
+	Plan *plan = step->plan;
+	Scope scope = {.check = check};
+	Discarder discarder = check_other_expressions(check, step, &scope);
+	ListCell *cell;
+
+	foreach(cell, IsA(plan, ModifyTable) ? plan_action_conditions((ModifyTable *) plan)
+	                                     : list_make1(plan_conditions(plan)))
+	{
+		if (discarder == NULL)
+			discarder = check_conditions(check, step, *(List **) lfirst(cell), &scope);
+	}
+	if (discarder == NULL)
+		discarder = check_outputs(check, step, &scope);
+	if (discarder != NULL)
+		refuse(scope.name, discarder,
+		       psprintf("Choose the rows first, and make one call last: SELECT ... FROM "
+		                "(the query without the call OFFSET 0) AS chosen WHERE %s(...).",
+		                strncmp(scope.name, "bf_claim", 8) == 0    ? "bf_claim"
+		                : strncmp(scope.name, "bf_insert", 9) == 0 ? "bf_insert"
+		                                                           : scope.name));
 }
 
 static bool
-check_plan(Plan *plan, RowUse use, CteUse *ctes)
+collect_sublinks(Node *node, void *context)
 {
-	List *conditions = *plan_conditions(plan);
-	ListCell *cell;
+	Check *check = context;
 
-	if (use.discarder != NULL && check_calls(plan_expressions(plan), use.discarder))
-		return true;
-
-	/* Our functions' high cost puts a call last, unless a subquery costs even more. */
-	foreach(cell, conditions)
-	{
-		if ((use.conditional || lnext(conditions, cell) != NULL) &&
-		    check_calls(lfirst(cell), "a later condition"))
-			return true;
-	}
-	foreach(cell, plan_children(plan))
-	{
-		Plan *child = *(Plan **) lfirst(cell);
-
-		if (check_plan(child, use_of_child(plan, child, use), ctes))
-			return true;
-	}
-	if (IsA(plan, CteScan))
-		note_cte_scan((CteScan *) plan, use, ctes);
-	return false;
+	if (node != NULL && IsA(node, SubPlan))
+		check->sublinks = lappend(check->sublinks, node);
+	return expression_tree_walker(node, collect_sublinks, context);
 }
 
-void
-warn_of_discarded_marks(PlannedStmt *statement)
+static void
+collect_steps(Check *check, Plan *plan, const Step *parent, int plan_id)
 {
-	CteUse *ctes = palloc0(list_length(statement->subplans) * sizeof(CteUse));
-	bool warned = check_plan(statement->planTree, (RowUse){0}, ctes);
+	Step *step = palloc(sizeof(Step));
+	ListCell *cell;
 
-	/* A CTE comes before the subplans that scan it.  One that stores its rows has kept them. */
-	for (int i = list_length(statement->subplans) - 1; i >= 0 && !warned; i--)
+	*step = (Step){plan, parent, plan_id};
+	check->steps = lappend(check->steps, step);
+	collect_sublinks((Node *) list_make2(plan->initPlan, plan_expressions(plan)), check);
+	foreach(cell, plan_children(plan))
+		collect_steps(check, *(Plan **) lfirst(cell), step, plan_id);
+	foreach(cell, IsA(plan, CustomScan) ? ((CustomScan *) plan)->custom_plans : NIL)
+		collect_steps(check, lfirst(cell), step, plan_id);
+}
+
+/* A subplan comes before the plans that use it, so they know by then whether it marks. */
+void
+refuse_discarded_marks(PlannedStmt *statement)
+{
+	Check check = {statement,
+	               .markers = palloc0((list_length(statement->subplans) + 1) * sizeof(char *))};
+	ListCell *cell;
+
+	foreach(cell, statement->subplans)
 	{
-		Plan *plan = list_nth(statement->subplans, i);
+		if (lfirst(cell) != NULL)
+			collect_steps(&check, lfirst(cell), NULL, foreach_current_index(cell) + 1);
+	}
+	collect_steps(&check, statement->planTree, NULL, 0);
+	foreach(cell, check.steps)
+		check_step(&check, lfirst(cell));
+}
 
-		if (plan != NULL)
-			warned = check_plan(plan, IsA(plan, ModifyTable) ? (RowUse){0} : ctes[i].use, ctes);
+/*
+ * COPY tests its conditions in the order written.  It has begun by the time that a connection's
+ * first call loads the library, so we find it through the context that it gives to errors.
+ */
+void
+refuse_discarding_copy(const Node *call)
+{
+	Check check = {0};
+	Scope scope = {.check = &check};
+	CopyFromState copy;
+	ListCell *cell;
+
+	if (error_context_stack == NULL || error_context_stack->callback != CopyFromErrorCallback)
+		return;
+	copy = error_context_stack->arg;
+	if (!list_member_ptr(marking_calls(copy->whereClause), call))
+		return;
+	if (any_may_overrule(castNode(List, copy->whereClause), &scope))
+		refuse(scope.name, "another condition", "Make one call, as the last of the conditions.");
+	foreach(cell, find_all_inheritors(RelationGetRelid(copy->rel), AccessShareLock, NULL))
+	{
+		if (has_skipping_trigger(lfirst_oid(cell)))
+			refuse(scope.name, "a trigger",
+			       "COPY into a temporary table, and make the call in INSERT ... SELECT.");
 	}
 }

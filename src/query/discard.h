@@ -1,13 +1,16 @@
 /*
  * discard.h
- *	  Noticing plans that mark rows and then discard them.
+ *	  Refusing statements that could mark rows and then discard them.
  */
 #ifndef QUERY_DISCARD_H
 #define QUERY_DISCARD_H
 
 #include "nodes/plannodes.h"
 
-/* Warn if the plan may mark rows that it then discards. */
-extern void warn_of_discarded_marks(PlannedStmt *statement);
+/* Refuse such a plan.  Otherwise note in its marker what must be watched while it runs. */
+extern void refuse_discarded_marks(PlannedStmt *statement);
+
+/* The same for the WHERE of a COPY, which has no plan.  Call before a marking call's first use. */
+extern void refuse_discarding_copy(const Node *call);
 
 #endif

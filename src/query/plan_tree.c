@@ -7,12 +7,16 @@
 #include "access/transam.h"
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
+#include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "optimizer/clauses.h"
 #include "optimizer/optimizer.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
+#include "options/catalog.h"
 #include "query/plan_tree.h"
+#include "util/compat.h"
 
 /* ----
  * The parts of a finished plan node, whatever its type.
@@ -54,6 +58,62 @@ plan_children(Plan *plan)
 	}
 }
 
+int
+plan_input_varno(const Plan *plan, const Plan *child)
+{
+	if (IsA(plan, SubqueryScan) || IsA(plan, CteScan))
+		return (int) ((const Scan *) plan)->scanrelid;
+	return plan_is_join(plan) && child == plan->righttree ? INNER_VAR : OUTER_VAR;
+}
+
+List *
+plan_action_conditions(ModifyTable *plan)
+{
+	List *places = list_make1(&plan->onConflictWhere);
+	ListCell *table;
+	ListCell *action;
+
+	foreach(table, ModifyTableMergeActions(plan))
+	{
+		foreach(action, lfirst(table))
+			places = lappend(places, MergeActionQualPlace(lfirst(action)));
+	}
+	return places;
+}
+
+void
+plan_copy_properties(Plan *to, const Plan *from)
+{
+	to->startup_cost = from->startup_cost;
+	to->total_cost = from->total_cost;
+	to->plan_rows = from->plan_rows;
+	to->plan_width = from->plan_width;
+	to->parallel_safe = from->parallel_safe;
+	to->plan_node_id = from->plan_node_id;
+	to->extParam = bms_copy(from->extParam);
+	to->allParam = bms_copy(from->allParam);
+}
+
+Plan *
+plan_pass_through(Plan *child)
+{
+	Plan *plan = (Plan *) makeNode(Result);
+	ListCell *cell;
+
+	plan_copy_properties(plan, child);
+	plan->lefttree = child;
+	foreach(cell, child->targetlist)
+	{
+		TargetEntry *entry = flatCopyTargetEntry(lfirst(cell));
+
+		/* An INSERT requires constants for dropped and generated columns. */
+		if (!IsA(entry->expr, Const))
+			entry->expr = (Expr *) makeVarFromTargetEntry(OUTER_VAR, entry);
+		plan->targetlist = lappend(plan->targetlist, entry);
+	}
+	return plan;
+}
+
 bool
 plan_is_join(const Plan *plan)
 {
@@ -73,6 +133,8 @@ plan_conditions(Plan *plan)
 {
 	if (plan_is_join(plan) && ((Join *) plan)->jointype == JOIN_INNER && plan->qual == NIL)
 		return &((Join *) plan)->joinqual;
+	if (IsA(plan, Result) && plan->lefttree == NULL)
+		return (List **) &((Result *) plan)->resconstantqual;
 	return &plan->qual;
 }
 
@@ -93,7 +155,7 @@ join_expressions(Join *join)
 }
 
 /* What the node evaluates, other than its target list and plan_conditions(). */
-static List *
+List *
 plan_other_expressions(Plan *plan)
 {
 	ListCell *cell;
@@ -102,7 +164,7 @@ plan_other_expressions(Plan *plan)
 	switch (nodeTag(plan))
 	{
 		case T_Result:
-			return list_make1(((Result *) plan)->resconstantqual);
+			return plan->lefttree != NULL ? (List *) ((Result *) plan)->resconstantqual : NIL;
 		case T_IndexScan:
 			return list_make2(((IndexScan *) plan)->indexqualorig,
 			                  ((IndexScan *) plan)->indexorderbyorig);
@@ -151,6 +213,34 @@ plan_blocks(const Plan *plan)
 		       ((const Agg *) plan)->aggstrategy == AGG_HASHED;
 	return IsA(plan, Sort) || IsA(plan, Hash) || IsA(plan, FunctionScan) ||
 	       IsA(plan, TableFuncScan);
+}
+
+Bitmapset *
+plan_distinct_columns(Plan *plan)
+{
+	const AttrNumber *columns = NULL;
+	Bitmapset *set = NULL;
+	int count = 0;
+
+	if (IsA(plan, Unique))
+	{
+		columns = ((Unique *) plan)->uniqColIdx;
+		count = ((Unique *) plan)->numCols;
+	}
+	else if (IsA(plan, Group))
+	{
+		columns = ((Group *) plan)->grpColIdx;
+		count = ((Group *) plan)->numCols;
+	}
+	else if (IsA(plan, Agg) && ((Agg *) plan)->groupingSets == NIL &&
+	         !contain_agg_clause(plan_expressions(plan)))
+	{
+		columns = ((Agg *) plan)->grpColIdx;
+		count = ((Agg *) plan)->numCols;
+	}
+	for (int i = 0; i < count; i++)
+		set = bms_add_member(set, columns[i]);
+	return set;
 }
 
 static bool
@@ -256,6 +346,17 @@ parameter_risk(const RiskScope *scope, const Param *parameter)
 	return RISK_NONE;
 }
 
+/* These fail only for a bad constant, or for a URL past the length that they are made for. */
+static bool
+is_our_key_function(Oid function_id)
+{
+	const char *name = get_func_name(function_id);
+
+	return (strcmp(name, "bf_key") == 0 || strcmp(name, "bf_url") == 0 ||
+	        strcmp(name, "bf_fingerprint") == 0) &&
+	       extension_is_installed() && get_func_namespace(function_id) == extension_schema();
+}
+
 static bool
 function_may_fail(Oid function_id, void *context)
 {
@@ -264,7 +365,7 @@ function_may_fail(Oid function_id, void *context)
 		if (function_id == total_functions[i])
 			return false;
 	}
-	return !get_func_leakproof(function_id);
+	return !get_func_leakproof(function_id) && !is_our_key_function(function_id);
 }
 
 /* Of one expression node, without its arguments, given that it is not volatile. */

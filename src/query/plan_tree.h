@@ -10,17 +10,35 @@
 /* The places that hold the node's children, each a Plan **.  Subplans are not among them. */
 extern List *plan_children(Plan *plan);
 
+/* The varno by which a node refers to the columns of this child, or of the CTE that it scans. */
+extern int plan_input_varno(const Plan *plan, const Plan *child);
+
 /* The conditions that a row meets last, just before the target list is computed. */
 extern List **plan_conditions(Plan *plan);
 
-/* All three of those. */
+/* What the node evaluates other than those and its target list. */
+extern List *plan_other_expressions(Plan *plan);
+
+/* All three. */
 extern Node *plan_expressions(Plan *plan);
+
+/* The places of a ModifyTable's own conditions, each a Node ** that holds a List. */
+extern List *plan_action_conditions(ModifyTable *plan);
+
+/* A Result that passes on the child's rows, and to which columns or conditions can be added. */
+extern Plan *plan_pass_through(Plan *child);
+
+/* Give a new node the estimates, number and parameters of the node that it goes above. */
+extern void plan_copy_properties(Plan *to, const Plan *from);
 
 extern bool plan_is_join(const Plan *plan);
 extern bool plan_scans_table(const Plan *plan);
 
 /* Whether the node reads all of its input before it returns a row. */
 extern bool plan_blocks(const Plan *plan);
+
+/* The columns by which a node removes duplicates, if that is all that it does.  Otherwise NULL. */
+extern Bitmapset *plan_distinct_columns(Plan *plan);
 
 /* Whether the node may read this column of one of its children. */
 extern bool plan_reads_column(Plan *plan, const Plan *child, AttrNumber column);

@@ -14,6 +14,7 @@
 
 #include "executor/executor.h"
 #include "lib/ilist.h"
+#include "miscadmin.h"
 #include "optimizer/planner.h"
 #include "tcop/pquery.h"
 #include "utils/memutils.h"
@@ -22,159 +23,125 @@
 #include "filter/filter.h"
 #include "options/settings.h"
 #include "query/calls.h"
+#include "query/deferral.h"
 #include "query/discard.h"
 #include "query/insert.h"
+#include "query/marking.h"
 #include "query/planner.h"
 #include "query/readahead.h"
 #include "query/rewrite.h"
 #include "util/compat.h"
 
 /* ----
- * Cursors that use a filter and outlive their transaction.
- *
- * A cursor WITH HOLD, or that of a procedure's loop, is run to its end by the
- * first commit, and its rows are stored.  So all of its marks are committed
- * then, while the work on its rows is still to come and may fail.
- *
- * Calls in functions and triggers do not show in a plan.  We find them by
- * comparing the backend's counters before and after each run of a cursor.
+ * Cursors and materialized views, which can lose rows that their plan has kept.
  * ----
  */
 
-/* One run of the executor, and the backend's counters when it began. */
-typedef struct CursorRun
-{
-	Portal cursor; /* NULL unless the query is a portal's own */
-	EState *query;
-	int64 lookups;
-	int64 values_marked;
-} CursorRun;
-
-/* What the runs of one cursor have done so far.  It lives in the memory of the cursor's query. */
-typedef struct CursorUse
+/* What the runs of a query have done, if anything of note.  It lives in the query's memory. */
+typedef struct QueryUse
 {
 	dlist_node link;
 	const EState *query;
-	bool has_looked_up;
-	bool has_marked;
+	bool has_looked_up; /* perhaps inside a function, which its plan does not show */
+	bool has_unread;    /* it has marked rows that its reader may not have come to */
 	MemoryContextCallback on_release;
-} CursorUse;
+} QueryUse;
 
-static dlist_head cursor_uses = DLIST_STATIC_INIT(cursor_uses);
-
-/* The run during which the library was loaded.  Our hook does not see it end. */
-static CursorRun loading_run;
+static dlist_head query_uses = DLIST_STATIC_INIT(query_uses);
 
 static void
-forget_use(void *argument)
+forget_use(void *use)
 {
-	CursorUse *use = argument;
-
-	dlist_delete(&use->link);
-	if (loading_run.query == use->query)
-		loading_run = (CursorRun){0};
+	dlist_delete(&((QueryUse *) use)->link);
 }
 
-static CursorUse *
-find_use(const EState *query)
+static QueryUse *
+find_use(const QueryDesc *query, bool create)
 {
 	dlist_iter iterator;
+	QueryUse *use;
 
-	dlist_foreach(iterator, &cursor_uses)
+	dlist_foreach(iterator, &query_uses)
 	{
-		CursorUse *use = dlist_container(CursorUse, link, iterator.cur);
-
-		if (use->query == query)
+		use = dlist_container(QueryUse, link, iterator.cur);
+		if (use->query == query->estate)
 			return use;
 	}
-	return NULL;
-}
-
-static CursorUse *
-find_or_add_use(EState *query)
-{
-	CursorUse *use = find_use(query);
-
-	if (use != NULL)
-		return use;
-	use = MemoryContextAllocZero(query->es_query_cxt, sizeof(CursorUse));
-	use->query = query;
-	use->on_release = (MemoryContextCallback){.func = forget_use, .arg = use};
-	MemoryContextRegisterResetCallback(query->es_query_cxt, &use->on_release);
-	dlist_push_head(&cursor_uses, &use->link);
+	if (!create)
+		return NULL;
+	use = MemoryContextAlloc(query->estate->es_query_cxt, sizeof(QueryUse));
+	*use = (QueryUse){.query = query->estate, .on_release = {.func = forget_use, .arg = use}};
+	MemoryContextRegisterResetCallback(query->estate->es_query_cxt, &use->on_release);
+	dlist_push_head(&query_uses, &use->link);
 	return use;
 }
 
-static CursorRun
-start_counting(Portal cursor)
+static Portal
+portal_of(const QueryDesc *query)
 {
-	return (CursorRun){cursor, cursor->queryDesc->estate, filter_stats.lookups,
-	                   filter_stats.values_marked};
+	return ActivePortal != NULL && ActivePortal->queryDesc == query ? ActivePortal : NULL;
 }
 
-/* Call when the library is loaded, which may be in the middle of a cursor's run. */
+/*
+ * Rows may be left over if the plan marks them in bulk and was not run to its end.  So may the rows
+ * of a PL/pgSQL loop, which pins its portal and fetches 50 at a time, until it comes back for more.
+ */
 static void
-cursor_init(void)
+note_run(const QueryDesc *query, uint64 wanted, bool looked_up)
 {
-	if (ActivePortal == NULL || ActivePortal->queryDesc == NULL)
+	Portal portal = portal_of(query);
+	uint64 fetched = query->estate->es_processed;
+	bool is_prefetch = portal != NULL && portal->portalPinned && fetched > 1;
+	bool is_partial = wanted > 0 && fetched == wanted;
+	bool has_unread = (is_prefetch && marker_has(query->plannedstmt, NULL, MARKER_WRITES)) ||
+	                  (is_partial && marker_has(query->plannedstmt, NULL, MARKER_MARKS_AHEAD));
+	QueryUse *use = find_use(query, has_unread || (looked_up && portal != NULL));
+
+	if (use == NULL)
 		return;
-	loading_run = start_counting(ActivePortal);
-
-	/* This also has loading_run forgotten when its query is freed. */
-	find_or_add_use(loading_run.query);
-}
-
-static void
-cursor_end_run(const CursorRun *run)
-{
-	bool looked_up = filter_stats.lookups > run->lookups;
-	bool marked = filter_stats.values_marked > run->values_marked;
-	CursorUse *use;
-
-	if (run->cursor == NULL || !(looked_up || marked))
-		return;
-	use = find_or_add_use(run->query);
 	use->has_looked_up |= looked_up;
-	use->has_marked |= marked;
+	use->has_unread = has_unread;
 }
 
-/* The loading run is over once its cursor is idle, or is being run again or ended. */
 static void
-end_loading_run_if_over(const QueryDesc *query)
+refuse_unread_rows(const QueryDesc *query)
 {
-	if (loading_run.cursor == NULL ||
-	    (loading_run.query != query->estate && loading_run.cursor->status == PORTAL_ACTIVE))
-		return;
-	cursor_end_run(&loading_run);
-	loading_run = (CursorRun){0};
+	const QueryUse *use = find_use(query, false);
+
+	if (use != NULL && use->has_unread)
+		ereport(ERROR,
+		        (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+		         errmsg("a query was left before its end, and has marked rows that may be unread"),
+		         errdetail("Their values would count as seen, and later loads would skip them."),
+		         errhint("Read all of its rows.  Or say WHERE NOT bf_exists(...) in the query, and "
+		                 "call bf_insert for each row as you handle it.")));
 }
 
 /*
- * Whether the portal is storing its rows for use after the transaction.  Other
- * kinds of portal have a store too, but hand all of it to their client at once.
- */
-static bool
-is_being_held(Portal cursor)
-{
-	return cursor->strategy == PORTAL_ONE_SELECT && cursor->holdStore != NULL;
-}
-
-/*
- * To hold a scrollable cursor, PostgreSQL runs its query again and skips as many
- * rows as were fetched.  If those are now seen, it skips others.  Even at its
- * end, the query must not mark rows that it never returned.
+ * A cursor WITH HOLD, or that of a procedure's loop, is run to its end by the first commit.  All of
+ * its marks would be committed then, while the work on its rows is still to come and may fail.
+ *
+ * If it can scroll, PostgreSQL also runs it again from the start, and skips as many rows as were
+ * fetched.  If those are now seen, it skips others.
  */
 static void
-refuse_rerun(Portal cursor, const QueryDesc *query)
+refuse_holding(const QueryDesc *query)
 {
-	const CursorUse *use;
+	Portal cursor = portal_of(query);
+	const QueryUse *use = find_use(query, false);
+	bool runs_again;
 
-	if (!is_being_held(cursor) || (cursor->cursorOptions & CURSOR_OPT_SCROLL) == 0 ||
-	    cursor->atStart)
+	if (cursor == NULL || cursor->strategy != PORTAL_ONE_SELECT || cursor->holdStore == NULL)
 		return;
-	use = find_use(query->estate);
-	if (marker_has(query->plannedstmt, cursor->atEnd ? MARKER_WRITES : MARKER_VOLATILE) ||
-	    (use != NULL && (use->has_marked || (use->has_looked_up && !cursor->atEnd))))
+	runs_again = (cursor->cursorOptions & CURSOR_OPT_SCROLL) != 0 && !cursor->atStart;
+	if (marker_has(query->plannedstmt, NULL, MARKER_WRITES) && (runs_again || !cursor->atEnd))
+		ereport(ERROR,
+		        (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+		         errmsg("cannot keep cursor \"%s\", which marks rows, past a commit", cursor->name),
+		         errdetail("The commit would mark rows that have not been fetched."),
+		         errhint("Say WHERE NOT bf_exists(...) in the query, and call bf_insert for each "
+		                 "row in the transaction that handles it.")));
+	if (use != NULL && use->has_looked_up && runs_again && !cursor->atEnd)
 		ereport(
 			ERROR,
 			(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
@@ -183,58 +150,61 @@ refuse_rerun(Portal cursor, const QueryDesc *query)
 		     errhint("Declare it NO SCROLL, or commit before the first FETCH.")));
 }
 
-/* Call around each ExecutorRun().  The first refuses to run a cursor's query a second time. */
-static CursorRun
-cursor_begin_run(const QueryDesc *query)
-{
-	end_loading_run_if_over(query);
-	if (ActivePortal == NULL || ActivePortal->queryDesc != query)
-		return (CursorRun){0};
-	refuse_rerun(ActivePortal, query);
-	return start_counting(ActivePortal);
-}
-
-/* Call before each ExecutorEnd().  Warns if a cursor keeps unfetched rows that are marked. */
+/* A materialized view is filled again by each refresh and restore, in some other session. */
 static void
-cursor_end_query(const QueryDesc *query)
+refuse_materializing(const QueryDesc *query)
 {
-	const CursorUse *use;
+	CommandDest destination = query->dest->mydest;
 
-	end_loading_run_if_over(query);
-
-	/* A portal that is being held ends its query while it is still the active one. */
-	if (ActivePortal == NULL || !is_being_held(ActivePortal) || ActivePortal->queryDesc != NULL)
+	/* CREATE MATERIALIZED VIEW differs from CREATE TABLE AS only in that it restricts itself. */
+	if (destination != DestTransientRel &&
+	    (destination != DestIntoRel || !InSecurityRestrictedOperation()))
 		return;
-	use = find_use(query->estate);
-	if (use == NULL || !use->has_marked || query->estate->es_processed == 0)
-		return;
-	ereport(
-		WARNING,
-		(errmsg("cursor \"%s\" has marked values for rows that are not fetched yet",
-	            ActivePortal->name),
-	     errdetail(
-			 "To outlive the transaction, it was run to its end.  If the work on its rows stops early, the rest still count as seen."),
-	     errhint(
-			 "Take the call out of the cursor's query, and mark each value in the transaction that stores its row.")));
+	if (marker_has(query->plannedstmt, NULL, MARKER_WRITES))
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+		                errmsg("a materialized view cannot mark rows"),
+		                errdetail("A refresh would find its rows seen, and leave them out."),
+		                errhint("Use a table: INSERT INTO ... SELECT ... WHERE bf_insert(...).")));
+	if (marker_has(query->plannedstmt, NULL, MARKER_DEFAULT_FILTER) &&
+	    strcmp(filter_settings.filter, GetConfigOptionResetString("bloomredis.filter")) != 0)
+		ereport(ERROR,
+		        (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+		         errmsg("a materialized view cannot depend on SET bloomredis.filter"),
+		         errdetail("A restore, or a refresh in another session, would use another filter."),
+		         errhint("Name the filter in each call, as in bf_exists('name', value).")));
 }
 
 /* ----
- * Our hooks into the planner and the executor.
+ * The hooks.
  * ----
  */
 
 static planner_hook_type next_planner;
+static create_upper_paths_hook_type next_create_upper_paths;
 static ExecutorStart_hook_type next_executor_start;
 static ExecutorRun_hook_type next_executor_run;
 static ExecutorEnd_hook_type next_executor_end;
 
 static void
+create_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input,
+                   RelOptInfo *output, void *extra)
+{
+	if (next_create_upper_paths != NULL)
+		next_create_upper_paths(root, stage, input, output, extra);
+	if (stage == UPPERREL_FINAL && planning_marking_calls(root))
+		note_fan_out(root);
+}
+
+static void
 finish_marked_plan(PlannedStmt *statement, int cursor_options)
 {
 	marker_clear(statement, MARKER_UNFINISHED);
-	warn_of_discarded_marks(statement);
-	if (enable_readahead)
-		rewrite_statement(statement, (cursor_options & CURSOR_OPT_FAST_PLAN) != 0);
+	if (marker_has(statement, NULL, MARKER_WRITES))
+	{
+		move_marking_conditions(statement);
+		refuse_discarded_marks(statement);
+	}
+	rewrite_statement(statement, (cursor_options & CURSOR_OPT_FAST_PLAN) != 0);
 }
 
 static PlannedStmt *
@@ -242,7 +212,7 @@ plan_query(Query *query, const char *text, int cursor_options, ParamListInfo par
 {
 	PlannedStmt *statement = next_planner(query, text, cursor_options, parameters);
 
-	if (marker_has(statement, MARKER_UNFINISHED))
+	if (marker_has(statement, NULL, MARKER_UNFINISHED))
 		finish_marked_plan(statement, cursor_options);
 	else if (enable_readahead && statement_fires_lookup_triggers(statement))
 		rewrite_statement(statement, false);
@@ -254,7 +224,7 @@ start_executor(QueryDesc *query, int flags)
 {
 	PlannedStmt *statement = query->plannedstmt;
 
-	if (marker_has(statement, MARKER_UNFINISHED))
+	if (marker_has(statement, NULL, MARKER_UNFINISHED))
 	{
 		/* The plan may be a cached one, which an error must not leave half rewritten. */
 		MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(statement));
@@ -264,7 +234,10 @@ start_executor(QueryDesc *query, int flags)
 		*statement = *copy;
 		MemoryContextSwitchTo(caller);
 	}
+	refuse_materializing(query);
 	next_executor_start(query, flags);
+	if (marker_has(statement, NULL, MARKER_WRITES))
+		watch_modifications(query);
 }
 
 /*
@@ -282,8 +255,11 @@ static void
 run_executor(QueryDesc *query, ScanDirection direction, uint64 count EXECUTOR_RUN_ONCE_PARAMETER)
 {
 	PlannedStmt *statement = query->plannedstmt;
-	CursorRun run = cursor_begin_run(query);
-	const EState *outer = readahead_set_unlimited_query(count == 0 ? query->estate : NULL);
+	int64 lookups = filter_stats.lookups;
+	const EState *outer;
+
+	refuse_holding(query);
+	outer = readahead_set_unlimited_query(count == 0 ? query->estate : NULL);
 
 	/* The plan may be a cached one, so it is a copy that does not ask for parallel mode. */
 	if (must_run_without_workers(statement))
@@ -295,13 +271,13 @@ run_executor(QueryDesc *query, ScanDirection direction, uint64 count EXECUTOR_RU
 	next_executor_run(query, direction, count EXECUTOR_RUN_ONCE_ARGUMENT);
 	query->plannedstmt = statement;
 	readahead_set_unlimited_query(outer);
-	cursor_end_run(&run);
+	note_run(query, count, filter_stats.lookups > lookups);
 }
 
 static void
 end_executor(QueryDesc *query)
 {
-	cursor_end_query(query);
+	refuse_unread_rows(query);
 	next_executor_end(query);
 }
 
@@ -309,13 +285,18 @@ void
 planner_init(void)
 {
 	readahead_init();
-	cursor_init();
+
+	/* A look-up inside a function may be loading us, in a run that our hook has missed. */
+	if (ActivePortal != NULL && ActivePortal->queryDesc != NULL)
+		find_use(ActivePortal->queryDesc, true)->has_looked_up = true;
 
 	next_planner = planner_hook ? planner_hook : standard_planner;
 	next_executor_start = ExecutorStart_hook ? ExecutorStart_hook : standard_ExecutorStart;
 	next_executor_run = ExecutorRun_hook ? ExecutorRun_hook : standard_ExecutorRun;
 	next_executor_end = ExecutorEnd_hook ? ExecutorEnd_hook : standard_ExecutorEnd;
+	next_create_upper_paths = create_upper_paths_hook;
 	planner_hook = plan_query;
+	create_upper_paths_hook = create_upper_paths;
 	ExecutorStart_hook = start_executor;
 	ExecutorRun_hook = run_executor;
 	ExecutorEnd_hook = end_executor;

@@ -5,9 +5,6 @@
 #ifndef QUERY_PLANNER_H
 #define QUERY_PLANNER_H
 
-#include "executor/execdesc.h"
-#include "utils/portal.h"
-
 extern void planner_init(void);
 
 #endif

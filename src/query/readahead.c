@@ -237,7 +237,6 @@ readahead_begin(CustomScanState *scan, EState *estate, int flags)
 	Datum spec = linitial_node(Const, plan->custom_private)->constvalue;
 
 	memcpy(&node->spec, VARDATA_ANY(DatumGetPointer(spec)), sizeof(ReadAheadSpec));
-	Assert((node->spec.probe_count > 0) != (node->spec.match.screen != SCREEN_NONE));
 	outerPlanState(scan) = ExecInitNode(outerPlan(plan), estate, flags);
 	rows_init(&node->rows, scan, node->spec.scans_table);
 	scan->ss.ps.ps_ExprContext->ecxt_scantuple = node->rows.slot;
@@ -505,6 +504,9 @@ readahead_create_state(CustomScan *plan)
 const CustomScanMethods read_ahead_methods = {.CustomName = NODE_NAME,
                                               .CreateCustomScanState = readahead_create_state};
 
+const CustomScanMethods marking_methods = {.CustomName = "Bloom Marking",
+                                           .CreateCustomScanState = readahead_create_state};
+
 const EState *
 readahead_set_unlimited_query(const EState *query)
 {
@@ -522,4 +524,5 @@ readahead_init(void)
 	                         &enable_readahead, true, PGC_USERSET,
 	                         GUC_EXPLAIN | GUC_ALLOW_IN_PARALLEL, NULL, NULL, NULL);
 	RegisterCustomScanMethods(&read_ahead_methods);
+	RegisterCustomScanMethods(&marking_methods);
 }

@@ -16,6 +16,9 @@
 extern bool enable_readahead;
 extern const CustomScanMethods read_ahead_methods;
 
+/* The same node with nothing to read ahead for.  It only applies a marking condition. */
+extern const CustomScanMethods marking_methods;
+
 extern void readahead_init(void);
 
 /*

@@ -61,6 +61,12 @@ split_tolerates(const Split *split, Risk risk)
 	return risk == RISK_NONE || (risk == RISK_ERROR && split->spec.extent != EXTENT_SOME);
 }
 
+static bool
+split_reads_ahead(const Split *split)
+{
+	return split->spec.probe_count > 0 || split->match != NULL;
+}
+
 /* The entry of a target list that has this expression, added if need be. */
 static TargetEntry *
 entry_for(List **targets, Expr *expression)
@@ -154,19 +160,6 @@ initial_outputs(List *targets)
 	return list_copy(targets);
 }
 
-static void
-copy_properties(Plan *to, const Plan *from)
-{
-	to->startup_cost = from->startup_cost;
-	to->total_cost = from->total_cost;
-	to->plan_rows = from->plan_rows;
-	to->plan_width = from->plan_width;
-	to->parallel_safe = from->parallel_safe;
-	to->plan_node_id = from->plan_node_id;
-	to->extParam = bms_copy(from->extParam);
-	to->allParam = bms_copy(from->allParam);
-}
-
 static Plan *
 make_readahead_node(const Split *split, Plan *child, List *targets, List *conditions)
 {
@@ -179,10 +172,10 @@ make_readahead_node(const Split *split, Plan *child, List *targets, List *condit
 	node->custom_private =
 		list_make1(makeConst(BYTEAOID, -1, InvalidOid, -1, PointerGetDatum(spec), false, false));
 	node->custom_scan_tlist = split->columns;
-	node->methods = &read_ahead_methods;
+	node->methods = split_reads_ahead(split) ? &read_ahead_methods : &marking_methods;
 	node->flags = ExecSupportsBackwardScan(child) ? CUSTOMPATH_SUPPORT_BACKWARD_SCAN : 0;
 
-	copy_properties(plan, child);
+	plan_copy_properties(plan, child);
 	plan->targetlist = targets;
 	plan->qual = conditions;
 	plan->lefttree = child;
@@ -249,13 +242,12 @@ split_finish_above(Split *split, List *late)
 	List *targets = without_unread_columns(plan->targetlist, plan, split->demand->parent);
 	Plan *upper;
 
-	Assert((split->spec.probe_count > 0) != (split->match != NULL));
 	if (!can_move_conditions_up(plan, late))
 		return plan;
 	split->spec.bound = late == NIL ? Max(split->demand->bound, 0) : 0;
 	targets = (List *) lift_expression((Node *) targets, split);
 	late = (List *) lift_expression((Node *) late, split);
-	if (!can_run_ahead(split, plan, early))
+	if (split_reads_ahead(split) && !can_run_ahead(split, plan, early))
 		return plan;
 
 	upper = make_readahead_node(split, plan, targets, late);
@@ -270,23 +262,10 @@ split_finish_above(Split *split, List *late)
 static Split
 split_begin_below(const RiskScope *scope, Plan *parent, const Demand *demand)
 {
-	Plan *child = parent->lefttree;
-	Plan *plan = (Plan *) makeNode(Result);
-	ListCell *cell;
+	Plan *plan = plan_pass_through(parent->lefttree);
 
-	copy_properties(plan, child);
 	plan->extParam = bms_add_members(plan->extParam, parent->allParam);
 	plan->allParam = bms_add_members(plan->allParam, parent->allParam);
-	plan->lefttree = child;
-	foreach(cell, child->targetlist)
-	{
-		TargetEntry *entry = flatCopyTargetEntry(lfirst(cell));
-
-		/* An INSERT requires constants for dropped and generated columns. */
-		if (!IsA(entry->expr, Const))
-			entry->expr = (Expr *) makeVarFromTargetEntry(OUTER_VAR, entry);
-		plan->targetlist = lappend(plan->targetlist, entry);
-	}
 	return (Split){scope, demand, plan, .spec = {.extent = demand->extent, .feeds_parent = true},
 	               .outputs = list_copy(plan->targetlist)};
 }
@@ -364,9 +343,9 @@ consider_call(Split *split, const FilterCall *call)
 	ReadAheadSpec *spec = &split->spec;
 	Risk risk = expression_risk(split->scope, value);
 
-	if (call->operation == OPERATION_CLAIM || IsA(value, Const) || varies_by_row(filter, NULL) ||
-	    contain_volatile_functions(filter) || !split_tolerates(split, risk) ||
-	    (call->guarded && risk != RISK_NONE) || spec->probe_count == MAX_PROBES)
+	if (IsA(value, Const) || varies_by_row(filter, NULL) || contain_volatile_functions(filter) ||
+	    !split_tolerates(split, risk) || (call->guarded && risk != RISK_NONE) ||
+	    spec->probe_count == MAX_PROBES)
 		return;
 	if (!has_probe_like(split, call->expression))
 		spec->probes[spec->probe_count++] =
@@ -597,8 +576,8 @@ static bool
 passes_bound_down(const Plan *plan)
 {
 	return IsA(plan, Append) || IsA(plan, MergeAppend) || IsA(plan, Gather) ||
-	       IsA(plan, GatherMerge) || IsA(plan, Result) ||
-	       (IsA(plan, SubqueryScan) && plan->qual == NIL);
+	       IsA(plan, GatherMerge) ||
+	       ((IsA(plan, Result) || IsA(plan, SubqueryScan)) && plan->qual == NIL);
 }
 
 static bool
@@ -721,9 +700,25 @@ serve_triggers(const Rewrite *rewrite, Plan *insert, const Demand *demand)
 		read_ahead_for_triggers_below(&rewrite->scope, insert, demand, triggers);
 }
 
+/*
+ * A marking condition that has moved above a sort waits in a Result, which would not evaluate it.
+ * If read-ahead has not taken it, a node that reads nothing ahead must.
+ */
+static Plan *
+take_stranded_conditions(const Rewrite *rewrite, Plan *plan, const Demand *demand)
+{
+	Split split;
+
+	if (!IsA(plan, Result) || plan->qual == NIL)
+		return plan;
+	split = split_begin_above(&rewrite->scope, plan, demand);
+	return split_finish_above(&split, plan->qual);
+}
+
 static Plan *
 rewrite_plan(const Rewrite *rewrite, Plan *plan, const Demand *demand)
 {
+	bool probing = enable_readahead && !rewrite->matching;
 	ListCell *cell;
 
 	/* An Append drives such a node, and those below it, in a way of its own. */
@@ -735,15 +730,15 @@ rewrite_plan(const Rewrite *rewrite, Plan *plan, const Demand *demand)
 		Demand passed = demand_on_child(plan, *child, demand);
 
 		*child = rewrite_plan(rewrite, *child, &passed);
-		if (IsA(plan, Agg) && !rewrite->matching)
+		if (IsA(plan, Agg) && probing)
 			read_ahead_below(&rewrite->scope, plan, &passed);
-		if (IsA(plan, ModifyTable) && !rewrite->matching)
+		if (IsA(plan, ModifyTable) && probing)
 			serve_triggers(rewrite, plan, &passed);
 	}
-	if (!can_split(rewrite, plan, demand))
-		return plan;
-	return rewrite->matching ? match_ahead_above(&rewrite->scope, plan, demand)
-	                         : read_ahead_above(&rewrite->scope, plan, demand);
+	if (enable_readahead && can_split(rewrite, plan, demand))
+		plan = probing ? read_ahead_above(&rewrite->scope, plan, demand)
+		               : match_ahead_above(&rewrite->scope, plan, demand);
+	return take_stranded_conditions(rewrite, plan, demand);
 }
 
 static void

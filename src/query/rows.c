@@ -152,6 +152,7 @@ rows_init(Rows *rows, CustomScanState *node, bool scans_table)
 	rows->child = outerPlanState(node);
 	rows->slot = node->ss.ss_ScanTupleSlot;
 	rows->width = list_length(columns);
+	rows->last_source = -1;
 	rows->columns = palloc(rows->width * sizeof(RowColumn));
 	foreach(cell, columns)
 	{

@@ -23,6 +23,23 @@ typedef size_t HiredisArrayLength;
 #define MarkGUCPrefixReserved(prefix) EmitWarningsOnPlaceholders(prefix)
 #endif
 
+#if PG_VERSION_NUM < 150000
+#define ModifyTableMergeActions(plan) NIL
+#define MergeActionQualPlace(action) (action)
+#define WindowAggStopsEarly(plan) false
+#else
+#define ModifyTableMergeActions(plan) ((plan)->mergeActionLists)
+#define MergeActionQualPlace(action) (&((MergeAction *) (action))->qual)
+#define WindowAggStopsEarly(plan) (((const WindowAgg *) (plan))->runCondition != NIL)
+#endif
+
+#if PG_VERSION_NUM < 160000
+#define generate_join_implied_equalities_compat generate_join_implied_equalities
+#else
+#define generate_join_implied_equalities_compat(root, both, outer, inner)                          \
+	generate_join_implied_equalities(root, both, outer, inner, NULL)
+#endif
+
 #if PG_VERSION_NUM < 160000
 #define object_ownercheck_relation(relation, role) pg_class_ownercheck(relation, role)
 #define object_aclcheck_server(server, role, mode) pg_foreign_server_aclcheck(server, role, mode)

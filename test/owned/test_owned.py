@@ -238,16 +238,6 @@ def test_scrollable_cursor_that_hides_a_call_is_not_kept_past_a_commit(seen, fun
     assert members(seen, 9) == set()
 
 
-def test_held_cursor_and_materialized_view_get_their_warnings(seen):
-    seen.run("BEGIN; DECLARE c NO SCROLL CURSOR WITH HOLD FOR"
-             " SELECT bf_insert('seen', n::text) FROM generate_series(1, 5) n; FETCH c; COMMIT")
-    assert "has marked values for rows that are not fetched" in seen.notices()[-1]
-    seen.run("SET bloomredis.filter = 'seen'; CREATE FUNCTION hidden() RETURNS boolean"
-             " LANGUAGE plpgsql AS $$BEGIN RETURN public.bf_exists('1'); END$$")
-    seen.run("SET bloomredis.filter = 'public.seen'; CREATE MATERIALIZED VIEW v AS SELECT hidden()")
-    assert "depends on the setting" in seen.notices()[-1]
-
-
 def test_look_up_in_a_parallel_query_can_load_the_filter(seen):
     insert(seen, 1, 50)
     seen.run("CREATE TABLE t AS SELECT generate_series(1, 100)::text AS k")

@@ -1,4 +1,4 @@
-"""Cursors that call a filter and outlive a commit."""
+"""Cursors and loops whose query calls a filter."""
 
 import pytest
 
@@ -9,7 +9,9 @@ NEW_ROWS = "SELECT n::text AS url FROM staging WHERE NOT bf_exists('seen', n::te
 
 def load(scroll, query):
     return f"""DO $$ DECLARE c {scroll} CURSOR FOR {query}; BEGIN
-                   FOR r IN c LOOP INSERT INTO pages VALUES (r.url); COMMIT; END LOOP;
+                   FOR r IN c LOOP
+                       INSERT INTO pages SELECT r.url WHERE bf_insert('seen', r.url); COMMIT;
+                   END LOOP;
                END $$"""
 
 
@@ -17,8 +19,7 @@ def load(scroll, query):
 def pages(db):
     db.another().run("""CREATE TABLE staging AS SELECT generate_series(1, 20) n;
                         CREATE TABLE pages (url text);
-                        SELECT bf_dedup_table('pages', 'url', 100, 1e-9, name => 'seen',
-                                              counting => true)""")
+                        SELECT bf_create('seen', 100, 1e-9, counting => true)""")
 
 
 @pytest.mark.parametrize("is_new", ["NOT bf_exists('seen', n::text)",
@@ -54,70 +55,67 @@ def test_held_cursor_that_writes_is_never_run_twice(db, call):
     assert not db.value("SELECT bf_exists('seen', '6')")
 
 
-UNFETCHED = "has marked values for rows that are not fetched yet"
-MARKING_QUERIES = {
-    "insert": "SELECT n FROM staging WHERE bf_insert('seen', n::text)",
-    "claim": "SELECT n FROM staging WHERE bf_claim('seen', n::text)",
-    "array": "SELECT n FROM staging WHERE (bf_insert_many('seen', ARRAY[n::text]))[1]",
-    "sorted": "SELECT n FROM staging WHERE bf_insert('seen', n::text) ORDER BY n",
-    "function": "SELECT n FROM staging WHERE mark(n)",
-    "function, sorted": "SELECT n FROM staging WHERE mark(n) ORDER BY n",
-    "function, from the second row": "SELECT n FROM staging WHERE n = 1 OR mark(n)",
-    "trigger": "SELECT n FROM staging WHERE store(n)",
-}
+MARKING = "SELECT n FROM staging WHERE bf_insert('seen', n::text) ORDER BY -n"
+MARKING_IN_BULK = ("SELECT n FROM unnest(ARRAY[1, 2, 3], bf_insert_many('seen', '{1,2,3}'::text[]))"
+                   " u (n, is_new) WHERE is_new")
 
 
-@pytest.fixture
-def hidden_calls(db, pages):
-    """Made in another session, so that `db` loads the library in the middle of its cursor."""
-    db.another().run("""
-        CREATE TABLE done (n int CHECK (n <> 10));
-        CREATE FUNCTION mark(n int) RETURNS bool LANGUAGE plpgsql
-            AS $$ BEGIN RETURN bf_insert('seen', n::text); END $$;
-        CREATE FUNCTION is_new(n int) RETURNS bool LANGUAGE plpgsql
-            AS $$ BEGIN RETURN NOT bf_exists('seen', n::text); END $$;
-        CREATE FUNCTION store(n int) RETURNS bool LANGUAGE plpgsql
-            AS $$ BEGIN INSERT INTO pages VALUES (n); RETURN found; END $$""")
+def marked(db):
+    return db.column("SELECT n FROM staging WHERE bf_exists('seen', n::text)")
 
 
 def loop(query, body):
-    return f"DO $$ DECLARE r record; BEGIN FOR r IN {query} LOOP {body}; COMMIT; END LOOP; END $$"
+    return f"DO $$ DECLARE r record; BEGIN FOR r IN {query} LOOP {body}; END LOOP; END $$"
 
 
-@pytest.mark.parametrize("query", MARKING_QUERIES.values(), ids=MARKING_QUERIES.keys())
-def test_loop_is_warned_that_its_first_commit_marks_every_row(db, hidden_calls, query):
-    assert db.error(loop(query, "INSERT INTO done VALUES (r.n)")).pgcode == "23514"
-    assert [UNFETCHED in notice for notice in db.notices()] == [True]
-    assert db.value("SELECT bf_exists('seen', '20')")
-
-
-@pytest.mark.parametrize("fetch, warnings", [("", 1), ("FETCH 5 c;", 1), ("FETCH ALL c;", 0)])
-@pytest.mark.parametrize("call", ["insert", "function"])
-def test_held_cursor_is_warned_by_its_commit(db, hidden_calls, call, fetch, warnings):
-    db.run(f"BEGIN; DECLARE c NO SCROLL CURSOR WITH HOLD FOR {MARKING_QUERIES[call]}; {fetch}")
+@pytest.mark.parametrize("statement", [
+    f"BEGIN; DECLARE c CURSOR FOR {MARKING}; FETCH 3 c; COMMIT",
+    f"DO $$ DECLARE m int; BEGIN FOR i IN 1..3 LOOP {MARKING} INTO m; END LOOP; END $$",
+    f"DO $$ DECLARE c CURSOR FOR {MARKING}; BEGIN FOR r IN c LOOP EXIT WHEN r.n = 18; END LOOP;"
+    " END $$",
+    loop(MARKING, "EXIT WHEN r.n = 18"),
+    "BEGIN; " + loop(f"{MARKING} LIMIT 3", "NULL") + "; COMMIT",
+    f"BEGIN; DECLARE c NO SCROLL CURSOR WITH HOLD FOR {MARKING} LIMIT 3; FETCH ALL c; COMMIT",
+], ids=["fetch", "into", "bound loop", "loop that does not prefetch", "whole loop",
+        "held at its end"])
+def test_only_the_rows_that_are_read_are_marked(db, statement):
+    db.run(statement)
+    assert marked(db) == [18, 19, 20]
     assert db.notices() == []
-    db.run("COMMIT")
-    assert [UNFETCHED in notice for notice in db.notices()] == [True] * warnings
 
 
-@pytest.mark.parametrize("condition", ["true", "NOT bf_exists('seen', n::text)", "is_new(n)"])
-def test_loop_that_marks_in_its_body_can_fail_and_run_again(db, hidden_calls, condition):
-    work = loop(f"SELECT n FROM staging WHERE {condition}",
-                "INSERT INTO done SELECT r.n WHERE bf_insert('seen', r.n::text)")
+@pytest.mark.parametrize("statement", [
+    loop(MARKING, "COMMIT"),
+    loop(MARKING.replace("bf_insert", "bf_claim"), "ROLLBACK"),
+    "BEGIN; " + loop(MARKING, "EXIT WHEN r.n = 18"),
+    f"BEGIN; DECLARE c NO SCROLL CURSOR WITH HOLD FOR {MARKING}; COMMIT",
+    f"BEGIN; DECLARE c NO SCROLL CURSOR WITH HOLD FOR {MARKING}; FETCH 5 c; COMMIT",
+    f"BEGIN; DECLARE c CURSOR FOR {MARKING_IN_BULK}; FETCH c; COMMIT",
+    f"DO $$ DECLARE m int; BEGIN {MARKING_IN_BULK} INTO m; END $$",
+], ids=["commit", "rollback", "exit", "held", "held in mid-scan", "bulk fetch", "bulk into"])
+def test_marking_rows_that_are_not_read_is_refused(db, statement):
+    refused(db, "0A000", statement)
+    db.run("ROLLBACK")
+    assert marked(db) == ([20] if "bf_claim" in statement else [])
+
+
+def test_rows_that_are_marked_in_bulk_can_be_read_to_their_end(db):
+    db.run(f"BEGIN; DECLARE c CURSOR FOR {MARKING_IN_BULK}; FETCH 2 c; FETCH 2 c; COMMIT")
+    assert marked(db) == [1, 2, 3]
+
+
+def test_loop_that_marks_in_its_body_can_fail_and_run_again(db):
+    db.run("CREATE TABLE done (n int CHECK (n <> 10))")
+    work = loop("SELECT n FROM staging WHERE NOT bf_exists('seen', n::text)",
+                "INSERT INTO done SELECT r.n WHERE bf_insert('seen', r.n::text); COMMIT")
     assert db.error(work).pgcode == "23514"
     db.run("ALTER TABLE done DROP CONSTRAINT done_n_check")
     db.run(work)
     assert db.column("SELECT n FROM done ORDER BY n") == list(range(1, 21))
-    assert db.notices() == []
 
 
-def test_marks_in_a_cursor_that_ends_with_its_transaction_get_no_warning(db, hidden_calls):
-    db.run(f"BEGIN; DECLARE c CURSOR FOR {MARKING_QUERIES['function']}; FETCH 5 c; COMMIT")
-    assert db.column("INSERT INTO done SELECT n FROM staging WHERE n < 8 AND mark(n) RETURNING n"
-                     ) == [6, 7]
-    assert db.notices() == []
-
-
-@pytest.mark.parametrize("call", ["is_new(n)", "mark(n)"])
-def test_hidden_calls_are_never_run_twice_either(db, hidden_calls, call):
-    refused(db, "0A000", load("", f"SELECT n::text AS url FROM staging WHERE {call}"))
+def test_a_look_up_inside_a_function_is_never_run_twice_either(db):
+    db.another().run("""CREATE FUNCTION is_new(n int) RETURNS bool LANGUAGE plpgsql
+                        AS $$ BEGIN RETURN NOT bf_exists('seen', n::text); END $$""")
+    for _ in ("while loading the library", "later"):
+        refused(db, "0A000", load("", "SELECT n::text AS url FROM staging WHERE is_new(n)"))

@@ -87,7 +87,7 @@ STATEMENTS = [
 ]
 
 
-def generate(chance, functions=("bf_exists",) * 5 + ("bf_insert",) * 4 + ("bf_claim",)):
+def generate(chance, functions=("bf_exists",) * 7 + ("bf_insert",) * 3 + ("bf_claim",)):
     def call():
         if chance.random() < 0.2:
             return f"bf_contains((TABLE stored), {chance.choice(VALUES)})"
@@ -101,6 +101,13 @@ def generate(chance, functions=("bf_exists",) * 5 + ("bf_insert",) * 4 + ("bf_cl
         few=chance.choice([1, 5, 30]))
 
 
+def reads_ahead(db, query):
+    try:
+        return bool(read_ahead_nodes(db, query))
+    except psycopg2.NotSupportedError:
+        return False
+
+
 def outcome(db, settings, query):
     """The rows and what became of the filters and the sequence, or the error."""
     db.run("BEGIN; TRUNCATE f, g; SELECT setval('counter', 1);"
@@ -111,7 +118,7 @@ def outcome(db, settings, query):
         return db.rows(query), db.row(
             "SELECT bf_exists_many('f', urls), bf_exists_many('g', urls), nextval('counter')"
             " FROM (SELECT array_agg(url ORDER BY id) urls FROM pages) every")
-    except psycopg2.DataError as error:
+    except (psycopg2.DataError, psycopg2.NotSupportedError) as error:
         return error.pgcode
     finally:
         db.run("ROLLBACK")
@@ -133,7 +140,7 @@ def test_generated_queries(db, seed, mode):
     for _ in range(QUERIES):
         settings, query = generate(chance)
         assert outcome(db, settings, query) == outcome(reference, settings, query), settings + query
-        read_ahead += bool(read_ahead_nodes(db, query))
+        read_ahead += reads_ahead(db, query)
     assert read_ahead > QUERIES / 3
     assert db.stats()["round_trips"] < reference.stats()["round_trips"]
 
@@ -209,7 +216,7 @@ def test_generated_inserts_through_triggers(db, seed, mode):
     for _ in range(QUERIES // 2):
         settings, query = generate_insert(chance)
         assert outcome(db, settings, query) == outcome(reference, settings, query), settings + query
-        read_ahead += bool(read_ahead_nodes(db, query))
+        read_ahead += reads_ahead(db, query)
     assert read_ahead > QUERIES / 4
     assert db.stats()["round_trips"] < reference.stats()["round_trips"]
 

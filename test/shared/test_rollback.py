@@ -92,7 +92,9 @@ def test_inserts_made_during_commit_are_kept(db, crawler):
         CREATE CONSTRAINT TRIGGER mark AFTER INSERT ON pages INITIALLY DEFERRED
             FOR EACH ROW EXECUTE FUNCTION mark()""")
     db.run("INSERT INTO pages VALUES ('deferred')")
-    db.run("DECLARE held CURSOR WITH HOLD FOR SELECT bf_insert('seen', 'held')")
+    db.run("""CREATE FUNCTION hold() RETURNS bool LANGUAGE plpgsql
+                  AS $$ BEGIN RETURN bf_insert('seen', 'held'); END $$;
+              DECLARE held CURSOR WITH HOLD FOR SELECT hold()""")
     assert crawler.has_each(["deferred", "held"]) == [True, True]
 
 

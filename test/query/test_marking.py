@@ -1,0 +1,271 @@
+"""A marking call marks just the rows that are stored, or its statement is refused."""
+
+import psycopg2
+import pytest
+
+from checks import URL, counting, refused, urls
+from harness import wait_until
+from plans import NO_COPIES, plan_nodes
+
+M = "bf_insert('seen', url)"
+FEW_TRIPS = 20
+ARRAYS = "(SELECT array_agg(url) urls FROM s WHERE status = 200) a"
+
+
+@pytest.fixture
+def db(db):
+    """A backend that has not loaded the library. Half the sites are active."""
+    with db.another() as creator:
+        creator.run(f"""
+            SELECT bf_create('seen', 1e5, 1e-9), bf_create('other', 1e5, 1e-9);
+            CREATE TABLE s AS SELECT {URL} url, n % 10 site, n AS ts,
+                CASE WHEN n % 4 = 0 THEN 404 ELSE 200 END status FROM generate_series(1, 1000) n;
+            CREATE TABLE sites (site int PRIMARY KEY, active bool);
+            INSERT INTO sites SELECT n, n < 5 FROM generate_series(0, 9) n;
+            CREATE TABLE tags AS SELECT site, tag FROM sites, generate_series(1, 2) tag;
+            CREATE TABLE pages (id serial, url text, site int UNIQUE);
+            CREATE VIEW new AS SELECT * FROM s WHERE {M};
+            CREATE FUNCTION skip_odd() RETURNS trigger LANGUAGE plpgsql
+                AS $$ BEGIN RETURN CASE WHEN NEW.url ~ '[02468]$' THEN NEW END; END $$;
+            CREATE TABLE picky (url text);
+            CREATE TRIGGER skip BEFORE INSERT ON picky FOR EACH ROW EXECUTE FUNCTION skip_odd();
+            ANALYZE""")
+    db.run(NO_COPIES)
+    return db
+
+
+def marked(db):
+    return set(db.column("SELECT url FROM s WHERE bf_exists('seen', url)"))
+
+
+def is_exact(db, table="pages"):
+    return marked(db) == set(db.column(f"SELECT url FROM {table}"))
+
+
+# Queries that read ahead, and the number of rows that each gives.
+EVERYDAY = {
+    f"SELECT url FROM s WHERE {M} AND status = 200": 750,
+    f"SELECT url FROM s JOIN sites USING (site) WHERE active AND {M}": 500,
+    f"SELECT url FROM s JOIN tags ON s.site = tags.site AND {M}": 1000,
+    f"SELECT url FROM s WHERE {M} AND site IN (SELECT site FROM sites WHERE active)": 500,
+    f"SELECT url FROM s WHERE {M}"
+    " AND NOT EXISTS (SELECT FROM sites WHERE site = s.site AND active)": 500,
+    f"SELECT url FROM s WHERE {M} ORDER BY ts DESC LIMIT 10": 10,
+    f"SELECT url FROM s WHERE {M} ORDER BY random() LIMIT 300": 300,
+    f"SELECT DISTINCT url FROM s WHERE {M} LIMIT 10": 10,
+    f"SELECT DISTINCT ON (url) url FROM s WHERE {M} ORDER BY url, ts LIMIT 10": 10,
+    f"SELECT url FROM s GROUP BY url HAVING {M} AND min(status) = 200 ORDER BY 1 LIMIT 10": 10,
+    "SELECT url FROM new WHERE status = 200": 750,
+    "SELECT url FROM new JOIN sites USING (site) WHERE active": 500,
+    "SELECT url FROM new LEFT JOIN tags USING (site)": 2000,
+    f"WITH w AS (SELECT * FROM s WHERE {M}) SELECT url FROM w WHERE status = 200": 750,
+    f"WITH w AS (SELECT * FROM s WHERE {M}) SELECT url FROM w JOIN sites USING (site) WHERE active":
+        500,
+    f"WITH w AS (SELECT *, {M} is_new FROM s) SELECT url FROM w WHERE is_new": 1000,
+    f"WITH w AS (SELECT * FROM s WHERE {M}) SELECT url FROM w"
+    " WHERE (SELECT count(*) FROM w WHERE site = 1) IS NULL OR true": 1000,
+    f"SELECT url FROM (SELECT url, rank() OVER (ORDER BY ts) FROM s WHERE {M}) r": 1000,
+    f"SELECT url FROM s WHERE site = 1 AND {M} UNION SELECT url FROM s WHERE site < 3 AND {M}"
+    " LIMIT 7": 7,
+    f"SELECT url FROM (SELECT url FROM s ORDER BY ts OFFSET 990) chosen WHERE {M}": 10,
+    f"SELECT unnest(ARRAY(SELECT url FROM s WHERE status = 200 AND {M}))": 750,
+    f"SELECT url FROM sites, LATERAL (SELECT url FROM s WHERE site = sites.site AND {M} LIMIT 3) s"
+    " WHERE site = 1": 3,
+    f"SELECT url FROM {ARRAYS}, unnest(urls, bf_insert_many('seen', urls)) u (url, is_new)"
+    " WHERE is_new AND url IS NOT NULL": 750,
+    f"SELECT url FROM (SELECT urls, bf_insert_many('seen', urls) answers FROM {ARRAYS}) b,"
+    " unnest(urls, answers) u (url, is_new) WHERE is_new": 750,
+    "SELECT url FROM (SELECT unnest(urls) url, unnest(bf_insert_many('seen', urls)) is_new"
+    f" FROM {ARRAYS}) u WHERE is_new": 750,
+    f"SELECT url FROM (SELECT 'https://example.org/1' url) one WHERE {M}"
+    " AND NOT EXISTS (SELECT FROM s WHERE s.url = one.url)": 0,
+}
+
+
+def test_everyday_statements_are_exact_and_read_ahead(db):
+    for query, count in EVERYDAY.items():
+        db.run("BEGIN")
+        with counting(db) as change:
+            assert db.run(f"INSERT INTO pages (url) {query}") == count, query
+        assert is_exact(db), query
+        assert change["round_trips"] < FEW_TRIPS, query
+        assert db.notices() == []
+        assert plan_nodes(db, query)
+        db.run("ROLLBACK")
+
+
+LOSING = {
+    f"WITH w AS (SELECT *, {M} is_new FROM s) SELECT url FROM w WHERE is_new AND status = 200":
+        "another condition",
+    f"SELECT url FROM s WHERE ({M} AND status = 200) OR site = 1": "another condition",
+    f"SELECT url FROM s WHERE CASE WHEN {M} THEN status = 200 END": "another condition",
+    f"SELECT url FROM s WHERE {M} AND bf_insert('other', site::text)": "another condition",
+    f"SELECT unnest(array_agg(url) FILTER (WHERE {M} AND status = 200)) FROM s":
+        "another condition",
+    f"SELECT url FROM (SELECT url, row_number() OVER () n FROM s WHERE {M}) r WHERE n < 5":
+        "another condition",
+    f"SELECT url FROM (SELECT * FROM s WHERE {M} LIMIT 9) l WHERE site = 1": "another condition",
+    f"SELECT url FROM s WHERE url = ANY (ARRAY(SELECT url FROM s WHERE {M}))": "another condition",
+    f"SELECT url FROM {ARRAYS}, unnest(urls, bf_claim_many('seen', urls)) u (url, is_new)"
+    " WHERE is_new AND url LIKE '%1'": "another condition",
+    f"SELECT min(url) FROM s WHERE {M} GROUP BY site HAVING count(*) > 100": "HAVING",
+    f"SELECT url FROM s WHERE {M} OFFSET 10": "OFFSET",
+    f"SELECT url FROM s WHERE {M} ORDER BY site FETCH FIRST 3 ROWS WITH TIES": "LIMIT",
+    f"SELECT min(url) FROM s WHERE {M} GROUP BY site LIMIT 3": "LIMIT",
+    f"SELECT DISTINCT ON (site) url FROM s WHERE {M}": "DISTINCT ON",
+    f"SELECT url || unnest(ARRAY[]::text[]) FROM s WHERE {M}": "a set-returning function",
+    f"SELECT url FROM s WHERE {M} EXCEPT SELECT url FROM s WHERE site = 1": "EXCEPT or INTERSECT",
+    "SELECT url FROM new JOIN tags USING (site)": "a join",
+    f"SELECT url FROM sites LEFT JOIN s ON s.site = sites.site AND {M} WHERE s.ts IS NULL":
+        "a join",
+    "SELECT url FROM s WHERE url IN (SELECT url FROM new)": "a join",
+    "SELECT url FROM s WHERE url NOT IN (SELECT url FROM new)": "IN, ANY, ALL or EXISTS",
+    f"SELECT min(url) FROM s WHERE {M} GROUP BY site ON CONFLICT DO NOTHING": "ON CONFLICT",
+}
+
+
+def test_statements_that_could_lose_rows_are_refused(db):
+    for query, discarder in LOSING.items():
+        message = refused(db, "0A000", f"INSERT INTO pages (url) {query}")
+        assert f"rows that {discarder} could then discard" in message, query
+    assert marked(db) == set()
+
+
+def test_the_hinted_rewrite_runs(db):
+    query = "SELECT url FROM s INTERSECT SELECT url FROM s WHERE site = 1"
+    assert "OFFSET 0) AS chosen WHERE bf_insert" in refused(db, "0A000", f"{query} AND {M}")
+    assert db.run(f"INSERT INTO pages (url) SELECT url FROM ({query} OFFSET 0) AS chosen WHERE {M}"
+                  ) == 100
+    assert is_exact(db)
+
+
+@pytest.mark.parametrize("statement, rows", [
+    (f"DELETE FROM s WHERE NOT {M}", 0),
+    (f"INSERT INTO pages (url) SELECT url FROM s WHERE NOT bf_exists('seen', url) RETURNING {M}",
+     1000),
+    (f"SELECT count({M}) FROM s", 1),
+    (f"DO $$ DECLARE r record; BEGIN SELECT * INTO r FROM bf_insert('other', 'a');"
+     f" SELECT count(*) INTO r FROM s WHERE {M}; END $$", -1),
+    (f"SELECT * FROM (SELECT count(*) FROM s WHERE {M}) a, sites", 10),
+    (f"SELECT site, count(*) FROM s WHERE {M} GROUP BY site", 10),
+    (f"UPDATE s SET status = {M}::int", 1000),
+    (f"SELECT FROM s WHERE {M} FOR UPDATE", 1000),
+    ("WITH batch AS (SELECT bf_insert('other', 'batch 1') is_new)"
+     f" SELECT FROM s, batch WHERE is_new AND {M}", 1000)])
+def test_statements_that_lose_nothing_get_no_message(db, statement, rows):
+    assert db.run(statement) == rows
+    assert len(marked(db)) == 1000 and db.notices() == []
+
+
+def test_defaults_are_computed_only_for_new_rows(db):
+    db.run("INSERT INTO seen SELECT url FROM s WHERE ts % 3 > 0")
+    for rest in ("", "ORDER BY ts"):
+        db.run("BEGIN; ALTER SEQUENCE pages_id_seq RESTART; INSERT INTO pages (url)"
+               f" SELECT url FROM s JOIN sites USING (site) WHERE {M} {rest}")
+        assert db.row("SELECT count(*), max(id) FROM pages") == (333, 333)
+        db.run("ROLLBACK")
+
+
+def test_order_by_decides_which_of_equal_values_is_new(db):
+    assert db.column("SELECT ts FROM s WHERE bf_insert('seen', site::text) ORDER BY ts DESC"
+                     ) == list(range(1000, 990, -1))
+
+
+def test_a_recursion_follows_only_new_rows(db):
+    assert db.column("WITH RECURSIVE walk (n) AS (SELECT 0 UNION ALL SELECT (n + 1) % 5 FROM walk"
+                     " WHERE bf_insert('seen', n::text)) SELECT n FROM walk") == [0, 1, 2, 3, 4, 0]
+
+
+def test_a_prepared_join_stays_exact_once_its_plan_is_generic(db):
+    db.run("PREPARE load(int) AS INSERT INTO pages (url) SELECT url FROM s JOIN sites USING (site)"
+           f" WHERE active AND ts % 9 = $1 AND {M}")
+    assert sum(db.run(f"EXECUTE load({n})") for n in range(9)) == 500
+    assert is_exact(db)
+
+
+def test_removals_go_last_too(db):
+    db.run("SELECT bf_create('counts', 1e4, 1e-9, counting => true);"
+           " INSERT INTO counts SELECT url FROM s")
+    assert db.run("DELETE FROM s USING sites WHERE s.site = sites.site AND active"
+                  " AND bf_remove('counts', url)") == 500
+    assert db.value("SELECT count(*) FROM s WHERE bf_exists('counts', url)") == 500
+    assert db.value(f"SELECT count(*) FROM generate_series(1, 1000) n"
+                    f" WHERE bf_exists('counts', {URL})") == 500
+
+
+@pytest.mark.parametrize("statement, table, rows", [
+    (f"INSERT INTO pages (url, site) SELECT url, site FROM s WHERE {M} ON CONFLICT DO NOTHING",
+     "pages", 10),
+    (f"INSERT INTO pages (url, site) SELECT url, site FROM (SELECT *, {M} is_new FROM s) s"
+     " WHERE is_new ON CONFLICT DO NOTHING RETURNING url", "pages", 10),
+    (f"WITH i AS (INSERT INTO picky SELECT url FROM s WHERE {M}) SELECT", "picky", 1),
+    (f"WITH i AS (INSERT INTO picky SELECT url FROM s WHERE {M} RETURNING url)"
+     " INSERT INTO pages (url) TABLE i", "pages", 500),
+    (f"INSERT INTO picky SELECT url FROM s WHERE {M} ORDER BY ts LIMIT 5", "picky", 2),
+    (f"INSERT INTO picky SELECT url FROM (SELECT 'https://example.org/1' url) one WHERE {M}",
+     "picky", 0)])
+def test_a_row_that_is_turned_away_leaves_no_mark(db, statement, table, rows):
+    assert db.run(statement) == rows
+    assert db.stats()["round_trips"] < FEW_TRIPS
+    assert is_exact(db, table)
+
+
+def test_a_repeat_is_counted_even_where_marks_wait_for_their_rows(db):
+    db.run("SELECT bf_create('counts', 100, 1e-9, counting => true)")
+    assert db.run("INSERT INTO picky SELECT url FROM unnest('{2,2,1,2}'::text[]) url"
+                  " WHERE bf_insert('counts', url)") == 1
+    assert db.row("SELECT bf_count('counts', '2'), bf_count('counts', '1')") == (3, 0)
+
+
+def test_rows_that_were_marked_in_bulk_must_not_be_skipped(db):
+    load = ("INSERT INTO picky SELECT url FROM unnest(%s, bf_insert_many('seen', %s)) u (url, new)"
+            " WHERE new")
+    assert db.run(load, ["2", "4"], ["2", "4"]) == 2
+    refused(db, "0A000", load, ["6", "7"], ["6", "7"])
+    assert db.value("SELECT bf_exists_many('seen', '{2,6,7}'::text[])") == [True, False, False]
+
+
+@pytest.mark.parametrize("statement", [f"UPDATE s SET status = 0 WHERE {M} RETURNING url",
+                                       f"DELETE FROM s WHERE {M} RETURNING url",
+                                       f"SELECT url FROM s WHERE {M} FOR UPDATE"])
+def test_a_row_that_another_transaction_changes_meanwhile(db, statement):
+    writer = db.another()
+    every_url = writer.column("SELECT url FROM s")
+    writer.run("BEGIN; UPDATE s SET site = 0 WHERE ts = 5; UPDATE s SET url = 'moved' WHERE ts = 6;"
+               " DELETE FROM s WHERE ts = 7")
+    running = db.start(statement)
+    wait_until(lambda: writer.rows("SELECT FROM pg_locks WHERE NOT granted"), "the row lock")
+    writer.run("COMMIT")
+    done = {url for (url,) in running.result(30)}
+    assert len(done) == 999
+    assert done == set(db.column("SELECT url FROM unnest(%s) url WHERE bf_exists('seen', url)",
+                                 every_url + ["moved"]))
+
+
+@pytest.mark.parametrize("source, condition", [("s", "bf_insert('seen', s.url) AND status = 200"),
+                                               ("new s", "status = 200")])
+def test_merge(db, source, condition):
+    if db.value("SELECT current_setting('server_version_num')::int") < 150000:
+        pytest.skip("MERGE is new in PostgreSQL 15")
+    db.run("CREATE UNIQUE INDEX ON pages (url)")
+    assert db.run(f"MERGE INTO pages p USING {source} ON p.url = s.url"
+                  f" WHEN NOT MATCHED AND {condition} THEN INSERT (url) VALUES (s.url)") == 750
+    assert is_exact(db)
+
+
+def test_copy(db):
+    def copy(target, condition):
+        db.copy(f"COPY {target} FROM STDIN WHERE {condition}", "\n".join(urls(1, 20) * 2))
+
+    for target, condition in [("pages (url)", f"{M} AND url LIKE '%1'"), ("picky", M)]:
+        with pytest.raises(psycopg2.errors.FeatureNotSupported):
+            copy(target, condition)
+    copy("pages (url)", f"url LIKE '%1' AND {M}")
+    assert len(marked(db)) == db.value("SELECT count(*) FROM pages") == 2
+
+
+@pytest.mark.parametrize("key", ["bf_url(url)", "bf_key(url, site)"])
+@pytest.mark.parametrize("query", ["{} LIMIT 5000", "WITH w AS ({}) TABLE w"])
+def test_our_key_functions_do_not_stop_read_ahead(db, query, key):
+    assert db.run(query.format(f"SELECT url FROM s WHERE NOT bf_exists('seen', {key})")) == 1000
+    assert db.stats()["round_trips"] < FEW_TRIPS
