@@ -29,6 +29,15 @@
  * ----
  */
 
+/* The lock table takes from the same spare memory when it overflows, and never gives it back. */
+static void
+explain_lack_of_memory(void *argument)
+{
+	if (geterrcode() == ERRCODE_OUT_OF_MEMORY)
+		errhint("Locks have used up the server's spare shared memory.  Raise "
+		        "max_locks_per_transaction, and restart.");
+}
+
 /*
  * Find the structure with this name, or make it and run "initialize" on its zeroed memory.  It
  * comes out of the 100 kB that PostgreSQL keeps spare, so it must be tiny.  It outlasts an update
@@ -37,11 +46,14 @@
 static void *
 anchor_get(const char *name, size_t size, void (*initialize)(void *anchor))
 {
+	ErrorContextCallback on_error = {error_context_stack, explain_lack_of_memory, NULL};
 	void *anchor;
 	bool found;
 
 	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
+	error_context_stack = &on_error;
 	anchor = ShmemInitStruct(name, size, &found);
+	error_context_stack = on_error.previous;
 	if (!found)
 	{
 		memset(anchor, 0, size);
@@ -150,7 +162,8 @@ reserve_usage(uint64 size)
 {
 	uint64 bytes = pg_atomic_add_fetch_u64(&usage->bytes, (int64) size);
 	uint32 count = pg_atomic_add_fetch_u32(&usage->count, 1);
-	bool fits = bytes <= (uint64) shared_memory_kb * 1024 && count <= (uint32) MaxBackends;
+	uint32 most_segments = size < SMALL_REGION_BYTES ? MaxBackends / 2 : MaxBackends;
+	bool fits = bytes <= (uint64) shared_memory_kb * 1024 && count <= most_segments;
 	struct statvfs space;
 
 	if (fits && dynamic_shared_memory_type == DSM_IMPL_POSIX && statvfs("/dev/shm", &space) == 0 &&
