@@ -69,12 +69,19 @@ typedef struct LargeSet
 	FilterTag filter;
 	TransactionId top_xid;
 	RegionId keys;
-	RegionId index; /* the slots, and then each entry's subtransaction and flags */
+	RegionId index; /* the slots, each entry's flags, and perhaps each entry's subtransaction */
+	uint32 slot_count;
 } LargeSet;
+
+typedef struct Partition
+{
+	LWLock lock;
+	int listings; /* while there are none, a bulk load need not read the buckets */
+} pg_attribute_aligned(PG_CACHE_LINE_SIZE / 2) Partition;
 
 typedef struct InFlightTable
 {
-	LWLockPadded locks[PARTITIONS];
+	Partition partitions[PARTITIONS];
 	Bucket buckets[BUCKETS];
 
 	LWLock list_lock;
@@ -97,7 +104,7 @@ typedef struct BucketPlace
 {
 	SizedMark id;
 	Bucket *bucket;
-	LWLock *lock;
+	Partition *partition;
 } BucketPlace;
 
 static InFlightTable *table;
@@ -111,7 +118,7 @@ initialize_table(void *area)
 	InFlightTable *created = area;
 
 	for (int i = 0; i < PARTITIONS; i++)
-		area_init_lock(&created->locks[i].lock);
+		area_init_lock(&created->partitions[i].lock);
 	area_init_lock(&created->list_lock);
 	pg_atomic_init_u32(&created->list_version, 0);
 }
@@ -128,30 +135,27 @@ attach_table(void)
  * ----
  */
 
+/* An index has room for subtransactions only once the transaction has used any. */
 static inline size_t
-index_bytes(uint32 slot_count)
+index_bytes(uint32 slot_count, bool has_xids)
 {
 	return slot_count * sizeof(uint32) +
-	       markset_index_capacity(slot_count) * (sizeof(TransactionId) + 1);
-}
-
-static inline uint32
-index_slot_count(const Region *index)
-{
-	return (uint32) (index->id.size / index_bytes(4) * 4);
-}
-
-/* InvalidTransactionId stands for the top transaction, which leaves these pages untouched. */
-static inline TransactionId *
-index_xids(const Region *index)
-{
-	return (TransactionId *) index->address + index_slot_count(index);
+	       markset_index_capacity(slot_count) * (1 + has_xids * sizeof(TransactionId));
 }
 
 static inline uint8 *
-index_flags(const Region *index)
+index_flags(const Region *index, uint32 slot_count)
 {
-	return (uint8 *) (index_xids(index) + markset_index_capacity(index_slot_count(index)));
+	return (uint8 *) index->address + slot_count * sizeof(uint32);
+}
+
+/* NULL if it has none.  InvalidTransactionId stands for the top transaction. */
+static inline TransactionId *
+index_xids(const Region *index, uint32 slot_count)
+{
+	size_t offset = index_bytes(slot_count, false);
+
+	return index->id.size > offset ? (TransactionId *) ((char *) index->address + offset) : NULL;
 }
 
 /* Lock the list in order to change it.  Returns the place of our set, or the first free one. */
@@ -175,7 +179,8 @@ publish_set(const InFlight *own, RegionId index)
 
 	if (place < MAX_LARGE_SETS)
 	{
-		table->sets[place] = (LargeSet){own->filter, own->top_xid, own->keys.id, index};
+		table->sets[place] =
+			(LargeSet){own->filter, own->top_xid, own->keys.id, index, own->marks->slot_count};
 		table->set_count = Max(table->set_count, place + 1);
 	}
 	LWLockRelease(&table->list_lock);
@@ -210,8 +215,9 @@ map_set(const LargeSet *set)
 	if (!region_attach(set->keys, &mapped->keys) || !region_attach(set->index, &mapped->index))
 		return false;
 	mapped->set = *set;
-	mapped->marks = (SharedMarks){mapped->keys.address, index_flags(&mapped->index),
-	                              mapped->index.address, index_slot_count(&mapped->index)};
+	mapped->marks =
+		(SharedMarks){mapped->keys.address, index_flags(&mapped->index, set->slot_count),
+	                  mapped->index.address, set->slot_count};
 	return true;
 }
 
@@ -270,7 +276,7 @@ place_of(FilterTag filter, SizedMark hash)
 	SizedMark id = {hash.low + filter, hash.high + filter};
 	uint32 bucket = id.low % BUCKETS;
 
-	return (BucketPlace){id, &table->buckets[bucket], &table->locks[bucket % PARTITIONS].lock};
+	return (BucketPlace){id, &table->buckets[bucket], &table->partitions[bucket % PARTITIONS]};
 }
 
 static inline Bucket *
@@ -298,11 +304,12 @@ lock_place(BucketPlace place, LWLockMode mode)
 	{
 		bool lacks_overflow;
 
-		LWLockAcquire(place.lock, mode);
-		lacks_overflow = place.bucket->overflowed > 0 && overflow == NULL;
+		LWLockAcquire(&place.partition->lock, mode);
+		lacks_overflow =
+			place.partition->listings > 0 && place.bucket->overflowed > 0 && overflow == NULL;
 		if (likely(sets_are_current() && !lacks_overflow))
 			return;
-		LWLockRelease(place.lock);
+		LWLockRelease(&place.partition->lock);
 		if (lacks_overflow)
 			attach_overflow();
 		else
@@ -315,8 +322,8 @@ wait_for_searches(void)
 {
 	for (int i = 0; i < PARTITIONS; i++)
 	{
-		LWLockAcquire(&table->locks[i].lock, LW_EXCLUSIVE);
-		LWLockRelease(&table->locks[i].lock);
+		LWLockAcquire(&table->partitions[i].lock, LW_EXCLUSIVE);
+		LWLockRelease(&table->partitions[i].lock);
 	}
 }
 
@@ -347,7 +354,7 @@ visit_listing(InFlight *own, int position, ListingAction action)
 	Listing *listing = bucket->listings;
 	TransactionId xid;
 
-	LWLockAcquire(place.lock, LW_EXCLUSIVE);
+	LWLockAcquire(&place.partition->lock, LW_EXCLUSIVE);
 	for (;; listing++)
 	{
 		if (listing == bucket->listings + bucket->count)
@@ -367,9 +374,10 @@ visit_listing(InFlight *own, int position, ListingAction action)
 	{
 		*listing = bucket->listings[--bucket->count];
 		place.bucket->overflowed -= bucket != place.bucket;
+		place.partition->listings--;
 		own->listed--;
 	}
-	LWLockRelease(place.lock);
+	LWLockRelease(&place.partition->lock);
 	return xid;
 }
 
@@ -396,38 +404,34 @@ free_region(Region *region)
 	region_detach(region);
 }
 
-static inline void
-note_subtransaction(InFlight *own, const Region *index, int position, TransactionId xid)
-{
-	own->has_subtransactions |= xid != own->top_xid;
-	if (own->has_subtransactions)
-		index_xids(index)[position] = xid != own->top_xid ? xid : InvalidTransactionId;
-}
-
 /* Give the set a new index with room for more entries, and let others search it there. */
 static void
 share_index(InFlight *own)
 {
 	MarkSet *marks = own->marks;
 	uint32 slot_count = FIRST_SHARED_SLOTS;
+	TransactionId *xids;
 	Region index;
 
 	while (marks->length >= markset_index_capacity(slot_count))
 		slot_count *= 2;
-	index = region_create(index_bytes(slot_count));
-	if (own->has_subtransactions)
-		memcpy(index_xids(&index), index_xids(&own->index), marks->length * sizeof(TransactionId));
-	for (int position = 0; own->listed > 0 && position < marks->length; position++)
+	index = region_create(index_bytes(slot_count, own->has_subtransactions));
+	xids = index_xids(&index, slot_count);
+	if (own->xids != NULL)
+		memcpy(xids, own->xids, marks->length * sizeof(TransactionId));
+	for (int position = 0; xids != NULL && own->listed > 0 && position < marks->length; position++)
 	{
 		if (marks->flags[position] & ENTRY_VISIBLE)
-			note_subtransaction(own, &index, position, visit_listing(own, position, LISTING_READ));
+			xids[position] = visit_listing(own, position, LISTING_READ);
 	}
-	markset_share(marks, own->keys.address, index_flags(&index), index.address, slot_count);
+	markset_share(marks, own->keys.address, index_flags(&index, slot_count), index.address,
+	              slot_count);
 	publish_set(own, index.id);
 	remove_listings(own, 0);
 	wait_for_searches();
 	free_region(&own->index);
 	own->index = index;
+	own->xids = xids;
 }
 
 /* Make the transaction large if it is not, and see that its set has room for another entry. */
@@ -450,7 +454,8 @@ grow_shared_set(InFlight *own)
 		              (marks->length + KEY_STEP) * key_bytes);
 		own->key_capacity = marks->length + KEY_STEP;
 	}
-	if (!marks->is_shared || marks->length >= markset_index_capacity(marks->slot_count))
+	if (!marks->is_shared || marks->length >= markset_index_capacity(marks->slot_count) ||
+	    (own->has_subtransactions && own->xids == NULL))
 		share_index(own);
 }
 
@@ -520,12 +525,13 @@ search_set(Search *search, const MappedSet *mapped)
 	                      search->mark != NULL ? (const void *) search->mark : &search->hash,
 	                      search->mark != NULL ? search->mark_bytes : (int) sizeof(SizedMark),
 	                      ENTRY_VISIBLE | (search->committed ? ENTRY_ADDS : 0));
-	TransactionId xid;
+	const TransactionId *xids;
 
 	if (position < 0 || (search->committed && !has_committed(top_xid)))
 		return false;
-	xid = index_xids(&mapped->index)[position];
-	search->holder = (Holder){TransactionIdIsValid(xid) ? xid : top_xid, top_xid};
+	xids = index_xids(&mapped->index, mapped->set.slot_count);
+	search->holder = (Holder){
+		xids != NULL && TransactionIdIsValid(xids[position]) ? xids[position] : top_xid, top_xid};
 	return true;
 }
 
@@ -535,8 +541,9 @@ find_holder(Search *search, BucketPlace place)
 {
 	ListCell *cell;
 
-	if (search_bucket(search, place.bucket, place.id) ||
-	    (place.bucket->overflowed > 0 && search_bucket(search, overflow_bucket(place), place.id)))
+	if (place.partition->listings > 0 &&
+	    (search_bucket(search, place.bucket, place.id) ||
+	     (place.bucket->overflowed > 0 && search_bucket(search, overflow_bucket(place), place.id))))
 		return true;
 	foreach(cell, mapped_sets)
 	{
@@ -581,19 +588,22 @@ append_visible(InFlight *own, const uint8 *mark, int flags)
 		own->top_xid = GetTopTransactionId();
 	}
 	place = place_of(own->filter, search.hash);
+	own->has_subtransactions |= xid != own->top_xid;
+	if (unlikely(own->has_subtransactions && marks->is_shared && own->xids == NULL))
+		grow_shared_set(own);
 	make_room(own);
 	for (;;)
 	{
 		lock_place(place, LW_EXCLUSIVE);
 		if ((flags & ENTRY_HOLDS) && find_holder(&search, place))
 		{
-			LWLockRelease(place.lock);
+			LWLockRelease(&place.partition->lock);
 			wait_for(search.holder);
 			return false;
 		}
 		if (marks->is_shared || (bucket = bucket_with_room(place)) != NULL)
 			break;
-		LWLockRelease(place.lock);
+		LWLockRelease(&place.partition->lock);
 		if (overflow == NULL)
 			attach_overflow();
 		else
@@ -601,17 +611,18 @@ append_visible(InFlight *own, const uint8 *mark, int flags)
 	}
 
 	/* The append comes before the listing, since it can run out of memory. */
-	if (marks->is_shared)
-		note_subtransaction(own, &own->index, marks->length, xid);
+	if (own->xids != NULL)
+		own->xids[marks->length] = xid;
 	markset_append(marks, mark, flags);
 	if (bucket != NULL)
 	{
 		bucket->listings[bucket->count++] =
 			(Listing){place.id, {xid, own->top_xid}, marks->length - 1, true};
 		place.bucket->overflowed += bucket != place.bucket;
+		place.partition->listings++;
 		own->listed++;
 	}
-	LWLockRelease(place.lock);
+	LWLockRelease(&place.partition->lock);
 	return true;
 }
 
@@ -685,7 +696,7 @@ in_flight_is_committed(FilterTag filter, const Layout *layout, const uint8 *mark
 	place = place_of(filter, search.hash);
 	lock_place(place, LW_SHARED);
 	found = find_holder(&search, place);
-	LWLockRelease(place.lock);
+	LWLockRelease(&place.partition->lock);
 	return found;
 }
 
@@ -713,7 +724,7 @@ in_flight_await_committed(void)
 		holders = add_holders(holders, place.bucket);
 		for (uint64 o = i; place.bucket->overflowed > 0 && o < OVERFLOW_BUCKETS; o += BUCKETS)
 			holders = add_holders(holders, &overflow[o]);
-		LWLockRelease(place.lock);
+		LWLockRelease(&place.partition->lock);
 	}
 	foreach(cell, mapped_sets)
 		holders = list_append_unique_oid(holders, ((MappedSet *) lfirst(cell))->set.top_xid);
@@ -731,6 +742,7 @@ in_flight_prefetch(const InFlight *own, const uint8 *mark)
 	SizedMark hash = mark_hash(own->marks->kind, own->marks->mark_bytes, mark);
 
 	markset_prefetch(own->marks, hash);
-	if (table != NULL)
+	if (table != NULL &&
+	    (!own->marks->is_shared || place_of(own->filter, hash).partition->listings > 0))
 		__builtin_prefetch(place_of(own->filter, hash).bucket);
 }

@@ -18,12 +18,13 @@ typedef struct InFlight
 	MarkSet *marks;
 	TransactionId top_xid; /* once an entry has been visible */
 	int listed;            /* entries in the server's table */
+	bool has_subtransactions;
 
 	/* Mapped once the transaction is large. */
 	Region keys;
 	int key_capacity;
 	Region index;
-	bool has_subtransactions;
+	TransactionId *xids; /* in that: each entry's subtransaction, or NULL if none is needed */
 } InFlight;
 
 /*

@@ -13,6 +13,9 @@
  */
 #include "postgres.h"
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #include "miscadmin.h"
 #include "port/atomics.h"
 #include "utils/memutils.h"
@@ -61,6 +64,16 @@ markset_use_layout(MarkSet *set, const Layout *layout)
 	set->kind = mark_kind(layout);
 }
 
+SizedMark
+mark_hash_bytes(MarkKind kind, int mark_bytes, const uint8 *mark)
+{
+	ValueMark bytes = kind == MARKS_ARE_VALUES ? value_of_mark(mark)
+	                                           : (ValueMark){(const char *) mark, mark_bytes};
+	XXH128_hash_t hash = XXH3_128bits(bytes.bytes, bytes.length);
+
+	return (SizedMark){hash.low64, hash.high64};
+}
+
 static inline const uint8 *
 mark_at(const MarkSet *set, size_t position)
 {
@@ -87,7 +100,8 @@ is_mark_at(const MarkSet *set, int position, const uint8 *mark)
 	ValueMark ours;
 	ValueMark theirs;
 
-	if (likely(set->kind == MARKS_ARE_HASHES)) /* a constant length spares the call */
+	/* A constant length spares the call. */
+	if (likely(set->kind != MARKS_ARE_VALUES && set->mark_bytes == sizeof(SizedMark)))
 		return memcmp(set->log + position * sizeof(SizedMark), mark, sizeof(SizedMark)) == 0;
 	if (set->kind == MARKS_ARE_BYTES)
 		return memcmp(mark_at(set, position), mark, set->mark_bytes) == 0;
@@ -138,7 +152,7 @@ walk_next(SlotWalk *walk)
 }
 
 /* The entry may be in the index already, if the set has just begun to count. */
-static inline void
+static pg_attribute_always_inline void
 index_entry(MarkSet *set, int position)
 {
 	SlotWalk walk = walk_begin(set->slots, set->slot_count, hash_at(set, position));

@@ -5,9 +5,6 @@
 #ifndef UTIL_MARKSET_H
 #define UTIL_MARKSET_H
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
 #include "bloom/sized.h"
 
 /* What an entry of the log does.  A mark can have several entries. */
@@ -63,22 +60,33 @@ mark_kind(const Layout *layout)
 	return layout == &sized_layout ? MARKS_ARE_HASHES : MARKS_ARE_BYTES;
 }
 
+extern SizedMark mark_hash_bytes(MarkKind kind, int mark_bytes, const uint8 *mark);
+
+static inline uint64
+scramble(uint64 bits)
+{
+	unsigned __int128 product =
+		(unsigned __int128) (bits ^ UINT64_C(0xe7037ed1a0b428db)) * UINT64_C(0x9e3779b97f4a7c15);
+
+	return (uint64) product ^ (uint64) (product >> 64);
+}
+
+/* A mark of 16 bytes, such as a digest, need only be stirred, in a way that keeps marks apart. */
 static inline SizedMark
 mark_hash(MarkKind kind, int mark_bytes, const uint8 *mark)
 {
-	ValueMark bytes = {(const char *) mark, mark_bytes};
-	XXH128_hash_t hash;
-	SizedMark same;
+	SizedMark hash;
 
-	if (likely(kind == MARKS_ARE_HASHES))
+	if (unlikely(kind == MARKS_ARE_VALUES || mark_bytes != sizeof(hash)))
+		return mark_hash_bytes(kind, mark_bytes, mark);
+	memcpy(&hash, mark, sizeof(hash));
+	if (kind == MARKS_ARE_BYTES)
 	{
-		memcpy(&same, mark, sizeof(same));
-		return same;
+		hash.high ^= scramble(hash.low);
+		hash.low ^= scramble(hash.high);
+		hash.high ^= scramble(hash.low);
 	}
-	if (kind == MARKS_ARE_VALUES)
-		bytes = value_of_mark(mark);
-	hash = XXH3_128bits(bytes.bytes, bytes.length);
-	return (SizedMark){hash.low64, hash.high64};
+	return hash;
 }
 
 static inline bool
