@@ -1,6 +1,7 @@
 """The Python client and SQL, on the same filters at the same time."""
 
 import asyncio
+import contextlib
 import hashlib
 import os
 import random
@@ -93,6 +94,27 @@ def test_bf_default_is_the_default(db, nodes):
     assert client.claim_many(urls(11, 30)) == [False] * 10 + [True] * 10
     assert seen(db, "bf_default", 1, 40) == numbers(1, 30)
     assert urls(1, 1)[0] in Filter(connect(nodes), "bloomfilter")
+
+
+def test_a_full_flat_filter_refuses_only_new_values(redis):
+    client = Filter(redis.client, "k", Keyed(3000, 1e-4))
+    client.add_many(urls(1, 3000))
+    with pytest.raises(FilterFull):
+        client.add_many(urls(3001, 3500))
+    assert client.claim_many(urls(1, 1000)) == [False] * 1000
+    assert sum(client.exists_many(urls(3001, 3500))) < 3
+    redis.client.flushall()
+    assert client.claim("a")
+
+
+@pytest.mark.parametrize("every, is_full", [(17, False), (15, True)])
+def test_bf_default_is_full_at_a_bit_in_sixteen(redis, every, is_full):
+    """That is some 14 million values."""
+    pattern = sum(1 << bit for bit in range(0, 8 * every, every)).to_bytes(every, "big")
+    redis.client.set("bloomfilter0", (pattern * (2**27 // every + 1))[:2**27])
+    with pytest.raises(FilterFull) if is_full else contextlib.nullcontext():
+        assert Filter(redis.client).claim("a")
+    assert Filter(redis.client, layout=Classic(error_rate=1)).claim("b")
 
 
 def test_a_wrong_layout_is_named(db, redis):

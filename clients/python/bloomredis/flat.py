@@ -4,11 +4,12 @@ import hashlib
 import math
 import re
 import struct
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Literal
 
-from .errors import UnknownFormat
+from .errors import FilterFull, UnknownFormat
 from .store import Store, Value, value_bytes
 from .transport import Command, Transport
 
@@ -19,6 +20,15 @@ BITS_PER_COMMAND = 992
 
 # From this many look-ups, sparing Redis most bits of absent values is worth a round trip.
 TWO_PASS_LOOKUPS = 16
+
+DEFAULT_CLASSIC_ERROR_RATE = 1e-6
+
+# Counting the bits of 128 MB would stall Redis, so these ranges stand for a block.
+SAMPLE_RANGES = 32
+SAMPLE_RANGE_BYTES = 4096
+
+# Other programs fill the filter too, so a sample is trusted for only this long.
+SAMPLE_SECONDS = 1
 
 # A block's number, and the offsets of a value's bits in it.
 Place = tuple[int, Sequence[int]]
@@ -33,11 +43,15 @@ def require_between(name: str, number: int, low: int, high: int) -> None:
 
 
 class Classic:
-    """The parameters of bf_create_classic. The defaults are those of bf_default."""
+    """The parameters of bf_create_classic. The defaults are those of bf_default.
+
+    At `error_rate` the filter is full. That is 1e-6 for the default shape, and else 1, or never.
+    """
 
     def __init__(self, blocks: int = 1, bits: int = 30, hashes: int = 6,
                  seeds: Sequence[int] | None = None,
-                 digest: Literal["md5", "sha1", "none"] = "md5") -> None:
+                 digest: Literal["md5", "sha1", "none"] = "md5",
+                 error_rate: float | None = None) -> None:
         require_between("blocks", blocks, 0, 256)
         require_between("bits", bits, 1, 32)
         self.hashes = hashes if seeds is None else len(seeds)
@@ -48,6 +62,16 @@ class Classic:
         if digest not in ("md5", "sha1", "none"):
             raise ValueError(f"digest must be 'md5', 'sha1' or 'none', not {digest!r}")
         self.blocks, self.size, self.digest = blocks, 1 << bits, digest
+
+        if error_rate is None:
+            is_default = (blocks, bits, self.seeds) == (1, 30, tuple(range(6)))
+            error_rate = DEFAULT_CLASSIC_ERROR_RATE if is_default else 1
+        if not 0 < error_rate <= 1:
+            raise ValueError(f"error_rate must be above 0 and at most 1, not {error_rate!r}")
+
+        # Seed 0 only sums the characters, so the few bits that it reaches are soon all set.
+        self.spread_hashes = max(sum(seed != 0 for seed in self.seeds), 1)
+        self.fullest: float = error_rate ** (1 / self.spread_hashes)
 
     def keys(self, key: bytes) -> list[bytes]:
         return [b"%s%d" % (key, block) for block in range(self.blocks)] or [key]
@@ -66,6 +90,13 @@ class Keyed:
         self.size = size
         self.hashes = max(1, int(size / capacity * math.log(2))) if hashes is None else hashes
         require_between("hashes", self.hashes, 1, MAX_HASHES)
+        self.spread_hashes = self.hashes
+
+        # It takes its whole capacity, though its size was rounded down and counts vary.
+        at_capacity = -math.expm1(-capacity * self.hashes / size)
+        counted = min(size, SAMPLE_RANGES * SAMPLE_RANGE_BYTES * 8) * at_capacity
+        self.fullest: float = max(error_rate ** (1 / self.hashes),
+                                  at_capacity * (1 + 3 / math.sqrt(counted)))
 
     def keys(self, key: bytes) -> list[bytes]:
         return [key]
@@ -134,6 +165,8 @@ class KeyedHasher:
 
 
 class FlatStore(Store[FlatMark]):
+    """A layout's `fullest` is the share of set bits at which it reaches its error rate."""
+
     def __init__(self, transport: Transport, key: bytes, layout: Classic | Keyed) -> None:
         self._transport = transport
         self._keys = layout.keys(key)
@@ -141,6 +174,8 @@ class FlatStore(Store[FlatMark]):
         self._hasher: KeyedHasher | PlainHasher | DigestHasher = (
             KeyedHasher(layout, key) if isinstance(layout, Keyed) else
             PlainHasher(layout) if layout.digest == "none" else DigestHasher(layout))
+        self._room = 0.0
+        self._sampled_at = 0.0
 
     async def check_lengths(self) -> None:
         """With too few bits we would find none of the other programs' values, and not know."""
@@ -188,6 +223,36 @@ class FlatStore(Store[FlatMark]):
                     seen[index] = answer
         return seen
 
+    async def _measure_room(self) -> float:
+        """How many more values fit, going by the first block, which gets the most."""
+        key, size = self._keys[0], self._layout.size
+        stride = size // 8 // SAMPLE_RANGES
+        if stride < 2 * SAMPLE_RANGE_BYTES:
+            fill = await self._transport.ask(Command(key, ("BITCOUNT", key))) / size
+        else:
+            fill = sum(await self._transport.run([
+                Command(key, ("BITCOUNT", key, start, start + SAMPLE_RANGE_BYTES - 1))
+                for start in range(stride // 2, stride * SAMPLE_RANGES, stride)]))
+            fill /= SAMPLE_RANGES * SAMPLE_RANGE_BYTES * 8
+        if fill >= self._layout.fullest:
+            return 0
+        return (math.log((1 - fill) / (1 - self._layout.fullest)) * size * len(self._keys)
+                / self._layout.spread_hashes)
+
+    async def _require_room(self, marks: list[FlatMark]) -> None:
+        if len(marks) > self._room or time.monotonic() > self._sampled_at + SAMPLE_SECONDS:
+            self._room, self._sampled_at = await self._measure_room(), time.monotonic()
+
+        # Values that the filter has already take no room.
+        if len(marks) > self._room and len({
+                (mark[0], *mark[1]) for mark, seen in zip(marks, await self._look_up(marks))
+                if not seen}) > self._room:
+            raise FilterFull(f"{self._keys[0].decode()!r} has reached its error rate; rebuild the"
+                             " filter with more room, or give its layout a higher error_rate")
+        self._room -= len(marks)
+
     async def _write(self, marks: list[FlatMark], claims: bool) -> list[bool]:
+        if self._layout.fullest < 1:
+            await self._require_room(marks)
         old = await self._were_all_set([mark[:2] for mark in marks], sets=True)
         return [not (was_set and mark[2]) for was_set, mark in zip(old, marks)]

@@ -270,13 +270,15 @@ class DupeFilter(RFPDupeFilter):  # type: ignore[misc]
             self._waits[page] -= 1
             if self._waits[page] <= 0:
                 del self._waits[page]
-                self._try(self._finish, page)
+                if not self._try(self._finish, page):
+                    self.fingerprints.add(page)
                 pages += self._parents.pop(page, [])
 
-    def _finish(self, fingerprint: str) -> None:
+    def _finish(self, fingerprint: str) -> bool:
         if not self._shared.read_only:
             self._shared.add(fingerprint)
         self._journal.remove(fingerprint)
+        return True
 
     # Taking over from other runs.
 
