@@ -60,7 +60,7 @@ test/unit/%.test: test/unit/%.c $(wildcard test/unit/*.h) $(filter src/bloom/%,$
 unit-programs: $(UNIT_PROGRAMS)
 
 # Debian's own Python, which is the one that sees Debian's python3-* packages.
-PYTHON = env PYTHONPATH=tools /usr/bin/python3 -B
+PYTHON = env PYTHONPATH=tools:clients/python /usr/bin/python3 -B
 RUN_PYTHON = exec $(PYTHON)
 
 # make would expand a $ in these paths on their way to the environment.

@@ -75,6 +75,12 @@ class RedisBloom:
     def drop(self) -> None:
         self._client.unlink(self._key)
 
+    def scratch_key(self) -> tuple[Any, str]:
+        """A client, and the name of another key that is removed at the end."""
+        key = f"{self._key}:scratch"
+        self._stage.cleanup.callback(self._client.unlink, key)
+        return self._client, key
+
     def _load(self) -> Run:
         stage = self._stage
         self.drop()

@@ -12,7 +12,7 @@ for name in "$@"; do
 			wanted+=(python3-{pytest,xxhash,scrapy,django,sqlalchemy} pgbouncer nutcracker lua5.4 openssl)
 			wanted+=(python3-{pip,venv,wheel} git)
 			;;
-		bench) wanted+=(python3-w3lib) ;;
+		bench) wanted+=(python3-{w3lib,xxhash}) ;;
 		lint) wanted+=(clang-format clang-tidy flake8 mypy python3-{typeshed,xxhash} shellcheck sqlfluff) ;;
 		sanitize) wanted+=(clang libclang-rt-dev llvm g++) ;;
 		deb) wanted+=(build-essential debhelper fakeroot git postgresql-server-dev-all unzip) ;;

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from measure import Outcome
 from stage import Stage
 
-from . import batches, bulk, growth, guards, owned, remote, streams, urls, variants, writes
+from . import (batches, bulk, growth, guards, owned, python_client, remote, streams, urls, variants,
+               writes)
 
 SECTIONS: dict[str, Callable[[Stage], Outcome]] = {
     "load": writes.load,
@@ -20,6 +21,7 @@ SECTIONS: dict[str, Callable[[Stage], Outcome]] = {
     "choice": growth.choice,
     "scaling": growth.scaling,
     "urls": urls.normalize,
+    "python": python_client.batches,
     "streaming": streams.streaming,
     "window": streams.window,
     "busy": bulk.busy,

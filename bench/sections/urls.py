@@ -33,7 +33,8 @@ def rivals(stage: Stage, table: str, title: str, urls: list[str]) -> tuple[Conte
 
 
 def normalize(stage: Stage) -> Outcome:
-    pages = [url for url in real_urls() if url.startswith("http")][:stage.scaled(FULL_ROWS)]
+    pages = [url for url in real_urls() if url.startswith("http") and "#" not in url]
+    pages = pages[:stage.scaled(FULL_ROWS)]
     pairs = [rivals(stage, "home_pages", "home pages", pages),
              rivals(stage, "tracked_links", "with a query", [f"{url}?{QUERY}" for url in pages])]
     contenders = race("urls", *(contender for pair in pairs for contender in pair))
