@@ -15,6 +15,9 @@
 #include "miscadmin.h"
 #include "utils/builtins.h"
 
+/* This needs pg_wchar.h first. */
+#include "common/unicode_norm.h"
+
 #include "url/fingerprint.h"
 
 /* ----
@@ -50,15 +53,8 @@ typedef struct QueryPair
 } QueryPair;
 
 static Netloc urllib_split_netloc(Span netloc);
-
 static Span python_decode(Span bytes);
-
 static Span python_lower(Span text);
-
-/* This needs pg_wchar.h first. */
-#include "common/unicode_norm.h"
-
-#include "url/fingerprint.h"
 
 #define REPLACEMENT_CHARACTER "\xEF\xBF\xBD"
 #define CAPITAL_I_WITH_DOT 0x130

@@ -12,7 +12,6 @@
 #include "postgres.h"
 
 #include "url/normalize.h"
-#include "url/span.h"
 
 /* Most queries have no more parameters than this, and need no allocation for them. */
 #define USUAL_PARAMETERS 16

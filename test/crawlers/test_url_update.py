@@ -2,8 +2,6 @@
 
 import re
 
-import pytest
-
 from releases import install_current, server_of
 
 SCHEMA = """
@@ -27,7 +25,6 @@ SCHEMA = """
     CREATE VIEW named AS SELECT bf_fingerprint(url, scheme => 'scrapy-2.7') FROM pages"""
 
 
-@pytest.mark.once
 def test_the_update_names_what_it_outdates(redis):
     with server_of("1.1", redis) as server:
         db = server.connect()
