@@ -45,7 +45,7 @@ static MarkStatus
 mark_digest(const Layout *layout, const HashInput *input, uint8_t *mark)
 {
 	if (((const Classic *) layout)->shape.digest == DIGEST_MD5)
-		md5_many(MD5_LIBCRYPTO, input, 1, mark);
+		md5_many(VECTOR_NONE, input, 1, mark);
 	else
 	{
 		SHA_CTX sha1;
@@ -64,7 +64,7 @@ mark_many_md5(const Layout *layout, const HashInput *inputs, int count, uint8_t 
 
 	while (usable < count && inputs[usable].bytes != NULL && inputs[usable].length > 0)
 		usable++;
-	md5_many(md5_best_method(), inputs, usable, marks);
+	md5_many(vector_width(), inputs, usable, marks);
 	return usable;
 }
 

@@ -8,6 +8,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #include "bloom/format.h"
 
 /* ----
@@ -17,11 +20,6 @@
  * the rest.  The hash tells it from a random number, and from one that belongs to another key.
  * ----
  */
-
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
-#include "bloom/format.h"
 
 #define TIME_BITS 40
 #define TIME_MASK ((UINT64_C(1) << TIME_BITS) - 1)
@@ -121,6 +119,41 @@ scan_number(Scanner *scanner, const char *prefix, int base, uint64_t max)
 	return 0;
 }
 
+/* SipHash reads its key as two little-endian words. */
+const char *
+hash_key_parse(const char *text, HashKey *key)
+{
+	if (strspn(text, "0123456789abcdefABCDEF") != HASH_KEY_DIGITS)
+		return NULL;
+	for (int word = 0; word < 2; word++, text += HASH_KEY_DIGITS / 2)
+	{
+		char digits[HASH_KEY_DIGITS / 2 + 1] = {0};
+
+		memcpy(digits, text, HASH_KEY_DIGITS / 2);
+		key->words[word] = __builtin_bswap64(strtoull(digits, NULL, 16));
+	}
+	return hash_key_format(*key) > 1 ? text : NULL;
+}
+
+void
+hash_key_print(HashKey key, char text[HASH_KEY_DIGITS + 1])
+{
+	snprintf(text, HASH_KEY_DIGITS + 1, "%016" PRIx64 "%016" PRIx64,
+	         __builtin_bswap64(key.words[0]), __builtin_bswap64(key.words[1]));
+}
+
+static void
+scan_hash_key(Scanner *scanner, HashKey *key)
+{
+	const char *end =
+		accept_word(scanner, "\nhash_key ") ? hash_key_parse(scanner->next, key) : NULL;
+
+	if (end != NULL)
+		scanner->next = end;
+	else
+		scanner->failed = true;
+}
+
 static void
 scan_shape(Scanner *scanner, SizedShape *shape)
 {
@@ -155,8 +188,7 @@ scan_layer(Scanner *scanner, const SizedShape *shape, Layer *layer)
 	layer->hashes = (int) scan_number(scanner, " ", 10, MAX_HASHES);
 	layer->limit = (uint32_t) scan_number(scanner, " ", 10, UINT32_MAX);
 	layer->cell_bits = shape->counting ? COUNTER_BITS : 1;
-	layer->block_bytes = layer->windows * window_bytes(layer);
-	scanner->failed |= layer->id == 0 || !layer_is_valid(layer);
+	scanner->failed |= layer->id == 0 || !layer_complete(layer, hash_key_format(shape->hash_key));
 }
 
 bool
@@ -165,8 +197,18 @@ layer_is_valid(const Layer *layer)
 	return layer->blocks > 0 && layer->windows > 0 && layer->hashes > 0 &&
 	       layer->hashes <= MAX_HASHES && layer->window_shift >= MIN_WINDOW_SHIFT &&
 	       layer->window_shift <= MAX_WINDOW_SHIFT &&
+	       (layer->lines == 0 || layer->hashes == layer->lines * LINE_LANES) &&
 	       (uint64_t) layer->windows * window_bytes(layer) == layer->block_bytes &&
 	       layer->block_bytes <= MAX_BLOCK_BYTES;
+}
+
+bool
+layer_complete(Layer *layer, int format)
+{
+	layer->lines = format_lines(format, layer->hashes);
+	if (layer->window_shift <= MAX_WINDOW_SHIFT)
+		layer->block_bytes = layer->windows * window_bytes(layer);
+	return layer_is_valid(layer);
 }
 
 DefinitionStatus
@@ -184,11 +226,13 @@ definition_parse(const char *text, size_t length, Definition *definition)
 	version = scan_number(&scanner, DEFINITION_MAGIC " ", 10, UINT64_MAX);
 	if (scanner.failed)
 		return DEFINITION_FOREIGN;
-	if (version != FORMAT_VERSION)
+	if (version < 1 || version > FORMAT_VERSION)
 		return DEFINITION_UNKNOWN_VERSION;
 
 	definition->generation = scan_number(&scanner, "\ngeneration ", 16, UINT64_MAX);
 	scan_shape(&scanner, &definition->shape);
+	if (version > 1)
+		scan_hash_key(&scanner, &definition->shape.hash_key);
 	while (definition->layer_count < MAX_LAYERS && accept_word(&scanner, "\nlayer"))
 		scan_layer(&scanner, &definition->shape, &definition->layers[definition->layer_count++]);
 	for (int i = 0; i < definition->layer_count; i++)
@@ -209,14 +253,22 @@ int
 definition_format(const Definition *definition, char *text)
 {
 	const SizedShape *shape = &definition->shape;
+	int format = hash_key_format(shape->hash_key);
 	size_t room = MAX_DEFINITION_BYTES;
 	int length =
 		snprintf(text, room,
 	             DEFINITION_MAGIC " %d\ngeneration %016" PRIx64 "\ncapacity %" PRId64
 	                              "\nerror_rate %.15g\ngrowth %d\ncounting %d\nttl %" PRId64 "\n",
-	             FORMAT_VERSION, definition->generation, shape->capacity, shape->error_rate,
-	             shape->growth, shape->counting, shape->ttl_ms);
+	             format, definition->generation, shape->capacity, shape->error_rate, shape->growth,
+	             shape->counting, shape->ttl_ms);
 
+	if (format > 1)
+	{
+		char key[HASH_KEY_DIGITS + 1];
+
+		hash_key_print(shape->hash_key, key);
+		length += snprintf(text + length, room - length, "hash_key %s\n", key);
+	}
 	for (int i = 0; i < definition->layer_count; i++)
 	{
 		const Layer *layer = &definition->layers[i];
@@ -314,10 +366,8 @@ packed_parse(const uint8_t *bytes, size_t length, PackedHeader *header)
 	rate = take_field(&bytes, 8);
 	memcpy(&header->error_rate, &rate, sizeof(rate));
 
-	if (layer->window_shift <= MAX_WINDOW_SHIFT)
-		layer->block_bytes = layer->windows * window_bytes(layer);
-	if (!layer_is_valid(layer) || packed_bytes(header) > PACKED_MAX_BYTES || header->capacity < 1 ||
-	    header->capacity > (int64_t) MAX_CAPACITY ||
+	if (!layer_complete(layer, PACKED_VERSION) || packed_bytes(header) > PACKED_MAX_BYTES ||
+	    header->capacity < 1 || header->capacity > (int64_t) MAX_CAPACITY ||
 	    !(header->error_rate >= MIN_ERROR_RATE && header->error_rate <= MAX_ERROR_RATE))
 		return "Its header is damaged.";
 	return packed_bytes(header) == length ? NULL : "It is not as long as its header says.";
@@ -327,9 +377,6 @@ packed_parse(const uint8_t *bytes, size_t length, PackedHeader *header)
  * Writing and reading the parts of an export.
  * ----
  */
-
-#define XXH_INLINE_ALL
-#include <xxhash.h>
 
 #define PART_MAGIC 0x42464558 /* "BFEX" */
 #define SIGNATURE_BYTES 6

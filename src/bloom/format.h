@@ -33,7 +33,8 @@ extern bool generation_number_is_ordered(const char *key, uint64_t number);
 /* Whether an ordered number was chosen before a time, in milliseconds since 1970. */
 extern bool generation_number_is_before(uint64_t number, int64_t time_ms);
 
-#define FORMAT_VERSION 1
+#define FORMAT_VERSION 2 /* the newest */
+#define HASH_KEY_DIGITS 32
 #define LAYER_ID_DIGITS 16
 #define MAX_LAYERS 96
 #define MAX_DEFINITION_BYTES (256 + MAX_LAYERS * 96)
@@ -61,11 +62,18 @@ extern DefinitionStatus definition_parse(const char *text, size_t length, Defini
 /* Write at most MAX_DEFINITION_BYTES, including a final zero byte.  Returns the length. */
 extern int definition_format(const Definition *definition, char *text);
 
+/* A key as its 16 bytes in hex.  Parsing returns the end of the digits, or NULL if it is no key. */
+extern const char *hash_key_parse(const char *text, HashKey *key);
+extern void hash_key_print(HashKey key, char text[HASH_KEY_DIGITS + 1]);
+
 /* The layer with this id, or NULL. */
 extern const Layer *definition_find_layer(const Definition *definition, uint64_t id);
 
 /* Whether a sized layer's geometry is consistent and within the format's limits. */
 extern bool layer_is_valid(const Layer *layer);
+
+/* Fill in what follows from the stored fields of a layer in this format.  Returns the same. */
+extern bool layer_complete(Layer *layer, int format);
 
 static inline int64_t
 slice_ms(const SizedShape *shape)
@@ -133,7 +141,7 @@ packed_window(const Layer *layer, const HashInput *input)
 static inline size_t
 packed_offset(const Layer *layer, Window window)
 {
-	return PACKED_HEADER_BYTES + (size_t) window.block * layer->block_bytes + window.offset;
+	return PACKED_HEADER_BYTES + window_position(layer, window);
 }
 
 #define PART_VERSION 1

@@ -60,9 +60,47 @@ typedef struct Layer
 	int64_t slice; /* time slice, or 0 without a ttl */
 	int level;     /* how often the filter had grown */
 	uint32_t windows;
-	int window_shift; /* log2 of the cells in a window */
+	int lines;        /* that a value takes, each in its own part of the window; 0 if scattered */
+	int window_shift; /* log2 of the cells in a window, or in each such part */
 	uint32_t limit;   /* a block is sealed once this many cells are set; 0 for never */
 } Layer;
+
+/* The key of a sized filter's hash.  Its first word is 0 in format 1, whose hash has none. */
+typedef struct HashKey
+{
+	uint64_t words[2];
+} HashKey;
+
+static inline int
+hash_key_format(HashKey key)
+{
+	return key.words[0] != 0 ? 2 : 1;
+}
+
+static inline bool
+hash_keys_equal(HashKey a, HashKey b)
+{
+	return a.words[0] == b.words[0] && a.words[1] == b.words[1];
+}
+
+/* A processor that has one of these has those before it. */
+typedef enum VectorWidth
+{
+	VECTOR_NONE,
+	VECTOR_AVX2,
+	VECTOR_AVX512
+} VectorWidth;
+
+/* The widest that this processor can run. */
+static inline VectorWidth
+vector_width(void)
+{
+#ifdef __x86_64__
+	if (__builtin_cpu_supports("avx2"))
+		return __builtin_cpu_supports("avx512f") ? VECTOR_AVX512 : VECTOR_AVX2;
+#endif
+	return VECTOR_NONE;
+}
 
 typedef struct HashInput
 {
@@ -110,6 +148,8 @@ struct Layout
 	int mark_bytes;
 	int best_hash;     /* the cell most likely to expose an absent value */
 	bool marks_values; /* its marks are ValueMarks, and it has no cells to locate or probe */
+	bool is_sized;     /* its marks are SizedMarks, hashed with... */
+	HashKey key;
 
 	MarkStatus (*mark)(const Layout *layout, const HashInput *input, uint8_t *mark);
 

@@ -188,25 +188,15 @@ md5_in_lanes(Compress compress_blocks, const HashInput *inputs, int count, uint8
 
 #endif
 
-Md5Method
-md5_best_method(void)
-{
-#ifdef __x86_64__
-	if (__builtin_cpu_supports("avx2"))
-		return __builtin_cpu_supports("avx512f") ? MD5_AVX512 : MD5_AVX2;
-#endif
-	return MD5_LIBCRYPTO;
-}
-
 void
-md5_many(Md5Method method, const HashInput *inputs, int count, uint8_t *digests)
+md5_many(VectorWidth width, const HashInput *inputs, int count, uint8_t *digests)
 {
 #ifdef __x86_64__
-	if (method != MD5_LIBCRYPTO && count >= MIN_VECTOR_VALUES)
+	if (width != VECTOR_NONE && count >= MIN_VECTOR_VALUES)
 	{
 		for (int step = 0; step < STEPS && step_constants[STEPS - 1] == 0; step++)
 			step_constants[step] = (uint32_t) ldexp(fabs(sin(step + 1)), 32);
-		md5_in_lanes(method == MD5_AVX512 ? compress_avx512 : compress_avx2, inputs, count,
+		md5_in_lanes(width == VECTOR_AVX512 ? compress_avx512 : compress_avx2, inputs, count,
 		             digests);
 		return;
 	}

@@ -1,8 +1,8 @@
 /*
  * sized.h
- *	  The sized layout's methods.
+ *	  The sized layout: from a value to its mark, and from a mark to its cells.
  *
- * These computations are part of the stored format; see docs/format.md.
+ * These computations are part of the stored formats; see docs/format.md.
  */
 #ifndef BLOOM_SIZED_H
 #define BLOOM_SIZED_H
@@ -10,6 +10,10 @@
 #include <string.h>
 
 #include "bloom/layout.h"
+
+/* A line is 512 cells, which for bits is a cache line.  A value has one in each 64 of them. */
+#define LINE_SHIFT 9
+#define LINE_LANES 8
 
 typedef struct SizedMark
 {
@@ -24,12 +28,36 @@ typedef struct Window
 	uint64_t pattern; /* seeds the choice of cells */
 } Window;
 
+/* Marks values as format 1 does.  Its other methods serve both formats. */
 extern const Layout sized_layout;
+
+/* The layout that marks the values of a filter with this key. */
+static inline Layout
+sized_layout_with_key(HashKey key)
+{
+	Layout layout = sized_layout;
+
+	layout.key = key;
+	return layout;
+}
+
+/* How many lines a value takes in a layer of this format.  Too few hashes for one are scattered. */
+static inline int
+format_lines(int format, int hashes)
+{
+	return format > 1 ? hashes / LINE_LANES : 0;
+}
+
+static inline uint32_t
+window_cells(const Layer *layer)
+{
+	return (uint32_t) (layer->lines > 0 ? layer->lines : 1) << layer->window_shift;
+}
 
 static inline uint32_t
 window_bytes(const Layer *layer)
 {
-	return ((uint32_t) layer->cell_bits << layer->window_shift) / 8;
+	return window_cells(layer) * layer->cell_bits / 8;
 }
 
 static inline double
@@ -53,67 +81,29 @@ window_of(const Layer *layer, const uint8_t *mark)
 	};
 }
 
+/* Where a window starts, given the layer's blocks end to end. */
+static inline size_t
+window_position(const Layer *layer, Window window)
+{
+	return (size_t) window.block * layer->block_bytes + window.offset;
+}
+
 /* Windows between the one being prefetched and the one being tested. */
 #define WINDOW_PREFETCH_DISTANCE 16
 
-/* The window need not be aligned.  Unless inlined early, GCC drops this as having no effect. */
-static inline __attribute__((always_inline)) void
-window_prefetch(const Layer *layer, const uint8_t *bytes)
-{
-	uint32_t length = window_bytes(layer);
+/* The next three take the bytes of a value's window, which need not be aligned. */
 
-	for (uint32_t line = 0; line < length; line += CACHE_LINE_BYTES)
-		__builtin_prefetch(bytes + line);
-	__builtin_prefetch(bytes + length - 1);
-}
+/* Start to load all of the value's cells. */
+extern void window_prefetch(const Layer *layer, uint64_t pattern, const uint8_t *bytes);
+
+/* The lowest of its cells. */
+extern int window_count(const Layer *layer, uint64_t pattern, const uint8_t *bytes);
+
+/* Raise its cells.  Returns how many of them had been zero. */
+extern int window_add(const Layer *layer, uint64_t pattern, uint8_t *bytes);
 
 /* Start to load the cells that a probe for these marks reads first. */
 extern void sized_prefetch(const Layer *layer, const uint8_t *bytes, const uint8_t *marks,
                            int count);
-
-/* Step the pattern, and return the next cell's number within the window. */
-static inline uint32_t
-window_next_cell(uint64_t *pattern, int window_shift)
-{
-	/* A 64-bit congruential generator; only its top bits are used. */
-	*pattern = *pattern * UINT64_C(0xD1342543DE82EF95) + 1;
-	return (uint32_t) (*pattern >> (64 - window_shift));
-}
-
-/* The lowest of a value's cells, given the bytes of its window. */
-static inline int
-window_count(const Layer *layer, uint64_t pattern, const uint8_t *bytes)
-{
-	int shift = layer->window_shift;
-	int lowest = layer->cell_bits == 1 ? 1 : COUNTER_MAX;
-
-	/* No early exit: a mispredicted branch costs more than the remaining cells. */
-	if (layer->cell_bits == 1)
-	{
-		for (int h = layer->hashes; h > 0; h--)
-			lowest &= cell_get(bytes, window_next_cell(&pattern, shift), 1);
-		return lowest;
-	}
-	for (int h = layer->hashes; h > 0; h--)
-	{
-		int count = cell_get(bytes, window_next_cell(&pattern, shift), COUNTER_BITS);
-
-		lowest = count < lowest ? count : lowest;
-	}
-	return lowest;
-}
-
-/* Add a value to its window.  Returns how many of its cells had been zero. */
-static inline int
-window_add(const Layer *layer, uint64_t pattern, uint8_t *bytes)
-{
-	int shift = layer->window_shift;
-	int cell_bits = layer->cell_bits;
-	int fresh = 0;
-
-	for (int h = layer->hashes; h > 0; h--)
-		fresh += cell_raise(bytes, window_next_cell(&pattern, shift), cell_bits);
-	return fresh;
-}
 
 #endif

@@ -8,9 +8,19 @@
  */
 #include <math.h>
 
+#include "bloom/sized.h"
 #include "bloom/sizing.h"
 
-#define MAX_WINDOW_EXCESS 1.06
+/* Lines are allowed more, since a narrow window is also cheaper to read and write in Redis. */
+#define MAX_SCATTERED_EXCESS 1.06
+#define MAX_LINES_EXCESS 1.15
+
+/* The bound on a new filter's cells, over the textbook's, with all allowances for growth. */
+#define MAX_TOTAL_EXCESS 1.25
+
+/* Above this error rate, the eight cells of one line are far too many. */
+#define MAX_LINES_ERROR_RATE 0.05
+
 #define MAX_BLOCK_EXCESS 1.015
 
 /* A block's trailer and Redis's string header, and Redis's other costs for a key. */
@@ -27,12 +37,36 @@
 static double
 cell_chance(const Layer *layer)
 {
+	if (layer->lines > 0)
+		return (double) layer->hashes / window_cells(layer);
 	return -expm1(layer->hashes * log1p(-ldexp(1, -layer->window_shift)));
 }
 
-/* The error of a window that holds exactly "values" values. */
+/*
+ * The error of a window that holds exactly "values" values.  A value's line is clear of n given
+ * cells, one to a lane, if it is another line or misses each.  Inclusion and exclusion over n gives
+ * the chance that all eight are set, and the parts of the window are independent.
+ */
 static double
-window_error(const Layer *layer, double values)
+lines_error(const Layer *layer, double values)
+{
+	double same_line = ldexp(1, LINE_SHIFT - layer->window_shift);
+	double misses = 1;
+	double subsets = 1;
+	double error = 0;
+
+	for (int n = 0; n <= LINE_LANES; n++)
+	{
+		error += subsets * pow(1 - same_line * (1 - misses), values);
+		subsets *= -(double) (LINE_LANES - n) / (n + 1);
+		misses *= 1 - (double) LINE_LANES / (1 << LINE_SHIFT);
+	}
+	return pow(fmax(error, 0), layer->lines);
+}
+
+/* The same for scattered cells. */
+static double
+scattered_error(const Layer *layer, double values)
 {
 	double cells = ldexp(1, layer->window_shift);
 	double load = -values * layer->hashes * log1p(-1 / cells);
@@ -45,7 +79,7 @@ window_error(const Layer *layer, double values)
 	return values == 0 ? 0 : pow(fill, layer->hashes) * (1 + pairs * variance / (fill * fill));
 }
 
-/* Average window_error() over the Poisson distribution of values to a window. */
+/* Average a window's error over the Poisson distribution of values to a window. */
 static double
 error_at_load(const Layer *layer, double mean)
 {
@@ -59,7 +93,8 @@ error_at_load(const Layer *layer, double mean)
 	chance = exp((double) first * log(mean) - mean - lgamma((double) first + 1));
 	for (int64_t values = first; (double) values < mean + reach; values++)
 	{
-		error += chance * window_error(layer, (double) values);
+		error +=
+			chance * (layer->lines > 0 ? lines_error : scattered_error)(layer, (double) values);
 		chance *= mean / (double) (values + 1);
 	}
 	return fmin(error, 1);
@@ -70,7 +105,7 @@ static double
 load_for_error(const Layer *layer, double target)
 {
 	double low = 0;
-	double high = ldexp(1, layer->window_shift) / layer->hashes;
+	double high = (double) window_cells(layer) / layer->hashes;
 
 	while (error_at_load(layer, high) < target)
 		high *= 2;
@@ -86,31 +121,55 @@ load_for_error(const Layer *layer, double target)
 	return low;
 }
 
-/* Set the window and the number of hashes.  Returns the values that a window can hold. */
 static double
-choose_window(Layer *layer, double error)
+textbook_cells(double error)
 {
-	double textbook_cells = -log(error) / (log(2) * log(2));
-	int textbook_hashes = (int) fmin(ceil(-log2(error)), MAX_HASHES);
+	return -log(error) / (log(2) * log(2));
+}
 
-	for (layer->window_shift = MIN_WINDOW_SHIFT;; layer->window_shift++)
+/* Widen the window as needed, and set the hashes.  Returns the values that a window can hold. */
+static double
+choose_window(Layer *layer, int format, double error)
+{
+	bool has_lines = format > 1 && error <= MAX_LINES_ERROR_RATE;
+	int step = has_lines ? LINE_LANES : 1;
+	int most_hashes = (int) fmin(ceil(-log2(error) / step) * step, MAX_HASHES);
+
+	for (;; layer->window_shift++)
 	{
 		Layer trial = *layer;
+		double least_cells = INFINITY; /* for each value */
 		double load = 0;
 
-		for (trial.hashes = textbook_hashes; trial.hashes > 0; trial.hashes--)
+		for (trial.hashes = most_hashes; trial.hashes > 0; trial.hashes -= step)
 		{
-			double trial_load = load_for_error(&trial, error);
+			double trial_load;
 
-			if (trial_load < load)
+			trial.lines = format_lines(format, trial.hashes);
+			trial_load = load_for_error(&trial, error);
+			if (window_cells(&trial) / trial_load > least_cells)
 				break;
+			least_cells = window_cells(&trial) / trial_load;
 			load = trial_load;
-			layer->hashes = trial.hashes;
+			*layer = trial;
 		}
 		if (layer->window_shift == MAX_WINDOW_SHIFT ||
-		    ldexp(1, layer->window_shift) / load <= textbook_cells * MAX_WINDOW_EXCESS)
+		    least_cells <=
+		        textbook_cells(error) * (has_lines ? MAX_LINES_EXCESS : MAX_SCATTERED_EXCESS))
 			return load;
 	}
+}
+
+/* The highest count that a layer with "count" values is likely to show in its fullest block. */
+static double
+count_with_noise(const Layer *layer, double count)
+{
+	double per_block = count / layer->blocks;
+
+	/* Blocks get unequal numbers of values, and values share cells by chance. */
+	double variance = per_block * (1 - 1.0 / layer->blocks + 1.0 / layer->hashes);
+
+	return (per_block + NOISE_DEVIATIONS * sqrt(variance)) * layer->blocks;
 }
 
 /* jemalloc, which Redis uses, has four allocation sizes to each doubling. */
@@ -127,7 +186,7 @@ next_smaller_allocation(uint32_t size)
 static void
 choose_blocks(Layer *layer, double capacity, double load, bool seals)
 {
-	uint32_t window_size = ((uint32_t) layer->cell_bits << layer->window_shift) / 8;
+	uint32_t window_size = window_bytes(layer);
 	double best_cost = INFINITY;
 	Layer trial = *layer;
 
@@ -147,7 +206,7 @@ choose_blocks(Layer *layer, double capacity, double load, bool seals)
 		/* No block may fill up, and make the filter grow, short of its capacity. */
 		if (seals)
 		{
-			needed = sizing_count_with_noise(&trial, capacity) / load;
+			needed = count_with_noise(&trial, capacity) / load;
 			trial.blocks = (uint32_t) fmin(ceil(needed / trial.windows), INT32_MAX);
 		}
 		cost = (double) trial.blocks * (size + KEY_OVERHEAD);
@@ -195,24 +254,53 @@ error_share(const SizedShape *shape, int level)
 	return shape->ttl_ms > 0 ? 0.49 : 0.98;
 }
 
+/* The count of a whole layer is an estimate, and can be this high when it is at its capacity. */
+static double
+capacity_with_noise(const Layer *layer, double capacity)
+{
+	return capacity + NOISE_DEVIATIONS * sqrt(capacity / layer->hashes);
+}
+
+static Layer
+plan_from_window(const SizedShape *shape, int level, int least_shift)
+{
+	Layer layer = {.level = level,
+	               .cell_bits = shape->counting ? COUNTER_BITS : 1,
+	               .window_shift = least_shift};
+	int format = hash_key_format(shape->hash_key);
+	double load = choose_window(&layer, format, shape->error_rate * error_share(shape, level));
+	double capacity = sizing_capacity(shape, level);
+
+	if (format > 1 && !shape->growth)
+		capacity = capacity_with_noise(&layer, capacity);
+	choose_blocks(&layer, capacity, load, shape->growth);
+	if (shape->growth)
+		layer.limit = (uint32_t) (cells_per_block(&layer) * -expm1(-load * cell_chance(&layer)));
+	return layer;
+}
+
+/* Format 1 keeps the geometry of earlier releases, so that its filters can merge with theirs. */
 Layer
 sizing_plan(const SizedShape *shape, int level)
 {
-	Layer layer = {.level = level, .cell_bits = shape->counting ? COUNTER_BITS : 1};
-	double load = choose_window(&layer, shape->error_rate * error_share(shape, level));
+	double most_cells =
+		MAX_TOTAL_EXCESS * textbook_cells(shape->error_rate) * (double) shape->capacity;
+	Layer layer = plan_from_window(shape, level, MIN_WINDOW_SHIFT);
+	Layer wider;
 
-	choose_blocks(&layer, sizing_capacity(shape, level), load, shape->growth);
-	if (shape->growth)
-		layer.limit = (uint32_t) (ldexp(layer.windows, layer.window_shift) *
-		                          -expm1(-load * cell_chance(&layer)));
-	return layer;
+	/* With some capacities, rounding up to whole blocks takes a narrow window over the bound. */
+	if (layer.lines <= 1 || level > 0 || layer.window_shift == MAX_WINDOW_SHIFT ||
+	    cells_per_block(&layer) * layer.blocks <= most_cells)
+		return layer;
+	wider = plan_from_window(shape, level, layer.window_shift + 1);
+	return cells_per_block(&wider) * wider.blocks <= most_cells ? wider : layer;
 }
 
 double
 sizing_count(const Layer *layer, double fill)
 {
 	/* A layer with every cell set could hold anything; report the least it must. */
-	double empty = fmax(1 - fill, 0.5 / ldexp(layer->windows, layer->window_shift));
+	double empty = fmax(1 - fill, 0.5 / cells_per_block(layer));
 
 	return -log(empty) / cell_chance(layer) * layer->windows * layer->blocks;
 }
@@ -223,26 +311,14 @@ sizing_error(const Layer *layer, double count)
 	return error_at_load(layer, count / layer->windows / layer->blocks);
 }
 
-double
-sizing_count_with_noise(const Layer *layer, double count)
-{
-	double per_block = count / layer->blocks;
-
-	/* Blocks get unequal numbers of values, and values share cells by chance. */
-	double variance = per_block * (1 - 1.0 / layer->blocks + 1.0 / layer->hashes);
-
-	return (per_block + NOISE_DEVIATIONS * sqrt(variance)) * layer->blocks;
-}
-
 Occupancy
 sizing_occupancy(const SizedShape *shape, double error_rate, const Layer *layer, double values,
                  double other_error)
 {
-	double capacity = (double) shape->capacity;
 	double limit = load_for_error(layer, error_rate - other_error) * layer->windows * layer->blocks;
 
-	/* The count is an estimate, which must not turn a value away short of the capacity. */
+	/* No value may be turned away short of the capacity. */
 	if (other_error < 0.6 * error_rate)
-		limit = fmax(limit, capacity + NOISE_DEVIATIONS * sqrt(capacity / layer->hashes));
+		limit = fmax(limit, capacity_with_noise(layer, (double) shape->capacity));
 	return (Occupancy){values, limit, error_rate, layer->hashes};
 }

@@ -29,7 +29,8 @@ typedef struct SizedShape
 	double error_rate;
 	bool growth;
 	bool counting;
-	int64_t ttl_ms; /* 0: never forget */
+	int64_t ttl_ms;   /* 0: never forget */
+	HashKey hash_key; /* which also tells the format */
 } SizedShape;
 
 /* How full a filter is that cannot grow. */
@@ -62,12 +63,6 @@ extern double sizing_count(const Layer *layer, double fill);
 
 /* A layer's rate of false positives when it holds "count" values. */
 extern double sizing_error(const Layer *layer, double count);
-
-/*
- * The highest count that a layer with "count" values is likely to show, if the count is
- * estimated from its fullest block.
- */
-extern double sizing_count_with_noise(const Layer *layer, double count);
 
 /* Whether so many values in one layer of a filter without growth are sure to keep its rate. */
 static inline bool

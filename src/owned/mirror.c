@@ -19,7 +19,7 @@
 #include "owned/mirror.h"
 
 /* ----
- * An owned filter's committed bits in shared memory, in the layers and blocks of format 1.
+ * An owned filter's committed bits in shared memory, in the layers and blocks of a sized filter.
  *
  * Bits are only ever set, so readers take no lock.  A committing transaction sets them under the
  * block's lock.  A loader needs none: it has the filter's OWNED_LOCK_MIRROR, and no transaction
@@ -300,9 +300,10 @@ mirror_set(Mirror *mirror, MirrorLayer *layer, const SizedMark *hashes, int coun
 			{
 				Window ahead = window_of_hash(&geometry, &hashes[prefetched]);
 
-				window_prefetch(&geometry, cells + window_position(&geometry, ahead));
+				window_prefetch(&geometry, ahead.pattern,
+				                cells + window_position(&geometry, ahead));
 			}
-			window_set(&geometry, window.pattern, cells + window_position(&geometry, window));
+			window_add(&geometry, window.pattern, cells + window_position(&geometry, window));
 		}
 		pg_write_barrier();
 		layer->counters->changes[block]++;
@@ -328,7 +329,7 @@ void
 mirror_prefetch(const Mirror *mirror, SizedMark hash)
 {
 	for (int l = 0; l < mirror->layer_count; l++)
-		layer_prefetch(&mirror->layers[l].layer, mirror->layers[l].cells, hash);
+		sized_prefetch(&mirror->layers[l].layer, mirror->layers[l].cells, (uint8 *) &hash, 1);
 }
 
 void
@@ -339,7 +340,8 @@ mirror_prefetch_window(const Mirror *mirror, SizedMark hash)
 		const MirrorLayer *newest = &mirror->layers[mirror->layer_count - 1];
 		Window window = window_of_hash(&newest->layer, &hash);
 
-		window_prefetch(&newest->layer, newest->cells + window_position(&newest->layer, window));
+		window_prefetch(&newest->layer, window.pattern,
+		                newest->cells + window_position(&newest->layer, window));
 	}
 }
 

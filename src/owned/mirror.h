@@ -67,7 +67,8 @@ typedef struct MirrorShared
 {
 	/* These do not change once the mirror is loaded. */
 	uint64 serial;     /* random: tells this mirror from any other, also of the same contents */
-	uint64 generation; /* as in format 1: survives restarts, and changes with TRUNCATE or rebuild */
+	uint64 generation; /* as in a definition: survives restarts, and changes with TRUNCATE or
+	                      rebuild */
 	SizedShape shape;
 
 	pg_atomic_uint32 version;    /* raised when the layers change, or the mirror is retired */
@@ -154,7 +155,7 @@ extern void mirror_prefetch(const Mirror *mirror, SizedMark hash);
 /* Start to load all of the value's cells in the newest layer. */
 extern void mirror_prefetch_window(const Mirror *mirror, SizedMark hash);
 
-/* The view's live layers as a definition of format 1.  There may be none. */
+/* The view's live layers as a definition.  There may be none. */
 extern void mirror_definition(const Mirror *mirror, Definition *definition);
 
 /*

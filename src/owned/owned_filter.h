@@ -129,7 +129,7 @@ extern void growth_refuse_if_full(const OwnedFilter *filter, const MirrorLayer *
 extern void growth_require_capacity(Oid table_id, const SizedShape *shape, const Layer *layer,
                                     double values, double other_error);
 
-/* Make sure that the filter has a live layer, as format 1 requires.  The view may change. */
+/* Make sure that the filter has a live layer, as a definition must.  The view may change. */
 extern void growth_ensure_layer(OwnedFilter *filter);
 
 #endif

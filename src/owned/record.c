@@ -85,6 +85,7 @@ layer_compare(const Layer *a, const Layer *b)
 	                             (int64) a->windows - b->windows,
 	                             a->window_shift - b->window_shift,
 	                             a->hashes - b->hashes,
+	                             a->lines - b->lines,
 	                             (int64) a->limit - b->limit};
 
 	for (size_t i = 0; i < lengthof(differences); i++)
@@ -116,12 +117,13 @@ layer_set(const Layer *layer, uint8 *cells, uint64 offset, const SizedMark *hash
 		if (i + SET_PREFETCH_DISTANCE < count)
 		{
 			window = window_of(&geometry, (const uint8 *) &hashes[i + SET_PREFETCH_DISTANCE]);
-			window_prefetch(&geometry, cells + (window_position(&geometry, window) - offset));
+			window_prefetch(&geometry, window.pattern,
+			                cells + (window_position(&geometry, window) - offset));
 		}
 		if (i >= 0)
 		{
 			window = window_of(&geometry, (const uint8 *) &hashes[i]);
-			window_set(&geometry, window.pattern,
+			window_add(&geometry, window.pattern,
 			           cells + (window_position(&geometry, window) - offset));
 		}
 	}
@@ -138,14 +140,15 @@ cells_are_empty(const uint8 *cells, size_t length)
  * ----
  */
 
-#define RECORD_VERSION 1
-
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
 #define CHECKSUM_BYTES 8
 #define HEADER_BYTES 51
 #define LAYER_PREFIX_BYTES 32
+
+/* Format 2 adds two of these to a header, and one to any other row. */
+#define KEY_WORD_BYTES 8
 
 #define MAX_SLICE (INT64_C(1) << 48)
 
@@ -164,10 +167,12 @@ put_header(uint8 **next, const Record *record)
 	put_field(next, header->shape.ttl_ms, 8);
 	put_field(next, header->base_rows, 8);
 	put_field(next, record->skipped, 8);
+	for (int word = 0; word < 2 && hash_key_format(header->shape.hash_key) > 1; word++)
+		put_field(next, header->shape.hash_key.words[word], KEY_WORD_BYTES);
 }
 
 static bool
-take_header(const uint8 *next, Record *record)
+take_header(const uint8 *next, int format, Record *record)
 {
 	StorageHeader *header = &record->header;
 	SizedShape *shape = &header->shape;
@@ -184,16 +189,22 @@ take_header(const uint8 *next, Record *record)
 	header->base_rows = take_field(&next, 8);
 	record->skipped = take_field(&next, 8);
 	memcpy(&shape->error_rate, &rate, sizeof(rate));
+	for (int word = 0; word < 2 && format > 1; word++)
+		shape->hash_key.words[word] = take_field(&next, KEY_WORD_BYTES);
 
-	return complete <= 1 && growth <= 1 && shape->capacity >= 1 &&
-	       shape->capacity <= (int64) MAX_CAPACITY && shape->error_rate >= MIN_ERROR_RATE &&
-	       shape->error_rate <= MAX_ERROR_RATE &&
+	return hash_key_format(shape->hash_key) == format && complete <= 1 && growth <= 1 &&
+	       shape->capacity >= 1 && shape->capacity <= (int64) MAX_CAPACITY &&
+	       shape->error_rate >= MIN_ERROR_RATE && shape->error_rate <= MAX_ERROR_RATE &&
 	       (shape->ttl_ms == 0 || (shape->ttl_ms >= MIN_TTL_MS && shape->ttl_ms <= MAX_TTL_MS));
 }
 
 static void
-put_layer(uint8 **next, const Layer *layer)
+put_layer(uint8 **next, const Record *record)
 {
+	const Layer *layer = &record->layer;
+
+	if (record->key_word != 0)
+		put_field(next, record->key_word, KEY_WORD_BYTES);
 	put_field(next, layer->level, 1);
 	put_field(next, layer->window_shift, 1);
 	put_field(next, layer->hashes, 1);
@@ -204,8 +215,12 @@ put_layer(uint8 **next, const Layer *layer)
 }
 
 static bool
-take_layer(const uint8 **next, Layer *layer)
+take_layer(const uint8 **next, int format, Record *record)
 {
+	Layer *layer = &record->layer;
+
+	if (format > 1 && (record->key_word = take_field(next, KEY_WORD_BYTES)) == 0)
+		return false;
 	layer->cell_bits = 1;
 	layer->level = (int) take_field(next, 1);
 	layer->window_shift = (int) take_field(next, 1);
@@ -214,26 +229,26 @@ take_layer(const uint8 **next, Layer *layer)
 	layer->windows = (uint32) take_field(next, 4);
 	layer->limit = (uint32) take_field(next, 4);
 	layer->slice = (int64) take_field(next, 8);
-	if (layer->window_shift <= MAX_WINDOW_SHIFT)
-		layer->block_bytes = layer->windows * window_bytes(layer);
 
-	return layer_is_valid(layer) && layer->blocks <= INT32_MAX && layer->level <= MAX_LAYERS &&
-	       layer->slice >= 0 && layer->slice <= MAX_SLICE;
+	return layer_complete(layer, format) && layer->blocks <= INT32_MAX &&
+	       layer->level <= MAX_LAYERS && layer->slice >= 0 && layer->slice <= MAX_SLICE;
 }
 
 size_t
 record_write(const Record *record, uint8 *bytes)
 {
+	HashKey key = record->kind == RECORD_HEADER ? record->header.shape.hash_key
+	                                            : (HashKey){{record->key_word}};
 	uint8 *next = bytes;
 	uint64 checksum;
 
 	Assert(record->hash_count <= RECORD_MAX_HASHES && record->cells.length <= RECORD_MAX_PAYLOAD);
-	put_field(&next, RECORD_VERSION, 1);
+	put_field(&next, hash_key_format(key), 1);
 	if (record->kind == RECORD_HEADER)
 		put_header(&next, record);
 	else if (record->kind == RECORD_HASHES)
 	{
-		put_layer(&next, &record->layer);
+		put_layer(&next, record);
 		put_field(&next, record->skipped, 8);
 		for (int i = 0; i < record->hash_count; i++, next += sizeof(SizedMark))
 		{
@@ -244,7 +259,7 @@ record_write(const Record *record, uint8 *bytes)
 	}
 	else
 	{
-		put_layer(&next, &record->layer);
+		put_layer(&next, record);
 		put_field(&next, record->offset, 8);
 		memcpy(next, record->cells.bytes, record->cells.length);
 		next += record->cells.length;
@@ -255,11 +270,14 @@ record_write(const Record *record, uint8 *bytes)
 }
 
 static bool
-take_body(const uint8 *next, size_t length, Record *record, SizedMark *space)
+take_body(const uint8 *next, size_t length, int format, Record *record, SizedMark *space)
 {
-	if (length < LAYER_PREFIX_BYTES || !take_layer(&next, &record->layer))
+	size_t prefix = LAYER_PREFIX_BYTES + (format > 1 ? KEY_WORD_BYTES : 0);
+
+	if (length < prefix || length - prefix > RECORD_MAX_PAYLOAD ||
+	    !take_layer(&next, format, record))
 		return false;
-	length -= LAYER_PREFIX_BYTES;
+	length -= prefix;
 	if (record->kind != RECORD_HASHES)
 	{
 		record->offset = take_field(&next, 8);
@@ -287,6 +305,7 @@ record_parse(char kind, ByteSpan data, Record *record, SizedMark *space)
 {
 	size_t length = data.length - CHECKSUM_BYTES;
 	const uint8 *checksum;
+	int format;
 	bool valid;
 
 	*record = (Record){.kind = (RecordKind) kind};
@@ -295,12 +314,14 @@ record_parse(char kind, ByteSpan data, Record *record, SizedMark *space)
 	checksum = data.bytes + length;
 	if (take_field(&checksum, CHECKSUM_BYTES) != XXH3_64bits(data.bytes, length) + (uint8) kind)
 		return RECORD_DAMAGED;
-	if (data.bytes[0] != RECORD_VERSION)
+	format = data.bytes[0];
+	if (format < 1 || format > FORMAT_VERSION)
 		return RECORD_UNKNOWN_VERSION;
 
 	if (kind == RECORD_HEADER)
-		valid = length == HEADER_BYTES && take_header(data.bytes + 1, record);
+		valid = length == HEADER_BYTES + (format > 1 ? 2 * KEY_WORD_BYTES : 0) &&
+		        take_header(data.bytes + 1, format, record);
 	else
-		valid = data.length <= RECORD_MAX_BYTES && take_body(data.bytes + 1, length, record, space);
+		valid = take_body(data.bytes + 1, length, format, record, space);
 	return valid ? RECORD_OK : RECORD_DAMAGED;
 }

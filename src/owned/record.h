@@ -9,9 +9,6 @@
 #include "bloom/sized.h"
 #include "bloom/sizing.h"
 
-/* Cells that are tested before the rest.  They expose most absent values. */
-#define FIRST_CELLS 3
-
 /* The time slice that a commit would write to now. */
 extern int64 shape_current_slice(const SizedShape *shape);
 
@@ -30,48 +27,12 @@ extern int layer_compare(const Layer *a, const Layer *b);
 /* Raise an error if a filter with this many layers can have no more. */
 extern void layer_require_place(int layer_count);
 
-static inline size_t
-window_position(const Layer *layer, Window window)
-{
-	return (size_t) window.block * layer->block_bytes + window.offset;
-}
-
-static pg_attribute_always_inline bool
+static inline bool
 layer_test(const Layer *layer, const uint8 *cells, SizedMark hash)
 {
 	Window window = window_of(layer, (const uint8 *) &hash);
-	const uint8 *bytes = cells + window_position(layer, window);
-	int shift = layer->window_shift;
-	int first = Min(layer->hashes, FIRST_CELLS);
-	int present = 1;
 
-	for (int h = first; h > 0; h--)
-		present &= cell_get(bytes, window_next_cell(&window.pattern, shift), 1);
-	if (!present)
-		return false;
-	for (int h = layer->hashes - first; h > 0; h--)
-		present &= cell_get(bytes, window_next_cell(&window.pattern, shift), 1);
-	return present;
-}
-
-/* Start to load the cells that a test reads first. */
-static pg_attribute_always_inline void
-layer_prefetch(const Layer *layer, const uint8 *cells, SizedMark hash)
-{
-	Window window = window_of(layer, (const uint8 *) &hash);
-	const uint8 *bytes = cells + window_position(layer, window);
-
-	for (int h = 0; h < FIRST_CELLS; h++)
-		__builtin_prefetch(bytes + window_next_cell(&window.pattern, layer->window_shift) / 8);
-}
-
-static pg_attribute_always_inline void
-window_set(const Layer *layer, uint64 pattern, uint8 *bytes)
-{
-	int shift = layer->window_shift;
-
-	for (int h = layer->hashes; h > 0; h--)
-		cell_raise(bytes, window_next_cell(&pattern, shift), 1);
+	return window_count(layer, window.pattern, cells + window_position(layer, window)) > 0;
 }
 
 /*
@@ -86,7 +47,7 @@ extern bool cells_are_empty(const uint8 *cells, size_t length);
 /* A row with this much in it fills a page. */
 #define RECORD_MAX_PAYLOAD 8064
 #define RECORD_MAX_HASHES ((int) (RECORD_MAX_PAYLOAD / sizeof(SizedMark)))
-#define RECORD_MAX_BYTES (RECORD_MAX_PAYLOAD + 40)
+#define RECORD_MAX_BYTES (RECORD_MAX_PAYLOAD + 48)
 
 typedef enum RecordKind
 {
@@ -109,6 +70,7 @@ typedef struct Record
 	RecordKind kind;
 	StorageHeader header; /* of a header only */
 	Layer layer;          /* of all others */
+	uint64 key_word;      /* of all others: the first word of the hash key that they go with */
 	uint64 skipped;       /* of a header, or of hashes: rows that triggers skipped */
 
 	uint64 offset; /* of the cells, in the layer */

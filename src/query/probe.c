@@ -156,7 +156,7 @@ probe_begin_batch(Probe *probe, const Rows *rows)
 	probe->next_stop = MemoryContextAlloc(rows->context, rows->capacity * sizeof(int));
 	probe->row_count = 0;
 	probe->end_row = 0;
-	probe->hashes_early = handle != NULL && filter_layout(handle) == &sized_layout &&
+	probe->hashes_early = handle != NULL && handle->options.kind == LAYOUT_SIZED &&
 	                      filter_is_in_memory(handle) && rows->capacity <= probe->span;
 	if (probe->hashes_early)
 		reserve_marks(probe, rows->capacity, sizeof(SizedMark));
@@ -168,7 +168,7 @@ hash_early(Probe *probe, const Handle *handle, int first_row)
 	int first = probe->mark_count;
 	Marks marks;
 
-	mark_rows(probe, &sized_layout, first_row, probe->row_count);
+	mark_rows(probe, filter_layout(handle), first_row, probe->row_count);
 	marks = (Marks){probe->marks + first * sizeof(SizedMark), probe->mark_count - first};
 	filter_prefetch(handle, marks);
 }

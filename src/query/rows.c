@@ -114,7 +114,8 @@ matcher_finish_batch(Matcher *matcher, NullableDatum *rows, int width)
 		for (; fetched >= 0 && fetched >= row - WINDOW_PREFETCH_DISTANCE; fetched--)
 		{
 			if (matcher->lookups[fetched].window != NULL)
-				window_prefetch(&matcher->view.layer, matcher->lookups[fetched].window);
+				window_prefetch(&matcher->view.layer, matcher->lookups[fetched].pattern,
+				                matcher->lookups[fetched].window);
 		}
 		seen = finish_lookup(matcher, row);
 		column[(size_t) row * width] = (NullableDatum){BoolGetDatum(seen), false};

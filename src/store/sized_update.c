@@ -724,25 +724,6 @@ add_to_window(const Layer *layer, Window window, LocalBlock *local, Trailer *tra
 	return fresh > 0 ? OUTCOME_CHANGED : OUTCOME_PRESENT;
 }
 
-/* Set the bits of a value in a block that is far from being sealed.  Returns how many were new. */
-static inline uint32
-set_bits(uint8 *bytes, uint64 pattern, int hashes, int window_shift)
-{
-	static const uint8 masks[BITS_PER_BYTE] = {0x80, 0x40, 0x20, 0x10, 0x08, 0x04, 0x02, 0x01};
-	uint32 fresh = 0;
-
-	for (; hashes > 0; hashes--)
-	{
-		uint32 cell = window_next_cell(&pattern, window_shift);
-		uint8 old = bytes[cell / BITS_PER_BYTE];
-		uint8 new = old | masks[cell % BITS_PER_BYTE];
-
-		bytes[cell / BITS_PER_BYTE] = new;
-		fresh += new != old;
-	}
-	return fresh;
-}
-
 /*
  * Add the first MARKS_PER_TURN of the "left" marks.  Each step is taken for all,
  * so that cache misses overlap, and the next turn's marks are fetched meanwhile.
@@ -764,7 +745,7 @@ add_marks_to_block(const LayerUpdate *update, const uint32 *positions, int left,
 	for (int i = 0; i < count; i++)
 	{
 		windows[i] = window_of(&layer, marks + positions[i] * sizeof(SizedMark));
-		window_prefetch(&layer, bytes + windows[i].offset);
+		window_prefetch(&layer, windows[i].pattern, bytes + windows[i].offset);
 	}
 	for (int i = 0; i < count; i++)
 	{
@@ -772,8 +753,7 @@ add_marks_to_block(const LayerUpdate *update, const uint32 *positions, int left,
 			__builtin_prefetch(marks + positions[i + MARKS_PER_TURN] * sizeof(SizedMark));
 		if (has_room)
 		{
-			uint32 fresh = set_bits(bytes + windows[i].offset, windows[i].pattern, layer.hashes,
-			                        layer.window_shift);
+			uint32 fresh = window_add(&layer, windows[i].pattern, bytes + windows[i].offset);
 
 			added += fresh;
 			outcomes[positions[i]] = fresh > 0 ? OUTCOME_CHANGED : OUTCOME_PRESENT;
@@ -818,7 +798,8 @@ sized_update_whole_blocks(LayerUpdate *update, BlockMarks *groups, int group_cou
 {
 	const Layer *layer = &update->layer;
 	size_t length = TYPEALIGN(CACHE_LINE_BYTES, layer->block_bytes + TRAILER_BYTES);
-	uint8 *space = palloc(Min(group_count, BLOCKS_PER_BATCH) * length);
+	uint8 *space = palloc(Min(group_count, BLOCKS_PER_BATCH) * length + CACHE_LINE_BYTES);
+	uint8 *aligned = (uint8 *) TYPEALIGN(CACHE_LINE_BYTES, space);
 	LocalBlock locals[BLOCKS_PER_BATCH];
 	int refused = 0;
 
@@ -828,7 +809,7 @@ sized_update_whole_blocks(LayerUpdate *update, BlockMarks *groups, int group_cou
 		bool readable;
 
 		for (int i = 0; i < count; i++)
-			locals[i] = (LocalBlock){groups[first + i].block, .bytes = space + i * length};
+			locals[i] = (LocalBlock){groups[first + i].block, .bytes = aligned + i * length};
 		readable = read_local_blocks(update->call, layer, locals, count);
 		if (readable)
 		{

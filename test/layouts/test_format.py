@@ -121,7 +121,7 @@ def test_the_reader_agrees_on_which_slices_are_live(db, redis):
 
 def test_an_unknown_version_is_refused_and_left_alone(db, redis):
     create(db, "capacity => 1000")
-    newer = redis.client.get("k").replace(b"bloomredis 1", b"bloomredis 2")
+    newer = redis.client.get("k").replace(b"bloomredis 1", b"bloomredis 3")
     redis.client.set("k", newer)
     for sql in ("SELECT bf_exists('seen', 'a')", "SELECT bf_claim('seen', 'a')", "TRUNCATE seen",
                 "INSERT INTO seen VALUES ('a')", "SELECT bf_attach('other', 'k')"):

@@ -192,8 +192,8 @@ def test_rebuild_mends_damaged_rows_of_a_guarded_tables_filter(db):
 def test_storage_of_a_later_version_is_refused(db):
     create(db)
     header = bytes(db.value("SELECT data FROM seen_storage"))
-    tamper(db, "UPDATE seen_storage SET data = %s", sealed("h", b"\x02" + header[1:-8]))
-    assert "format version 2" in refused(db, "0A000", "SELECT bf_exists('seen', 'a')")
+    tamper(db, "UPDATE seen_storage SET data = %s", sealed("h", b"\x03" + header[1:-8]))
+    assert "format version 3" in refused(db, "0A000", "SELECT bf_exists('seen', 'a')")
 
 
 @pytest.mark.parametrize("change", ["ALTER TABLE seen_storage RENAME TO other",

@@ -9,7 +9,11 @@
 #define HEAD "bloomredis 1\ngeneration 00000000000000ab\n"
 #define SHAPE "capacity 1000\nerror_rate 0.001\ngrowth 1\ncounting 0\nttl 0\n"
 #define LAYER "layer 00000000000000cd 0 0 2 31 9 11 7000\n"
+#define KEYED_HEAD "bloomredis 2\ngeneration 00000000000000ab\n" SHAPE
+#define KEY "hash_key 000102030405060708090a0b0c0d0eff\n"
+#define LINES "layer 00000000000000cd 0 0 2 31 10 24 7000\n"
 
+static const char keyed_sample[] = KEYED_HEAD KEY LINES "end\n";
 static const char sample[] = HEAD SHAPE LAYER "successor 00000000000000ef\nend\n";
 
 static Definition definition;
@@ -26,6 +30,13 @@ test_round_trip(void)
 	char text[MAX_DEFINITION_BYTES];
 	int length;
 
+	ok(parse(keyed_sample) == DEFINITION_OK && definition.layers[0].lines == 3 &&
+	       definition.layers[0].block_bytes == 31 * 384 &&
+	       definition.shape.hash_key.words[1] == UINT64_C(0xff0e0d0c0b0a0908),
+	   "the sample of format 2 is read");
+	definition_format(&definition, text);
+	ok(strcmp(text, keyed_sample) == 0, "and written back unchanged");
+
 	ok(parse(sample) == DEFINITION_OK && definition.generation == 0xAB &&
 	       definition.successor == 0xEF && definition.shape.capacity == 1000 &&
 	       definition.layer_count == 1 && definition.layers[0].block_bytes == 31 * 64,
@@ -34,11 +45,12 @@ test_round_trip(void)
 	ok(length == (int) strlen(sample) && strcmp(text, sample) == 0, "and written back unchanged");
 
 	definition.shape.ttl_ms = MIN_TTL_MS;
+	definition.shape.hash_key = (HashKey){{1, 2}};
 	definition.layers[0] = (Layer){.id = UINT64_MAX,
 	                               .slice = INT64_C(1) << 43,
 	                               .level = MAX_LAYERS,
 	                               .blocks = INT32_MAX,
-	                               .windows = 4096,
+	                               .windows = 512,
 	                               .window_shift = MIN_WINDOW_SHIFT,
 	                               .hashes = MAX_HASHES,
 	                               .limit = UINT32_MAX};
@@ -55,6 +67,11 @@ test_refusals(void)
 {
 	static const char *const damaged[] = {
 		HEAD SHAPE "end\n",
+		HEAD SHAPE KEY LINES "end\n",
+		KEYED_HEAD LINES "end\n",
+		KEYED_HEAD KEY LAYER "end\n",
+		KEYED_HEAD "hash_key 0001\n" LINES "end\n",
+		KEYED_HEAD "hash_key 000000000000000008090a0b0c0d0eff\n" LINES "end\n",
 		HEAD SHAPE LAYER "end\nmore",
 		HEAD SHAPE "layer 0 0 0 2 31 9 11 7000\nend\n",
 		HEAD SHAPE "layer cd 1 0 2 31 9 11 7000\nend\n",
@@ -77,7 +94,7 @@ test_refusals(void)
 		ok(parse(damaged[i]) == DEFINITION_DAMAGED, "damaged definition %d is refused", i);
 	ok(parse("") == DEFINITION_FOREIGN && parse("hello") == DEFINITION_FOREIGN,
 	   "other strings are foreign");
-	ok(parse("bloomredis 2\nanything") == DEFINITION_UNKNOWN_VERSION,
+	ok(parse("bloomredis 3\nanything") == DEFINITION_UNKNOWN_VERSION,
 	   "a later version is known as such");
 	for (size_t length = 0; length < strlen(sample); length++)
 		prefixes_refused &= definition_parse(sample, length, &definition) != DEFINITION_OK;

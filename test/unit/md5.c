@@ -12,7 +12,7 @@
 
 /* Values of the lengths first, first + stride and so on.  Each is alone in its memory. */
 static bool
-agrees_with_libcrypto(Md5Method method, int count, int first, int stride)
+agrees_with_libcrypto(VectorWidth width, int count, int first, int stride)
 {
 	HashInput *inputs = calloc(count, sizeof(HashInput));
 	uint8_t *digests = calloc(count, MD5_BYTES);
@@ -20,15 +20,8 @@ agrees_with_libcrypto(Md5Method method, int count, int first, int stride)
 	bool agrees = true;
 
 	for (int i = 0; i < count; i++)
-	{
-		size_t length = (first + i * stride) % LONGEST;
-		char *bytes = malloc(length + (length == 0));
-
-		for (size_t b = 0; b < length; b++, noise = noise * 1664525 + 1013904223)
-			bytes[b] = (char) (noise >> 24);
-		inputs[i] = (HashInput){bytes, length, false};
-	}
-	md5_many(method, inputs, count, digests);
+		inputs[i] = random_input((first + i * stride) % LONGEST, &noise);
+	md5_many(width, inputs, count, digests);
 	for (int i = 0; i < count; i++)
 	{
 		uint8_t expected[EVP_MAX_MD_SIZE];
@@ -45,16 +38,16 @@ agrees_with_libcrypto(Md5Method method, int count, int first, int stride)
 int
 main(void)
 {
-	for (Md5Method method = MD5_LIBCRYPTO; method <= md5_best_method(); method++)
+	for (VectorWidth width = VECTOR_NONE; width <= vector_width(); width++)
 	{
 		bool every_count = true;
 
-		ok(agrees_with_libcrypto(method, LONGEST, 0, 1), "method %d: every length", method);
-		ok(agrees_with_libcrypto(method, LONGEST, 0, 397), "method %d: mixed lengths", method);
-		ok(agrees_with_libcrypto(method, 40, LONGEST - 1, 0), "method %d: long values", method);
+		ok(agrees_with_libcrypto(width, LONGEST, 0, 1), "width %d: every length", width);
+		ok(agrees_with_libcrypto(width, LONGEST, 0, 397), "width %d: mixed lengths", width);
+		ok(agrees_with_libcrypto(width, 40, LONGEST - 1, 0), "width %d: long values", width);
 		for (int count = 1; count <= 50; count++)
-			every_count &= agrees_with_libcrypto(method, count, 50, 7);
-		ok(every_count, "method %d: every number of values", method);
+			every_count &= agrees_with_libcrypto(width, count, 50, 7);
+		ok(every_count, "width %d: every number of values", width);
 	}
 	return done_testing();
 }

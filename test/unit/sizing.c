@@ -9,20 +9,26 @@
 
 #include <math.h>
 
+/* Of the format that is being tested. */
+static Layout layout;
+
 static void
 test_measured_error(double error_rate, bool counting)
 {
 	const int capacity = 100000;
 	const int trials = 1000000;
-	SizedShape shape = {.capacity = capacity, .error_rate = error_rate, .counting = counting};
+	SizedShape shape = {.hash_key = layout.key,
+	                    .capacity = capacity,
+	                    .error_rate = error_rate,
+	                    .counting = counting};
 	Layer layer = sizing_plan(&shape, 0);
-	uint8_t *bytes = filled_layer(&sized_layout, &layer, capacity);
+	uint8_t *bytes = filled_layer(&layout, &layer, capacity);
 	double allowed = error_rate * trials;
-	int wrong = count_found(&sized_layout, &layer, bytes, capacity, trials);
+	int wrong = count_found(&layout, &layer, bytes, capacity, trials);
 	double cells = (double) layer_bytes(&layer) * 8 / layer.cell_bits;
 	double fill = (double) cells_in_use(bytes, layer_bytes(&layer), layer.cell_bits) / cells;
 
-	ok(count_found(&sized_layout, &layer, bytes, 0, capacity) == capacity,
+	ok(count_found(&layout, &layer, bytes, 0, capacity) == capacity,
 	   "no false negative at %g, counting %d", error_rate, counting);
 	ok(wrong <= allowed + 4 * sqrt(allowed), "%d false positives where %g are allowed", wrong,
 	   allowed);
@@ -30,16 +36,37 @@ test_measured_error(double error_rate, bool counting)
 	free(bytes);
 }
 
+/* Rates as low as the default are calculated, so overfill such a layer to check the calculation. */
 static void
-test_memory(double error_rate, double allowed_excess)
+test_calculated_error(double error_rate, double overfill)
 {
-	SizedShape shape = {.capacity = 10000000, .error_rate = error_rate};
+	const int capacity = 50000;
+	const int trials = 1000000;
+	SizedShape shape = {.hash_key = layout.key, .capacity = capacity, .error_rate = error_rate};
 	Layer layer = sizing_plan(&shape, 0);
-	double textbook = (double) shape.capacity * -log(error_rate) / (M_LN2 * M_LN2) / 8;
+	int count = (int) (capacity * overfill);
+	uint8_t *bytes = filled_layer(&layout, &layer, count);
+	double expected = sizing_error(&layer, count) * trials;
+	int wrong = count_found(&layout, &layer, bytes, count, trials);
+
+	ok(expected > 200 && fabs(wrong - expected) <= 4 * sqrt(expected) + 0.1 * expected,
+	   "%d false positives where %.0f are calculated, in a layer for %g", wrong, expected,
+	   error_rate);
+	free(bytes);
+}
+
+static void
+test_memory(int64_t capacity, double error_rate, bool growth, double allowed_excess)
+{
+	SizedShape shape = {
+		.hash_key = layout.key, .capacity = capacity, .error_rate = error_rate, .growth = growth};
+	Layer layer = sizing_plan(&shape, 0);
+	double textbook = (double) capacity * -log(error_rate) / (M_LN2 * M_LN2) / 8;
 	double excess = (double) layer_bytes(&layer) / textbook;
 
-	ok(excess >= 1 && excess <= allowed_excess, "%.3f times the textbook size at %g", excess,
-	   error_rate);
+	ok(excess >= 1 && excess <= allowed_excess,
+	   "%.3f times the textbook size for %g at %g, growth %d: %d hashes in %u bytes", excess,
+	   (double) capacity, error_rate, growth, layer.hashes, window_bytes(&layer));
 }
 
 static void
@@ -49,7 +76,8 @@ test_extremes(int64_t capacity, double error_rate)
 
 	for (int kind = 0; kind < 4; kind++)
 	{
-		SizedShape shape = {.capacity = capacity,
+		SizedShape shape = {.hash_key = layout.key,
+		                    .capacity = capacity,
 		                    .error_rate = error_rate,
 		                    .growth = kind == 1 || kind == 2,
 		                    .ttl_ms = kind == 2 ? 1000 : 0,
@@ -65,15 +93,15 @@ test_extremes(int64_t capacity, double error_rate)
 static void
 test_growth(double error_rate)
 {
-	SizedShape shape = {.capacity = 1000, .error_rate = error_rate, .growth = true};
+	SizedShape shape = {
+		.hash_key = layout.key, .capacity = 1000, .error_rate = error_rate, .growth = true};
 	double total = 0;
 	bool roomy = true;
 
 	for (int level = 0; level < 20; level++)
 	{
 		Layer layer = sizing_plan(&shape, level);
-		double sealed =
-			sizing_count(&layer, layer.limit / ldexp(layer.windows, layer.window_shift));
+		double sealed = sizing_count(&layer, layer.limit / cells_per_block(&layer));
 
 		roomy &= layer_is_valid(&layer) && sealed >= ldexp(1000, level);
 		total += sizing_error(&layer, sealed);
@@ -84,7 +112,8 @@ test_growth(double error_rate)
 static void
 test_slices(double error_rate)
 {
-	SizedShape plain = {.capacity = 10000000, .error_rate = error_rate, .growth = true};
+	SizedShape plain = {
+		.hash_key = layout.key, .capacity = 10000000, .error_rate = error_rate, .growth = true};
 	SizedShape window = plain;
 	Layer whole = sizing_plan(&plain, 0);
 	Layer slice;
@@ -99,45 +128,49 @@ test_slices(double error_rate)
 	{
 		Layer layer = sizing_plan(&window, level);
 
-		total += sizing_error(
-			&layer, sizing_count(&layer, layer.limit / ldexp(layer.windows, layer.window_shift)));
+		total += sizing_error(&layer, sizing_count(&layer, layer.limit / cells_per_block(&layer)));
 	}
 	total *= SLICES_PER_TTL + 1;
 	ok(total <= error_rate * (1.01 - sizing_spare_share(&window)),
 	   "five full slices err at %g, and leave the spare share of %g", total, error_rate);
 }
 
-/* Three ways to a value's cells exist, for speed; they must be the same cells. */
+/* locate() is portable, and the other ways to a value's cells may use vectors.  They must agree. */
 static void
-test_window_matches_locate(bool counting)
+test_window_matches_locate(double error_rate, bool counting)
 {
 	const int count = 5000;
-	SizedShape shape = {.capacity = 1000000, .error_rate = 1e-5, .counting = counting};
+	SizedShape shape = {.hash_key = layout.key,
+	                    .capacity = 1000000,
+	                    .error_rate = error_rate,
+	                    .counting = counting};
 	Layer layer = sizing_plan(&shape, 1);
-	uint8_t *located = filled_layer(&sized_layout, &layer, count);
-	uint8_t *windowed = filled_layer(&sized_layout, &layer, 0);
+	uint8_t *located = filled_layer(&layout, &layer, count);
+	uint8_t *windowed = filled_layer(&layout, &layer, 0);
 	uint64_t fresh = 0;
+	int counted = 0;
 
-	for (int number = 0; number < count; number++)
+	for (int number = 0; number < 2 * count; number++)
 	{
 		uint8_t mark[MAX_MARK_BYTES];
 		Window window;
 
-		mark_url(&sized_layout, number, mark);
+		mark_url(&layout, number, mark);
 		window = window_of(&layer, mark);
-		fresh += window_add(&layer, window.pattern,
-		                    windowed + (size_t) window.block * layer.block_bytes + window.offset);
+		if (number < count)
+			fresh += window_add(&layer, window.pattern, windowed + window_position(&layer, window));
+		counted += window_count(&layer, window.pattern, located + window_position(&layer, window));
 	}
-	ok(layer.blocks > 1 && memcmp(located, windowed, layer_bytes(&layer)) == 0 &&
+	ok(memcmp(located, windowed, layer_bytes(&layer)) == 0 && layer.blocks > 1 &&
 	       fresh == cells_in_use(windowed, layer_bytes(&layer), layer.cell_bits) &&
-	       count_found(&sized_layout, &layer, windowed, 0, 2 * count) == count,
-	   "window_add, locate and probe agree, counting %d", counting);
+	       count_found(&layout, &layer, windowed, 0, 2 * count) == count && counted == count,
+	   "window_add, window_count, locate and probe agree at %g, counting %d", error_rate, counting);
 	free(windowed);
 	free(located);
 }
 
-int
-main(void)
+static void
+test_format(void)
 {
 	const int64_t capacities[] = {1, 1000, 1000000000, (int64_t) MAX_CAPACITY};
 
@@ -145,10 +178,6 @@ main(void)
 	test_measured_error(1e-2, false);
 	test_measured_error(1e-4, false);
 	test_measured_error(1e-3, true);
-	test_memory(1e-2, 1.10);
-	test_memory(1e-3, 1.10);
-	test_memory(1e-4, 1.10);
-	test_memory(1e-6, 1.15);
 	for (int i = 0; i < COUNT_OF(capacities); i++)
 	{
 		test_extremes(capacities[i], MAX_ERROR_RATE);
@@ -159,7 +188,30 @@ main(void)
 	test_slices(0.05);
 	test_slices(1e-2);
 	test_slices(1e-6);
-	test_window_matches_locate(false);
-	test_window_matches_locate(true);
+	test_window_matches_locate(1e-2, false);
+	test_window_matches_locate(1e-5, false);
+	test_window_matches_locate(1e-12, false);
+	test_window_matches_locate(1e-9, true);
+}
+
+int
+main(void)
+{
+	layout = sized_layout;
+	test_format();
+	test_memory(10000000, 1e-2, false, 1.10);
+	test_memory(10000000, 1e-6, false, 1.15);
+
+	layout = sized_layout_with_key((HashKey){{1, 2}});
+	test_format();
+	test_calculated_error(1e-6, 2);
+	test_calculated_error(1e-9, 2.2);
+	test_calculated_error(1e-12, 2.8);
+	for (int digits = 1; digits <= 12; digits++)
+		test_memory(10000000, pow(10, -digits), false, 1.25);
+	for (int digits = 4; digits <= 12; digits++)
+		test_memory(10000000, pow(10, -digits), true, 1.25);
+	for (int64_t capacity = 10000; capacity <= 1000000000; capacity *= 10)
+		test_memory(capacity, 1e-9, true, 1.25);
 	return done_testing();
 }
