@@ -394,7 +394,7 @@ COMMENT ON FUNCTION bf_storage_guard() IS
 CREATE FUNCTION bf_unique(
     relation regclass,
     key text,
-    exact boolean DEFAULT FALSE,
+    exact boolean DEFAULT NULL,
     on_duplicate text DEFAULT 'skip',
     rejects text DEFAULT NULL,
     moves boolean DEFAULT TRUE,
@@ -402,11 +402,12 @@ CREATE FUNCTION bf_unique(
     error_rate double precision DEFAULT 1e-9,
     ttl interval DEFAULT NULL,
     name text DEFAULT NULL,
-    server text DEFAULT 'bf_server'
+    server text DEFAULT NULL,
+    remember_deleted boolean DEFAULT NULL
 ) RETURNS regclass
 AS 'MODULE_PATHNAME' LANGUAGE c;
 COMMENT ON FUNCTION bf_unique(
-    regclass, text, boolean, text, text, boolean, float8, float8, interval, text, text
+    regclass, text, boolean, text, text, boolean, float8, float8, interval, text, text, boolean
 ) IS
 'keep rows with a repeated key out of a table; returns the filter';
 
@@ -415,22 +416,25 @@ CREATE FUNCTION bf_dedup_table(
     relation regclass,
     columns anycompatible,
     capacity double precision DEFAULT NULL,
-    error_rate double precision DEFAULT 0.001,
-    verify boolean DEFAULT FALSE,
+    error_rate double precision DEFAULT 1e-9,
+    verify boolean DEFAULT NULL,
     name text DEFAULT NULL,
     growth boolean DEFAULT NULL,
     counting boolean DEFAULT FALSE,
     ttl interval DEFAULT NULL,
     key text DEFAULT NULL,
     server text DEFAULT 'bf_server',
-    on_error text DEFAULT 'raise'
+    on_error text DEFAULT 'raise',
+    on_duplicate text DEFAULT 'skip',
+    rejects text DEFAULT NULL,
+    remember_deleted boolean DEFAULT NULL
 ) RETURNS regclass
-AS 'MODULE_PATHNAME' LANGUAGE c SET search_path = pg_catalog, pg_temp;
+AS 'MODULE_PATHNAME' LANGUAGE c;
 COMMENT ON FUNCTION bf_dedup_table(
     regclass, anycompatible, float8, float8, boolean, text, boolean, boolean, interval,
-    text, text, text
+    text, text, text, text, text, boolean
 ) IS
-'create a filter, load a table into it and install a trigger that skips repeated rows';
+'bf_unique with a shared filter';
 
 CREATE PROCEDURE bf_rebuild(
     filter regclass,
@@ -441,10 +445,27 @@ AS 'MODULE_PATHNAME' LANGUAGE c;
 COMMENT ON PROCEDURE bf_rebuild(regclass, float8, float8) IS
 'build the filter of a guarded table again, while writers go on';
 
-CREATE FUNCTION bf_verify(filter regclass, OUT rows_checked bigint, OUT rows_unmarked bigint)
+CREATE FUNCTION bf_verify(
+    filter regclass, OUT rows_checked bigint, OUT rows_unmarked bigint, OUT rows_duplicated bigint
+)
 AS 'MODULE_PATHNAME' LANGUAGE c;
 COMMENT ON FUNCTION bf_verify(regclass) IS
-'count the rows of a guarded table whose keys its filter lacks';
+'count the rows of a guarded table whose keys its filter lacks, or another row has';
+
+CREATE FUNCTION bf_guards() RETURNS TABLE (
+    filter regclass,
+    relation regclass,
+    key text,
+    exact boolean,
+    on_duplicate text,
+    rejects regclass,
+    moves boolean,
+    problem text,
+    remember_deleted boolean,
+    trigger_name text
+)
+AS 'MODULE_PATHNAME' LANGUAGE c STABLE PARALLEL RESTRICTED ROWS 10;
+COMMENT ON FUNCTION bf_guards() IS 'the guards and hand-written triggers that skip duplicates';
 
 CREATE FUNCTION bf_unique_keys() RETURNS TABLE (
     filter regclass,
@@ -456,13 +477,8 @@ CREATE FUNCTION bf_unique_keys() RETURNS TABLE (
     moves boolean,
     problem text
 )
-AS 'MODULE_PATHNAME' LANGUAGE c STABLE PARALLEL RESTRICTED ROWS 10;
-COMMENT ON FUNCTION bf_unique_keys() IS 'the tables that bf_unique guards, from the catalogs alone';
-
-CREATE FUNCTION bf_dedup_triggers()
-RETURNS TABLE (filter regclass, relation regclass, key text, problem text)
-AS 'MODULE_PATHNAME' LANGUAGE c STABLE PARALLEL RESTRICTED ROWS 10;
-COMMENT ON FUNCTION bf_dedup_triggers() IS 'lists the triggers that skip duplicates, for bf_status';
+AS 'MODULE_PATHNAME', 'bf_guards' LANGUAGE c STABLE PARALLEL RESTRICTED ROWS 10;
+COMMENT ON FUNCTION bf_unique_keys() IS 'the first columns of bf_guards';
 
 CREATE FUNCTION bf_key(VARIADIC parts "any") RETURNS text
 AS 'MODULE_PATHNAME' LANGUAGE c STABLE STRICT PARALLEL SAFE;
@@ -492,12 +508,12 @@ COMMENT ON FUNCTION bf_track() IS 'trigger (filter, column...): record rows as t
 CREATE FUNCTION bf_guard() RETURNS trigger
 AS 'MODULE_PATHNAME' LANGUAGE c;
 COMMENT ON FUNCTION bf_guard() IS
-'trigger (schema.filter, column...): bf_dedup that follows renames';
+'bf_dedup, as release 1.1 stored it for bf_dedup_table';
 
 CREATE FUNCTION bf_guard_verified() RETURNS trigger
 AS 'MODULE_PATHNAME' LANGUAGE c;
 COMMENT ON FUNCTION bf_guard_verified() IS
-'trigger (schema.filter, column...): bf_dedup_verified that follows renames';
+'bf_dedup_verified, as release 1.1 stored it for bf_dedup_table';
 
 CREATE FUNCTION bf_row_stored(oid) RETURNS boolean
 AS 'MODULE_PATHNAME' LANGUAGE c VOLATILE STRICT;
@@ -510,89 +526,60 @@ COMMENT ON FUNCTION bf_row_stored() IS 'function of the trigger that has this co
 
 CREATE FUNCTION bf_unique_trigger() RETURNS trigger
 AS 'MODULE_PATHNAME' LANGUAGE c;
-COMMENT ON FUNCTION bf_unique_trigger() IS 'used by bf_unique: checks a row, or empties the filter';
+COMMENT ON FUNCTION bf_unique_trigger() IS 'used by guards: checks a row, or empties the filter';
 
 CREATE FUNCTION bf_unique_inserted(regclass, oid, tid) RETURNS boolean
 AS 'MODULE_PATHNAME' LANGUAGE c STRICT;
 COMMENT ON FUNCTION bf_unique_inserted(regclass, oid, tid) IS
-'used by bf_unique: records a row that was stored';
+'used by guards: records a row that was stored';
 
 CREATE FUNCTION bf_unique_updated(regclass, oid, tid, oid, tid) RETURNS boolean
 AS 'MODULE_PATHNAME' LANGUAGE c STRICT;
 COMMENT ON FUNCTION bf_unique_updated(regclass, oid, tid, oid, tid) IS
-'used by bf_unique: records a change of key';
+'used by guards: records a change of key';
 
 CREATE FUNCTION bf_unique_deleted(regclass, oid, tid) RETURNS boolean
 AS 'MODULE_PATHNAME' LANGUAGE c STRICT;
 COMMENT ON FUNCTION bf_unique_deleted(regclass, oid, tid) IS
-'used by bf_unique: notes a row that was deleted or moved';
+'used by guards: notes a row that was deleted or moved';
 
 CREATE FUNCTION bf_unique_definition(
     exact boolean, on_duplicate text, moves boolean, rejects regclass, VARIADIC key "any"
 ) RETURNS boolean
 AS 'MODULE_PATHNAME' LANGUAGE c;
 COMMENT ON FUNCTION bf_unique_definition(boolean, text, boolean, regclass, "any") IS
-'used by bf_unique: holds the options and the key';
+'bf_guard_definition, as release 1.1 stored it';
+
+CREATE FUNCTION bf_guard_definition(
+    options text, rejects regclass, freed regclass, VARIADIC key "any"
+) RETURNS boolean
+AS 'MODULE_PATHNAME', 'bf_unique_definition' LANGUAGE c;
+COMMENT ON FUNCTION bf_guard_definition(text, regclass, regclass, "any") IS
+'used by guards: holds the options and the key';
+
+CREATE FUNCTION bf_freed_changed() RETURNS trigger
+AS 'MODULE_PATHNAME' LANGUAGE c;
+COMMENT ON FUNCTION bf_freed_changed() IS 'used by guards: notices SQL that changes the freed keys';
 
 --
 -- Event triggers.
 --
 
-CREATE FUNCTION bf_follow_ddl() RETURNS event_trigger
+CREATE FUNCTION bf_ddl_event() RETURNS event_trigger
 AS 'MODULE_PATHNAME' LANGUAGE c;
-COMMENT ON FUNCTION bf_follow_ddl() IS 'function of the event trigger bf_follow_ddl';
+COMMENT ON FUNCTION bf_ddl_event() IS 'has guards and filters follow the changes to their tables';
 
--- Each of these ALTER commands can rename or move a table or its columns, whatever it names.
-CREATE EVENT TRIGGER bf_follow_ddl ON ddl_command_end
-WHEN tag IN (
-    'ALTER SCHEMA', 'ALTER TABLE', 'ALTER FOREIGN TABLE', 'ALTER INDEX', 'ALTER VIEW',
-    'ALTER MATERIALIZED VIEW', 'ALTER TYPE', 'ALTER EXTENSION', 'DROP FOREIGN TABLE',
-    'CREATE TRIGGER'
-)
-EXECUTE FUNCTION bf_follow_ddl();
-ALTER EVENT TRIGGER bf_follow_ddl ENABLE ALWAYS;
-COMMENT ON EVENT TRIGGER bf_follow_ddl IS
-'keeps bf_guard triggers with their filters and columns through renames';
+CREATE EVENT TRIGGER bf_ddl_start ON ddl_command_start EXECUTE FUNCTION bf_ddl_event();
+COMMENT ON EVENT TRIGGER bf_ddl_start IS 'starts to watch for changes to guards and filters';
+ALTER EVENT TRIGGER bf_ddl_start ENABLE ALWAYS;
 
-CREATE FUNCTION bf_storage_follow() RETURNS event_trigger
-AS 'MODULE_PATHNAME' LANGUAGE c;
-COMMENT ON FUNCTION bf_storage_follow() IS
-'event trigger: keeps each owned filter and its storage together';
+CREATE EVENT TRIGGER bf_ddl_end ON ddl_command_end EXECUTE FUNCTION bf_ddl_event();
+COMMENT ON EVENT TRIGGER bf_ddl_end IS 'has guards and filters follow what the command changed';
+ALTER EVENT TRIGGER bf_ddl_end ENABLE ALWAYS;
 
-CREATE EVENT TRIGGER bf_storage_before_ddl ON ddl_command_start
-WHEN tag IN (
-    'ALTER FOREIGN TABLE', 'ALTER TABLE', 'DROP EXTENSION', 'DROP FOREIGN TABLE', 'DROP OWNED',
-    'DROP SCHEMA', 'DROP SERVER', 'DROP TABLE', 'CREATE FOREIGN TABLE'
-)
-EXECUTE FUNCTION bf_storage_follow();
-ALTER EVENT TRIGGER bf_storage_before_ddl ENABLE ALWAYS;
-COMMENT ON EVENT TRIGGER bf_storage_before_ddl IS
-'ties storage to its filter again after pg_upgrade, and watches for filters that are dropped';
-
-CREATE EVENT TRIGGER bf_storage_after_ddl ON ddl_command_end
-WHEN tag IN ('ALTER FOREIGN TABLE', 'ALTER TABLE', 'CREATE FOREIGN TABLE', 'CREATE TABLE')
-EXECUTE FUNCTION bf_storage_follow();
-ALTER EVENT TRIGGER bf_storage_after_ddl ENABLE ALWAYS;
-COMMENT ON EVENT TRIGGER bf_storage_after_ddl IS
-'ties restored storage to its filter, and gives it the filter''s owner and schema';
-
-CREATE EVENT TRIGGER bf_storage_after_drop ON sql_drop
-EXECUTE FUNCTION bf_storage_follow();
-ALTER EVENT TRIGGER bf_storage_after_drop ENABLE ALWAYS;
-COMMENT ON EVENT TRIGGER bf_storage_after_drop IS
-'notes storage that is dropped without its filter, and warns of it';
-
-CREATE FUNCTION bf_unique_event() RETURNS event_trigger
-AS 'MODULE_PATHNAME' LANGUAGE c;
-COMMENT ON FUNCTION bf_unique_event() IS 'used by bf_unique: follows changes to guarded tables';
-
-CREATE EVENT TRIGGER bf_unique_start ON ddl_command_start EXECUTE FUNCTION bf_unique_event();
-COMMENT ON EVENT TRIGGER bf_unique_start IS 'starts to watch for changes to guarded tables';
-ALTER EVENT TRIGGER bf_unique_start ENABLE ALWAYS;
-
-CREATE EVENT TRIGGER bf_unique_end ON ddl_command_end EXECUTE FUNCTION bf_unique_event();
-COMMENT ON EVENT TRIGGER bf_unique_end IS 'has guards follow the changes to their tables';
-ALTER EVENT TRIGGER bf_unique_end ENABLE ALWAYS;
+CREATE EVENT TRIGGER bf_sql_drop ON sql_drop EXECUTE FUNCTION bf_ddl_event();
+COMMENT ON EVENT TRIGGER bf_sql_drop IS 'notices storage that is dropped without its filter';
+ALTER EVENT TRIGGER bf_sql_drop ENABLE ALWAYS;
 
 --
 -- A filter as a plain value, with no Redis.
@@ -742,16 +729,10 @@ AS 'MODULE_PATHNAME' LANGUAGE c VOLATILE PARALLEL UNSAFE COST 10000;
 COMMENT ON FUNCTION bf_filter_status(regclass, text) IS 'examines one filter for bf_status';
 
 CREATE VIEW bf_status AS
-WITH guards AS (
-    SELECT filter, relation, key, problem FROM bf_dedup_triggers()
-    UNION ALL
-    SELECT filter, relation, key, problem FROM bf_unique_keys()
-),
-
 -- Of the tables that share a filter, show one that has a problem, or else the oldest.
-chosen_guards AS MATERIALIZED (
+WITH chosen_guards AS MATERIALIZED (
     SELECT DISTINCT ON (filter) filter, relation, key, problem
-    FROM guards
+    FROM bf_guards()
     ORDER BY filter, problem, relation
 )
 
@@ -806,9 +787,9 @@ BEGIN
         WHERE d.deptype = 'e' AND e.extname = 'bloomredis' AND coalesce(c.relname, p.proname) IN (
             -- Whoever may write to a guarded table runs these.
             'bf_row_stored', 'bf_unique_inserted', 'bf_unique_updated', 'bf_unique_deleted',
-            'bf_unique_definition',
+            'bf_unique_definition', 'bf_guard_definition',
             -- These check the caller's rights themselves, or show only what the catalogs do.
-            'bf_filters', 'bf_status', 'bf_filter_status', 'bf_dedup_triggers', 'bf_unique_keys')
+            'bf_filters', 'bf_status', 'bf_filter_status', 'bf_guards', 'bf_unique_keys')
         -- An administrator may have revoked what an earlier release granted.
         AND (d.classid, d.objid) NOT IN (SELECT classoid, objoid FROM pg_init_privs)
     LOOP

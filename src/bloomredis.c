@@ -8,8 +8,7 @@
 #include "utils/guc.h"
 
 #include "filter/filter.h"
-#include "guard/ddl.h"
-#include "guard/overload.h"
+#include "guard/guard.h"
 #include "options/settings.h"
 #include "query/planner.h"
 #include "shmem/region.h"
@@ -38,7 +37,6 @@ _PG_init(void)
 	regions_init();
 	filters_init();
 	planner_init();
-	overload_check_init();
-	unique_ddl_init();
+	guard_ddl_init();
 	MarkGUCPrefixReserved("bloomredis");
 }

@@ -11,7 +11,7 @@ from harness import FaultProxy, Postgres, Redis, Session
 from harness.postgres import CRASH
 from harness.process import keep_scratch_in_memory
 
-pytest_plugins = ["tap", "variants"]
+pytest_plugins = ["guarded", "tap", "variants"]
 
 database_numbers = itertools.count()
 

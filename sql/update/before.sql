@@ -20,6 +20,12 @@ FROM pg_proc AS p
 WHERE (p.tableoid, p.oid) IN (SELECT classid, objid FROM pg_temp.bf_members)
     AND format('%s(%s)', p.proname, oidvectortypes(p.proargtypes)) = any(ARRAY[
         -- As in 'bf_drop(regclass)', with types spelled as psql shows them.
+        'bf_unique(regclass, text, boolean, text, text, boolean, double precision, '
+        || 'double precision, interval, text, text)',
+        'bf_dedup_table(regclass, anycompatible, double precision, double precision, boolean, '
+        || 'text, boolean, boolean, interval, text, text, text)',
+        'bf_verify(regclass)', 'bf_dedup_triggers()',
+        'bf_follow_ddl()', 'bf_storage_follow()', 'bf_unique_event()',
         'bf_watch_matview()',
         'bf_create_classic(text, text, integer, integer, integer, bigint[], text, text, text)',
         'bf_attach_scrapy(text, text, text, integer, integer, text, text)'

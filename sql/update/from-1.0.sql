@@ -18,9 +18,3 @@ BEGIN
     END LOOP;
 END
 $$;
-
--- Make guards of the triggers that bf_dedup_table installed.
-CREATE FUNCTION @extschema@.bf_adopt_triggers() RETURNS void
-AS 'MODULE_PATHNAME' LANGUAGE c;
-SELECT @extschema@.bf_adopt_triggers();
-DROP FUNCTION @extschema@.bf_adopt_triggers();

@@ -19,10 +19,7 @@
 #include "utils/rel.h"
 
 #include "filter/filter.h"
-#include "guard/dedup_guard.h"
-#include "guard/dedup_table.h"
-#include "guard/definition.h"
-#include "guard/maintenance.h"
+#include "guard/guard.h"
 #include "options/catalog.h"
 #include "options/options.h"
 #include "util/argument.h"
@@ -256,7 +253,7 @@ begin_insert(ModifyTableState *state, ResultRelInfo *target, List *plan, int sub
 {
 	if (flags & EXEC_FLAG_EXPLAIN_ONLY)
 		return;
-	load_require_fresh_snapshot(target->ri_RelationDesc, state->ps.state);
+	guard_require_fresh_snapshot(target->ri_RelationDesc, state->ps.state);
 	begin_load(state, target);
 	if (only_passes_rows(state, target))
 		state->ps.ExecProcNode = insert_all_rows;
@@ -273,7 +270,7 @@ truncate_tables(List *tables, DropBehavior behavior, bool restart_sequences)
 		Oid table_id = RelationGetRelid((Relation) lfirst(cell));
 
 		filter_truncate(table_id, GetUserId());
-		unique_guard_warn_of_forgotten_rows(table_id);
+		guard_filter_truncated(table_id);
 	}
 }
 
@@ -292,22 +289,6 @@ bf_handler(PG_FUNCTION_ARGS)
 	PG_RETURN_POINTER(routine);
 }
 
-/* Not an error, since the caller may be about to make the filter again. */
-static void
-warn_of_remaining_trigger(Oid filter_id)
-{
-	const TriggerRow *trigger =
-		trigger_using_filter(filter_triggers_on_table(InvalidOid), filter_id, InvalidOid);
-
-	if (trigger != NULL)
-		ereport(WARNING,
-		        (errmsg("trigger \"%s\" still needs the dropped filter %s", trigger->name,
-		                relation_sql_name(filter_id)),
-		         errdetail("Inserts into %s will fail.", relation_sql_name(trigger->table_id)),
-		         errhint("Create the filter again, or run: DROP TRIGGER %s ON %s;",
-		                 quote_identifier(trigger->name), relation_sql_name(trigger->table_id))));
-}
-
 BF_FUNCTION_INFO_V1(bf_drop);
 
 Datum
@@ -318,10 +299,7 @@ bf_drop(PG_FUNCTION_ARGS)
 	PreventCommandIfReadOnly("bf_drop()");
 	/* Check before locking, so that a role with no rights cannot block others by waiting. */
 	table_require_own_filter(table_id, "drop it");
-	unique_guard_remove(table_id);
-	/* A transaction block may go on to put another filter in its place. */
-	if (!IsTransactionBlock())
-		warn_of_remaining_trigger(table_id);
+	guard_filter_dropping(table_id);
 	filter_drop(table_id);
 	PG_RETURN_VOID();
 }

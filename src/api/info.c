@@ -19,7 +19,7 @@
 #include "utils/rel.h"
 
 #include "api/values.h"
-#include "guard/maintenance.h"
+#include "guard/guard.h"
 #include "options/catalog.h"
 #include "options/deployment.h"
 #include "options/options.h"
@@ -81,7 +81,7 @@ bf_info(PG_FUNCTION_ARGS)
 Datum
 bf_filter_status(PG_FUNCTION_ARGS)
 {
-	return filter_status_row(fcinfo, unique_guard_examine);
+	return filter_status_row(fcinfo, guard_examine);
 }
 
 Datum

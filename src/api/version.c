@@ -41,3 +41,8 @@ retired_function(FunctionCallInfo fcinfo)
 	extern int no_such_variable
 
 RETIRED(bf_watch_matview);
+RETIRED(bf_dedup_triggers);
+RETIRED(bf_follow_ddl);
+RETIRED(bf_storage_follow);
+RETIRED(bf_unique_event);
+RETIRED(bf_unique_keys);

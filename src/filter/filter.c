@@ -6,6 +6,7 @@
 
 #include "funcapi.h"
 #include "storage/lmgr.h"
+#include "utils/snapmgr.h"
 
 #include "filter/filter.h"
 #include "options/settings.h"
@@ -369,6 +370,7 @@ filter_rebuild_write(FilterRebuild *rebuild)
 	if (rebuild->owned == NULL)
 		return;
 	flush_batch(rebuild);
+	rebuild_start_after(rebuild->owned, GetActiveSnapshot());
 	rebuild_write(rebuild->owned);
 }
 
@@ -382,8 +384,10 @@ filter_rebuild_catch_up(FilterRebuild *rebuild)
 void
 filter_rebuild_swap(FilterRebuild *rebuild)
 {
-	if (rebuild->owned != NULL)
-		rebuild_swap(rebuild->owned);
+	if (rebuild->owned == NULL)
+		return;
+	rebuild_swap(rebuild->owned);
+	owned_changes_discard(owned_find(rebuild->handle.table_id));
 }
 
 /* ----

@@ -155,9 +155,10 @@ extern void filter_follow_ddl(EventTriggerData *event);
 
 /*
  * Replacing the contents, in one transaction and with no limit on their number.  After _begin, add
- * all that a snapshot taken AFTER that call sees.  The writers of an owned filter go on until
- * _swap, while a shared one is locked by _begin.  The caller brings the table's options into line
- * with the shape.
+ * all that a snapshot taken AFTER that call sees, and keep that active until _swap.  The filter
+ * then has just those values, and any that others have committed since.  The writers of an owned
+ * filter go on until _swap, while a shared one is locked by _begin.  The caller brings the table's
+ * options into line with the shape.
  */
 typedef struct FilterRebuild FilterRebuild;
 

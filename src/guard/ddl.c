@@ -1,244 +1,60 @@
 /*
  * ddl.c
- *	  Keeping guards right as their tables are altered, attached to and dropped.
+ *	  The extension's event triggers, which keep guards right as their tables change.
  *
- * An object access hook notes what a command does to guarded tables, while the
- * catalogs still show how they were.  An event trigger acts on the notes when
- * the command ends.  A second one fires at the command's start, only to load
- * this library and so install the hook.
+ * An object access hook notes what a command does to guarded tables, while the catalogs still show
+ * how they were.  The event trigger acts on the notes when the command ends, so a command that
+ * touches no guard costs a look at its table's triggers.  The event trigger fires at the command's
+ * start too, which loads this library and so installs the hook.
  */
 #include "postgres.h"
 
-#include "access/genam.h"
-#include "access/htup_details.h"
 #include "access/table.h"
 #include "access/xact.h"
 #include "catalog/dependency.h"
+#include "catalog/index.h"
+#include "catalog/namespace.h"
 #include "catalog/objectaccess.h"
-#include "catalog/pg_class.h"
-#include "catalog/pg_depend.h"
+#include "catalog/partition.h"
 #include "catalog/pg_inherits.h"
+#include "catalog/pg_proc.h"
 #include "catalog/pg_trigger.h"
 #include "commands/event_trigger.h"
 #include "commands/trigger.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
 #include "parser/parse_type.h"
+#include "storage/lmgr.h"
 #include "utils/acl.h"
 #include "utils/builtins.h"
-#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
-#include "utils/rel.h"
 
-#include "guard/ddl.h"
-#include "guard/dedup_guard.h"
-#include "guard/definition.h"
-#include "guard/fill.h"
-#include "guard/key_text.h"
+#include "guard/guard.h"
+#include "guard/hand_written.h"
+#include "guard/load.h"
 #include "guard/relation.h"
+#include "guard/setup.h"
+#include "guard/writer.h"
 #include "options/catalog.h"
 #include "util/compat.h"
 
-/* ----
- * Following commands that disable or enable a guard's triggers.
- * ----
- */
-
-static bool
-trigger_is(const UniqueGuard *guard, UniqueEvent event, char state)
-{
-	return guard->triggers[event] != NULL && guard->triggers[event]->enabled == state;
-}
-
-/*
- * Put the guard's enabled triggers back to ENABLE ALWAYS.  After a plain ENABLE TRIGGER, such as
- * pg_restore runs, a subscriber would no longer record its rows.
- */
-static void
-fire_always(const UniqueGuard *guard)
-{
-	StringInfoData actions;
-
-	initStringInfo(&actions);
-	for (UniqueEvent event = 0; event < UNIQUE_EVENTS; event++)
-	{
-		if (trigger_is(guard, event, TRIGGER_FIRES_ON_ORIGIN))
-			appendStringInfo(&actions, "%s ENABLE ALWAYS TRIGGER %s", actions.len > 0 ? "," : "",
-			                 quote_identifier(guard->triggers[event]->name));
-	}
-	if (actions.len > 0)
-		run_utility(
-			psprintf("ALTER TABLE ONLY %s%s", relation_sql_name(guard->table_id), actions.data));
-}
-
-static bool
-may_miss_keys(const UniqueGuard *guard)
-{
-	return trigger_is(guard, UNIQUE_BEFORE_INSERT, TRIGGER_DISABLED) ||
-	       trigger_is(guard, UNIQUE_AFTER_INSERT, TRIGGER_DISABLED) ||
-	       trigger_is(guard, UNIQUE_AFTER_UPDATE, TRIGGER_DISABLED);
-}
-
-/*
- * Call at the end of a command, for every trigger that it has altered.  "warned" lists the filters
- * that the command has been warned of.
- */
-static void
-follow_enabled_trigger(Oid trigger_id, List **warned)
-{
-	UniqueTrigger *trigger = unique_trigger_read(trigger_id);
-	UniqueGuard *guard =
-		trigger != NULL ? unique_guard_of_table(trigger->table_id, trigger->filter_id) : NULL;
-
-	if (guard == NULL || !unique_guard_is_authorized(guard->root_id, guard->filter_id))
-		return;
-	fire_always(guard);
-	if (!guard->exact || !may_miss_keys(guard) || list_member_oid(*warned, guard->filter_id))
-		return;
-	*warned = lappend_oid(*warned, guard->filter_id);
-	ereport(WARNING, (errmsg("table \"%s\" is not kept unique while its triggers are disabled",
-	                         get_rel_name(guard->root_id)),
-	                  errdetail("Keys that are written meanwhile can be repeated later too."),
-	                  errhint("After enabling the triggers, CALL bf_rebuild(%s).",
-	                          quote_literal_cstr(relation_sql_name(guard->filter_id)))));
-}
-
-/* ----
- * Warning of triggers that could change a key after a guard has checked it.
- *
- * BEFORE triggers fire in the order of their names.  A row that the guard skips
- * never reaches a later one, which might have given it a key that is free.  We
- * cannot tell whether a trigger changes the key, so such a trigger is not refused.
- *
- * The order changes only when a trigger is created or renamed.  That includes
- * the guard's own, which bf_unique or bf_dedup_table creates, and which a new
- * partition gets a clone of.
- * ----
- */
-
-static bool
-fires_before_insert(int16 type)
-{
-	return TRIGGER_TYPE_MATCHES(type, TRIGGER_TYPE_ROW, TRIGGER_TYPE_BEFORE, TRIGGER_TYPE_INSERT);
-}
-
-/* Whether a trigger, or the one that it is cloned from, is among those that "list" finds. */
-static bool
-is_listed(Oid trigger_id, List *(*list)(Oid table_id))
-{
-	TriggerRow root = trigger_row_root(trigger_id);
-	ListCell *cell;
-
-	foreach(cell, list(root.table_id))
-	{
-		if (((TriggerRow *) lfirst(cell))->id == root.id)
-			return true;
-	}
-	return false;
-}
-
-/* The function that installed a guard's trigger, or NULL for any other trigger. */
-static const char *
-guard_installer(Oid trigger_id)
-{
-	if (unique_trigger_read(trigger_id) != NULL)
-		return "bf_unique";
-	return is_listed(trigger_id, guards_on_table) ? "bf_dedup_table" : NULL;
-}
-
-/* A clone is renamed through its parent, except in PostgreSQL 14, where their names can differ. */
-static TriggerRow
-trigger_to_rename(Oid trigger_id)
-{
-	TriggerRow trigger = trigger_row_get(trigger_id);
-	TriggerRow root = trigger_row_root(trigger_id);
-
-	return strcmp(root.name, trigger.name) == 0 ? root : trigger;
-}
-
-static void
-warn_of_later_trigger(Oid trigger_id, const Trigger *check, List **warned)
-{
-	TriggerRow later = trigger_to_rename(trigger_id);
-
-	if (list_member_oid(*warned, later.id))
-		return;
-	*warned = lappend_oid(*warned, later.id);
-	ereport(
-		WARNING,
-		(errmsg("trigger \"%s\" on \"%s\" fires after %s has checked the key", later.name,
-	            get_rel_name(later.table_id), guard_installer(check->tgoid)),
-	     errdetail("If it changes the key, a row can be taken for a duplicate of its old key, "
-	               "and is not skipped as a duplicate of its new one."),
-	     errhint("Triggers fire in the order of their names.  Give it one that sorts before "
-	             "\"%s\" with ALTER TRIGGER %s ON %s RENAME.",
-	             check->tgname, quote_identifier(later.name), relation_sql_name(later.table_id))));
-}
-
-static void
-check_table(Oid table_id, List **warned)
-{
-	Relation table = table_open(table_id, NoLock);
-	const Trigger *check = NULL;
-
-	/* These are in firing order.  Reading the catalogs can rebuild the table's own list. */
-	const TriggerDesc *triggers = CopyTriggerDesc(table->trigdesc);
-
-	table_close(table, NoLock);
-	for (int i = 0; triggers != NULL && i < triggers->numtriggers; i++)
-	{
-		const Trigger *trigger = &triggers->triggers[i];
-
-		if (!fires_before_insert(trigger->tgtype))
-			continue;
-
-		/* No trigger of the extension's changes a row. */
-		if (guard_installer(trigger->tgoid) != NULL)
-			check = check != NULL ? check : trigger;
-		else if (check != NULL && !is_listed(trigger->tgoid, filter_triggers_on_table))
-			warn_of_later_trigger(trigger->tgoid, check, warned);
-	}
-}
-
-/*
- * Call for every trigger that a command has created, cloned or renamed.  "warned" lists the
- * triggers that the command has been warned of.
- */
-static void
-check_firing_order(Oid trigger_id, List **warned)
-{
-	TriggerRow trigger;
-	ListCell *cell;
-
-	if (!trigger_row_find(trigger_id, &trigger) || !fires_before_insert(trigger.type))
-		return;
-	if (get_rel_relkind(trigger.table_id) != RELKIND_PARTITIONED_TABLE)
-	{
-		check_table(trigger.table_id, warned);
-		return;
-	}
-	foreach(cell, find_all_inheritors(trigger.table_id, AccessShareLock, NULL))
-		check_table(lfirst_oid(cell), warned);
-}
-
-/* ----
- * Keeping guards right as their tables are altered, attached to and dropped.
- * ----
- */
-
-PG_FUNCTION_INFO_V1(bf_unique_event);
+PG_FUNCTION_INFO_V1(bf_ddl_event);
 
 typedef enum NoteKind
 {
 	/* These are about one guard on one table or partition. */
-	NOTE_ALTERED,     /* the table was altered */
-	NOTE_CHILD,       /* it has gained or lost child_id */
-	NOTE_PARENT,      /* it has gained or lost a parent */
-	NOTE_KEY_DROPPED, /* the trigger that holds the key was dropped, as with its column */
+	NOTE_ALTERED,       /* the table was altered */
+	NOTE_CHILD,         /* it has gained or lost object_id as a child */
+	NOTE_PARENT,        /* it has gained or lost a parent */
+	NOTE_KEY_DROPPED,   /* the trigger that holds the key was dropped, as with its column */
+	NOTE_ROWS_DROPPED,  /* the partition was dropped without being read */
+	NOTE_INDEX_DROPPED, /* it has lost an index */
+	NOTE_ENABLED,       /* a trigger that records rows was disabled, and is altered */
 
-	/* These are about any trigger, on any table. */
+	/* These are about any trigger, object_id, on any table. */
 	NOTE_TRIGGER_CREATED, /* or replaced, or cloned to a partition */
 	NOTE_TRIGGER_ALTERED  /* renamed, disabled or enabled */
 } NoteKind;
@@ -247,23 +63,23 @@ typedef struct Note
 {
 	NoteKind kind;
 	SubTransactionId subtransaction;
-	Oid table_id;
-	Oid filter_id;
-	Oid child_id;
+	Oid object_id;
+	Guard guard; /* as it was, without its key and triggers */
 	Oid former_schema_id;
-	Oid trigger_id;
 } Note;
 
-/* What has been done for one command, so that its other notes do not repeat it. */
-typedef struct Handled
+/* A guard that bf_drop has removed, and the name of its filter. */
+typedef struct DroppedGuard
 {
-	List *refilled_filters;
-	List *disabled_filters;
-	List *later_triggers;
-} Handled;
+	Oid table_id;
+	Oid schema_id;
+	char *name;
+} DroppedGuard;
 
 /* In TopTransactionContext. */
 static List *notes;
+static List *dropped_guards;
+static List *partitions_read; /* for the running DROP TABLE */
 
 static object_access_hook_type previous_hook;
 
@@ -278,46 +94,100 @@ keep_note(Note note)
 }
 
 static void
-add_note(NoteKind kind, const UniqueGuard *guard, Oid child_id)
+add_note(NoteKind kind, const Guard *guard, Oid object_id)
 {
-	if (unique_guard_is_authorized(guard->root_id, guard->filter_id))
-		keep_note((Note){.kind = kind,
-		                 .table_id = guard->table_id,
-		                 .filter_id = guard->filter_id,
-		                 .child_id = child_id,
-		                 .former_schema_id = get_rel_namespace(guard->table_id)});
+	if (guard != NULL && guard_is_authorized(guard->root_id, guard->filter_id))
+		keep_note((Note){
+			.kind = kind,
+			.object_id = object_id,
+			.guard = {.table_id = guard->table_id,
+		              .root_id = guard->root_id,
+		              .filter_id = guard->filter_id,
+		              .freed_id = guard_owns_freed_keys(guard) ? guard->freed_id : InvalidOid,
+		              .options = guard->options},
+			.former_schema_id = get_rel_namespace(guard->table_id)});
 }
 
 static void
-note_guards(NoteKind kind, Oid table_id, Oid child_id)
+note_guards(NoteKind kind, Oid table_id, Oid object_id)
 {
 	ListCell *cell;
 
-	foreach(cell, unique_guards_of_table(table_id))
-		add_note(kind, lfirst(cell), child_id);
+	foreach(cell, guards_of_table(table_id))
+		add_note(kind, lfirst(cell), object_id);
 }
 
 static void
 note_dropped_trigger(Oid trigger_id)
 {
-	UniqueTrigger *trigger = unique_trigger_read(trigger_id);
+	GuardTrigger *trigger = guard_trigger_read(trigger_id);
+	bool is_partition = trigger != NULL && get_rel_relispartition(trigger->table_id);
 
-	if (trigger != NULL && trigger->event == UNIQUE_AFTER_UPDATE && !trigger->is_clone)
-		add_note(NOTE_KEY_DROPPED, unique_guard_of_table(trigger->table_id, trigger->filter_id),
+	if (trigger == NULL || !OidIsValid(trigger->filter_id))
+		return;
+	if (trigger->event == GUARD_AFTER_UPDATE && !is_partition)
+		add_note(NOTE_KEY_DROPPED, guard_of_table(trigger->table_id, trigger->filter_id),
 		         InvalidOid);
+	else if (trigger->event == GUARD_BEFORE_TRUNCATE && is_partition &&
+	         !list_member_oid(partitions_read, trigger->table_id))
+		add_note(NOTE_ROWS_DROPPED, guard_of_filter(trigger->filter_id), InvalidOid);
+}
+
+/* The catalogs still show the trigger as it was. */
+static void
+note_altered_trigger(Oid trigger_id)
+{
+	GuardTrigger *trigger = guard_trigger_read(trigger_id);
+
+	keep_note((Note){.kind = NOTE_TRIGGER_ALTERED, .object_id = trigger_id});
+	if (trigger != NULL && OidIsValid(trigger->filter_id) &&
+	    trigger->event != GUARD_BEFORE_INSERT &&
+	    (trigger->enabled == TRIGGER_DISABLED || trigger->enabled == TRIGGER_FIRES_ON_REPLICA))
+		add_note(NOTE_ENABLED, guard_of_table(trigger->table_id, trigger->filter_id), InvalidOid);
 }
 
 static void
-refuse_truncate_of_exact_filter(Oid relation_id)
+require_index(const Guard *guard, Oid except_id)
 {
-	UniqueGuard *guard = table_is_filter(relation_id) ? unique_guard_of_filter(relation_id) : NULL;
+	if (guard_is_complete(guard) && !guard_has_index(guard, guard->table_id, except_id))
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
+		     errmsg("cannot drop the last index on (%s) of table \"%s\", whose guard is exact",
+		            key_deparse(guard->table_id, guard->key, NULL), get_rel_name(guard->table_id)),
+		     errhint("Create another one first, or remove the guard with SELECT bf_drop(%s).",
+		             quote_literal_cstr(relation_sql_name(guard->filter_id)))));
+}
 
-	if (guard != NULL && guard->exact)
-		ereport(ERROR, (errcode(ERRCODE_OBJECT_IN_USE),
-		                errmsg("cannot truncate \"%s\", which keeps table \"%s\" unique",
-		                       get_rel_name(relation_id), get_rel_name(guard->root_id)),
-		                errhint("Truncating the table empties its filter too.  "
-		                        "To forget deleted keys, use bf_rebuild.")));
+/* An index can go with its table, so wait for the end of the command, unless that commits first. */
+static void
+note_dropped_index(Oid index_id, int flags)
+{
+	Oid table_id = IndexGetRelation(index_id, true);
+	ListCell *cell;
+
+	foreach(cell, guards_of_table(table_id))
+	{
+		const Guard *guard = lfirst(cell);
+
+		if (!guard_has(guard, GUARD_EXACT))
+			continue;
+		if ((flags & PERFORM_DELETION_CONCURRENTLY) == 0)
+			add_note(NOTE_INDEX_DROPPED, guard, InvalidOid);
+		else if (guard_has_index(guard, table_id, InvalidOid))
+			require_index(guard, index_id);
+	}
+}
+
+static void
+note_drop(Oid class_id, Oid object_id, int flags)
+{
+	if (flags & PERFORM_DELETION_INTERNAL)
+		return;
+	if (class_id == TriggerRelationId)
+		note_dropped_trigger(object_id);
+	else if (class_id == RelationRelationId && get_rel_relkind(object_id) == RELKIND_INDEX)
+		note_dropped_index(object_id, flags);
 }
 
 static void
@@ -333,24 +203,76 @@ on_object_access(ObjectAccessType access, Oid class_id, Oid object_id, int colum
 		note_guards(NOTE_CHILD, ((ObjectAccessPostAlter *) argument)->auxiliary_id, object_id);
 	}
 	else if (access == OAT_POST_CREATE && class_id == TriggerRelationId)
-		keep_note((Note){.kind = NOTE_TRIGGER_CREATED, .trigger_id = object_id});
+		keep_note((Note){.kind = NOTE_TRIGGER_CREATED, .object_id = object_id});
 	else if (access == OAT_POST_ALTER && class_id == TriggerRelationId)
-		keep_note((Note){.kind = NOTE_TRIGGER_ALTERED, .trigger_id = object_id});
-	else if (access == OAT_DROP && class_id == TriggerRelationId)
-		note_dropped_trigger(object_id);
-	else if (access == OAT_TRUNCATE)
-		refuse_truncate_of_exact_filter(object_id);
+		note_altered_trigger(object_id);
+	else if (access == OAT_DROP)
+		note_drop(class_id, object_id, ((ObjectAccessDrop *) argument)->dropflags);
+}
+
+void
+guard_filter_dropping(Oid filter_id)
+{
+	const Guard *user = hand_written_guard_of_filter(filter_id);
+	const Guard *guard = guard_of_filter(filter_id);
+
+	if (guard != NULL && guard_has(guard, GUARD_DEDUP_TABLE))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+		DroppedGuard *dropped = palloc(sizeof(DroppedGuard));
+
+		*dropped =
+			(DroppedGuard){guard->root_id, get_rel_namespace(filter_id), get_rel_name(filter_id)};
+		dropped_guards = lappend(dropped_guards, dropped);
+		MemoryContextSwitchTo(caller);
+	}
+	guard_remove(filter_id);
+
+	/* Not an error, and a transaction block may go on to put another filter in its place. */
+	if (user != NULL && !IsTransactionBlock())
+		ereport(WARNING, (errmsg("trigger \"%s\" still needs the dropped filter %s",
+		                         user->hand_written->name, relation_sql_name(filter_id)),
+		                  errdetail("Inserts into %s will fail.", relation_sql_name(user->root_id)),
+		                  errhint("Create the filter again, or run: DROP TRIGGER %s ON %s;",
+		                          quote_identifier(user->hand_written->name),
+		                          relation_sql_name(user->root_id))));
+}
+
+/* Whoever drops a guard's filter and gives its name to another expects the guard to use that. */
+static void
+refuse_swapped_filters(void)
+{
+	ListCell *cell;
+
+	foreach(cell, dropped_guards)
+	{
+		const DroppedGuard *dropped = lfirst(cell);
+		Oid filter_id = get_relname_relid(dropped->name, dropped->schema_id);
+
+		if (table_is_filter(filter_id) && get_rel_name(dropped->table_id) != NULL &&
+		    guard_of_filter(filter_id) == NULL && hand_written_guard_of_filter(filter_id) == NULL)
+			ereport(
+				ERROR,
+				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			     errmsg("cannot put another filter in the place of \"%s\"", dropped->name),
+			     errdetail("Table \"%s\" has lost its guard with the old one.",
+			               get_rel_name(dropped->table_id)),
+			     errhint(
+					 "To give a guard's filter new contents or another size, use bf_rebuild.")));
+	}
 }
 
 static void
 on_transaction_event(XactEvent event, void *argument)
 {
+	if (event == XACT_EVENT_PRE_COMMIT)
+		refuse_swapped_filters();
 	if (event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT || event == XACT_EVENT_PREPARE)
-		notes = NIL;
+		notes = dropped_guards = partitions_read = NIL;
 }
 
 void
-unique_ddl_init(void)
+guard_ddl_init(void)
 {
 	previous_hook = object_access_hook;
 	object_access_hook = on_object_access;
@@ -358,13 +280,13 @@ unique_ddl_init(void)
 }
 
 static void
-hand_over_rejects(const UniqueGuard *guard)
+hand_over_rejects(const Guard *guard)
 {
 	ListCell *cell;
 
-	foreach(cell, unique_guards_of_database())
+	foreach(cell, guards_of_database())
 	{
-		const UniqueGuard *other = lfirst(cell);
+		const Guard *other = lfirst(cell);
 
 		if (other->rejects_id == guard->rejects_id && other->root_id != guard->root_id)
 			ereport(
@@ -377,134 +299,91 @@ hand_over_rejects(const UniqueGuard *guard)
 	relation_give_to_owner_of(guard->rejects_id, guard->root_id);
 }
 
-/* As an index would, the filter keeps to its table's owner and schema. */
 static void
-follow_table(const UniqueGuard *guard, Oid former_schema_id)
+follow_schema(Oid relation_id, Oid former_schema_id, Oid schema_id)
 {
-	Oid schema_id = get_rel_namespace(guard->root_id);
+	if (schema_id != former_schema_id && get_rel_namespace(relation_id) == former_schema_id &&
+	    !OidIsValid(get_relname_relid(get_rel_name(relation_id), schema_id)))
+		run_utility(psprintf("ALTER TABLE %s SET SCHEMA %s", relation_sql_name(relation_id),
+		                     quote_identifier(get_namespace_name(schema_id))));
+}
+
+/* As an index would, the filter and the freed keys keep to their table's owner and schema. */
+static void
+follow_table(const Guard *guard, Oid former_schema_id)
+{
 	Oid former_owner_id = relation_owner(guard->filter_id);
 
-	if (schema_id != former_schema_id && get_rel_namespace(guard->filter_id) == former_schema_id &&
-	    !OidIsValid(get_relname_relid(get_rel_name(guard->filter_id), schema_id)))
-		run_utility(psprintf("ALTER FOREIGN TABLE %s SET SCHEMA %s",
-		                     relation_sql_name(guard->filter_id),
-		                     quote_identifier(get_namespace_name(schema_id))));
+	follow_schema(guard->filter_id, former_schema_id, get_rel_namespace(guard->root_id));
+	follow_schema(guard->freed_id, former_schema_id, get_rel_namespace(guard->root_id));
 	if (relation_owner(guard->root_id) == former_owner_id)
 		return;
 	relation_give_to_owner_of(guard->filter_id, guard->root_id);
+	if (OidIsValid(guard->freed_id))
+		relation_give_to_owner_of(guard->freed_id, guard->root_id);
 	if (relation_owner(guard->rejects_id) == former_owner_id)
 		hand_over_rejects(guard);
 }
 
 static void
-refuse_guarded_partition(const UniqueGuard *guard)
+refuse_guarded_partition(const Guard *guard)
 {
 	ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-	                errmsg("cannot make \"%s\" a partition while bf_unique guards it",
+	                errmsg("cannot make \"%s\" a partition while it has a guard of its own",
 	                       get_rel_name(guard->table_id)),
-	                errdetail("Its guard would skip rows that an UPDATE moves into it."),
+	                errdetail("Its keys would be unique only within it."),
 	                errhint("Run SELECT bf_drop(%s), and guard the whole table instead.",
 	                        quote_literal_cstr(relation_sql_name(guard->filter_id)))));
 }
 
 static void
-admit_partition(const UniqueGuard *guard, Oid partition_id)
+follow_child(const Guard *guard, Oid child_id)
 {
-	List *leaves = relation_lock_leaves(partition_id, AccessShareLock);
+	const Guard *child = guard_of_table(child_id, guard->filter_id);
+	bool is_attached = child != NULL && child->root_id == guard->root_id;
+	List *leaves;
 	ListCell *cell;
-	bool is_empty;
 
-	unique_guard_require_usable(guard);
-	foreach(cell, leaves)
-		require_guardable(lfirst_oid(cell));
-
-	/* Some tools create a partition's indexes just after the partition. */
-	is_empty = !has_rows(leaves);
-	require_indexes(guard, leaves, is_empty ? WARNING : ERROR);
-	if (!is_empty)
-		fill_attached(guard, leaves);
-}
-
-/* The usual way to split a default partition detaches it, and inserts its rows again. */
-static void
-report_detached_keys(const UniqueGuard *guard, Oid partition_id)
-{
-	if (!unique_guard_is_complete(guard) || guard->exact ||
-	    guard->on_duplicate != ON_DUPLICATE_SKIP ||
-	    !has_rows(relation_lock_leaves(partition_id, AccessShareLock)))
+	if (get_rel_relkind(guard->root_id) != RELKIND_PARTITIONED_TABLE ||
+	    get_rel_name(child_id) == NULL)
 		return;
-	ereport(NOTICE, (errmsg("the keys of \"%s\" stay seen, so \"%s\" would skip its rows",
-	                        get_rel_name(partition_id), get_rel_name(guard->root_id)),
-	                 errhint("To insert them again, first CALL bf_rebuild(%s).",
-	                         quote_literal_cstr(relation_sql_name(guard->filter_id)))));
+	leaves = relation_lock_leaves(child_id, AccessShareLock);
+	if (is_attached)
+	{
+		guard_require_usable(guard);
+		foreach(cell, leaves)
+			require_guardable(guard, lfirst_oid(cell));
+		guard_create_index(guard, child_id);
+		if (has_rows(leaves))
+			guard_add_partitions(guard, leaves);
+	}
+	else if (guard_is_complete(guard))
+		guard_remove_partitions(guard, leaves);
+	guard_write_partitions(guard, child_id, is_attached);
 }
 
-static bool
-has_dependents(Oid filter_id)
-{
-	Relation catalog = table_open(DependRelationId, AccessShareLock);
-	bool found = false;
-	ScanKeyData keys[2];
-	SysScanDesc scan;
-	HeapTuple row;
-
-	ScanKeyInit(&keys[0], Anum_pg_depend_refclassid, BTEqualStrategyNumber, F_OIDEQ,
-	            ObjectIdGetDatum(RelationRelationId));
-	ScanKeyInit(&keys[1], Anum_pg_depend_refobjid, BTEqualStrategyNumber, F_OIDEQ,
-	            ObjectIdGetDatum(filter_id));
-	scan = systable_beginscan(catalog, DependReferenceIndexId, true, NULL, 2, keys);
-	while (HeapTupleIsValid(row = systable_getnext(scan)))
-		found |= ((Form_pg_depend) GETSTRUCT(row))->deptype == DEPENDENCY_NORMAL;
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
-	return found;
-}
-
-/* The command may be that of a schema's or a type's owner, who has no right to the filter. */
+/*
+ * The command may be that of a schema's or a type's owner, who has no right to the filter.  A
+ * filter that bf_dedup_table made stays, since other databases and programs may be using it.
+ */
 static void
-drop_guard(Oid filter_id)
+drop_guard(const Guard *guard)
 {
-	SavedRole caller;
+	Oid filter_id = guard->filter_id;
 
+	guard_remove(filter_id);
+	if (get_rel_name(guard->freed_id) != NULL)
+		drop_object(RelationRelationId, guard->freed_id);
 	if (!table_is_filter(filter_id))
 		return;
-	caller = become_owner_of(filter_id);
-	unique_guard_remove(filter_id);
-	if (has_dependents(filter_id))
-		ereport(NOTICE, (errmsg("filter \"%s\" stays, because other objects depend on it",
-		                        get_rel_name(filter_id)),
-		                 errhint("Drop those, and then the filter with bf_drop.")));
+	if (guard_has(guard, GUARD_DEDUP_TABLE) ||
+	    dependent_objects(InvalidOid, RelationRelationId, filter_id) != NIL)
+		ereport(NOTICE,
+		        (errmsg("filter \"%s\" stays, because others may use it", get_rel_name(filter_id)),
+		         errhint("If none do, run SELECT bf_drop(%s).",
+		                 quote_literal_cstr(relation_sql_name(filter_id)))));
 	else
-		run_utility(psprintf("SELECT %s.bf_drop('%u'::pg_catalog.regclass)",
-		                     quote_identifier(get_namespace_name(extension_schema())), filter_id));
-	restore_role(caller);
-}
-
-/* For a command that has changed the keys of rows without firing a trigger. */
-static void
-mark_changed_keys(const UniqueGuard *guard)
-{
-	fill_missing(guard, relation_lock_leaves(guard->root_id, ShareRowExclusiveLock));
-}
-
-/* A mark is made from an enum's label, so renaming a label changes the marks of stored rows. */
-static void
-follow_enum(const AlterEnumStmt *command)
-{
-	Oid type = typenameTypeId(NULL, makeTypeNameFromNameList(command->typeName));
-	ListCell *cell;
-	ListCell *part;
-
-	foreach(cell, unique_guards_of_database())
-	{
-		const UniqueGuard *guard = lfirst(cell);
-		bool is_affected = false;
-
-		foreach(part, guard->key)
-			is_affected |= equality_innermost_type(exprType(lfirst(part))) == type;
-		if (is_affected)
-			mark_changed_keys(guard);
-	}
+		drop_object(RelationRelationId, filter_id);
 }
 
 static bool
@@ -520,102 +399,321 @@ regenerates_column(const Node *command)
 	return found;
 }
 
-/*
- * Refuse a guard's trigger unless the owner has created it on the whole table.
- * The right to create triggers is not enough, since a key is evaluated as the
- * table's owner.  On a partition the trigger could pass for the whole table's.
- */
 static void
-check_new_trigger(Oid trigger_id)
+act_on_table(const Note *note, const EventTriggerData *event)
 {
-	UniqueTrigger *trigger = unique_trigger_read(trigger_id);
-	ListCell *cell;
-
-	if (trigger == NULL || trigger->is_clone)
-		return;
-	if (!object_ownercheck_relation(trigger->table_id, GetUserId()) ||
-	    get_rel_relispartition(trigger->table_id))
-		ereport(
-			ERROR,
-			(errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-		     errmsg("cannot add a trigger of bf_unique to \"%s\"", get_rel_name(trigger->table_id)),
-		     errhint("Only the owner of the whole table can guard it, with bf_unique.")));
-	foreach(cell, relation_lock_leaves(trigger->table_id, AccessShareLock))
-		require_guardable(lfirst_oid(cell));
-}
-
-static void
-act_on_trigger(const Note *note, const EventTriggerData *event, Handled *handled)
-{
-	if (note->kind == NOTE_TRIGGER_CREATED)
-		check_new_trigger(note->trigger_id);
-	else
-		follow_enabled_trigger(note->trigger_id, &handled->disabled_filters);
-	if (note->kind == NOTE_TRIGGER_CREATED || IsA(event->parsetree, RenameStmt))
-		check_firing_order(note->trigger_id, &handled->later_triggers);
-}
-
-static void
-act_on_table(const Note *note, const EventTriggerData *event, Handled *handled)
-{
-	UniqueGuard *guard = unique_guard_of_table(note->table_id, note->filter_id);
+	Guard *guard = guard_of_table(note->guard.table_id, note->guard.filter_id);
 
 	/* pg_restore --clean drops the triggers one by one, and then expects to find the filter. */
 	if (note->kind == NOTE_KEY_DROPPED && event->tag != CMDTAG_DROP_TRIGGER)
-		drop_guard(note->filter_id);
+		drop_guard(&note->guard);
 	if (note->kind == NOTE_KEY_DROPPED || guard == NULL)
 		return;
-
-	require_guardable(note->table_id);
-	if (guard->table_id == guard->root_id && get_rel_relispartition(guard->table_id) &&
-	    note->kind == NOTE_PARENT)
-		refuse_guarded_partition(guard);
-	if (note->kind == NOTE_ALTERED && guard->table_id == guard->root_id)
-		follow_table(guard, note->former_schema_id);
-	guard = unique_guard_of_table(guard->root_id, note->filter_id);
-	if (note->kind == NOTE_CHILD && unique_guard_of_table(note->child_id, note->filter_id) != NULL)
-		admit_partition(guard, note->child_id);
-	else if (note->kind == NOTE_CHILD && event->tag == CMDTAG_ALTER_TABLE)
-		report_detached_keys(guard, note->child_id);
-	if (regenerates_column(event->parsetree) &&
-	    !list_member_oid(handled->refilled_filters, note->filter_id))
+	if (note->kind == NOTE_INDEX_DROPPED)
 	{
-		handled->refilled_filters = lappend_oid(handled->refilled_filters, note->filter_id);
-		mark_changed_keys(guard);
+		require_index(guard, InvalidOid);
+		return;
+	}
+	if (note->kind == NOTE_ENABLED || note->kind == NOTE_ROWS_DROPPED ||
+	    regenerates_column(event->parsetree))
+		guard_mark_stale(guard);
+
+	/* A partition that has been detached has only its TRUNCATE trigger left. */
+	if (guard->key == NIL)
+		return;
+	require_guardable(guard, guard->table_id);
+	if (guard->table_id == guard->root_id && note->kind == NOTE_PARENT &&
+	    get_rel_relispartition(guard->table_id))
+		refuse_guarded_partition(guard);
+	if (guard->table_id == guard->root_id && note->kind == NOTE_ALTERED)
+		follow_table(guard, note->former_schema_id);
+	if (note->kind == NOTE_CHILD)
+		follow_child(guard_of_table(guard->root_id, guard->filter_id), note->object_id);
+}
+
+/*
+ * Refuse a guard's trigger unless the owner has created it on the whole table, for a filter that is
+ * that table's alone.  The right to create triggers is not enough, since a key is evaluated as the
+ * table's owner.  On a partition a row trigger could pass for the whole table's.
+ */
+static void
+check_new_trigger(const GuardTrigger *trigger)
+{
+	const Guard *guard = guard_of_table(trigger->table_id, trigger->filter_id);
+	bool is_partition = get_rel_relispartition(trigger->table_id);
+	ListCell *cell;
+
+	if (!object_ownercheck_relation(trigger->table_id, GetUserId()) ||
+	    (is_partition ? trigger->event != GUARD_BEFORE_TRUNCATE
+	                  : !guard_is_authorized(trigger->table_id, trigger->filter_id)))
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+		     errmsg("cannot add a guard's trigger to \"%s\"", get_rel_name(trigger->table_id)),
+		     errhint("Only the owner of the whole table and of the filter can.  Call bf_unique.")));
+	if (is_partition)
+		return;
+	foreach(cell, guard_triggers_naming(trigger->filter_id))
+	{
+		Oid other_id = ((GuardTrigger *) lfirst(cell))->table_id;
+
+		if (other_id != trigger->table_id && !get_rel_relispartition(other_id))
+			ereport(ERROR, (errcode(ERRCODE_OBJECT_IN_USE),
+			                errmsg("cannot copy the triggers of the guard of \"%s\" to \"%s\"",
+			                       get_rel_name(other_id), get_rel_name(trigger->table_id)),
+			                errhint("Give it a guard of its own, with SELECT bf_unique(%s, ...).",
+			                        quote_literal_cstr(relation_sql_name(trigger->table_id)))));
+	}
+	if (trigger->event != GUARD_AFTER_UPDATE || guard->key == NIL)
+		return;
+	foreach(cell, relation_lock_leaves(trigger->table_id, AccessShareLock))
+		require_guardable(guard, lfirst_oid(cell));
+
+	/* No event trigger fires for the DROP EXTENSION that takes it away. */
+	if (guard_owns_freed_keys(guard))
+	{
+		deleteDependencyRecordsForClass(RelationRelationId, guard->freed_id, ProcedureRelationId,
+		                                DEPENDENCY_AUTO);
+		recordDependencyOn(&(ObjectAddress){RelationRelationId, guard->freed_id, 0},
+		                   &(ObjectAddress){ProcedureRelationId,
+		                                    extension_function("bf_freed_changed", 0, NULL), 0},
+		                   DEPENDENCY_AUTO);
 	}
 }
 
-Datum
-bf_unique_event(PG_FUNCTION_ARGS)
+static bool
+fires_before_insert(const GuardTrigger *trigger)
 {
-	EventTriggerData *event = (EventTriggerData *) fcinfo->context;
-	List *taken = notes;
-	Handled handled = {0};
+	return TRIGGER_TYPE_MATCHES(trigger->type, TRIGGER_TYPE_ROW, TRIGGER_TYPE_BEFORE,
+	                            TRIGGER_TYPE_INSERT);
+}
+
+/*
+ * BEFORE triggers fire in the order of their names.  A row that the guard skips never reaches a
+ * later one, which might have given it a key that is free.  We cannot tell whether a trigger
+ * changes the key, so it is not refused.  "warned" has those that the command has been warned of.
+ */
+static void
+warn_of_later_triggers(Oid table_id, List **warned)
+{
+	const GuardTrigger *check = NULL;
 	ListCell *cell;
 
-	if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
-		elog(ERROR, "not fired by the event trigger manager");
-	if (strcmp(event->event, "ddl_command_end") != 0)
-		PG_RETURN_VOID();
+	foreach(cell, triggers_of_table(table_id))
+	{
+		GuardTrigger *later = lfirst(cell);
+
+		if (check == NULL && fires_before_insert(later) && OidIsValid(later->filter_id))
+			check = later;
+		if (check == NULL || !fires_before_insert(later) || later->function != FUNCTION_OTHER)
+			continue;
+
+		/* A clone is renamed through its parent, except in PostgreSQL 14. */
+		if (strcmp(guard_trigger_root(later)->name, later->name) == 0)
+			later = guard_trigger_root(later);
+		if (!list_member_oid(*warned, later->id))
+			ereport(
+				WARNING,
+				(errmsg("trigger \"%s\" on \"%s\" fires after the guard has checked the key",
+			            later->name, get_rel_name(later->table_id)),
+			     errdetail("If it changes the key, a row can be taken for a duplicate of its old "
+			               "key, and is not skipped as a duplicate of its new one."),
+			     errhint("Triggers fire in the order of their names.  Give it one that sorts "
+			             "before \"%s\" with ALTER TRIGGER %s ON %s RENAME.",
+			             check->name, quote_identifier(later->name),
+			             relation_sql_name(later->table_id))));
+		*warned = lappend_oid(*warned, later->id);
+	}
+}
+
+static void
+act_on_trigger(const Note *note, const EventTriggerData *event, List **warned)
+{
+	const GuardTrigger *trigger = guard_trigger_read(note->object_id);
+	bool is_new = note->kind == NOTE_TRIGGER_CREATED;
+
+	if (trigger == NULL)
+		return;
+	if (is_new && !OidIsValid(trigger->parent_id))
+	{
+		if (OidIsValid(trigger->filter_id))
+			check_new_trigger(trigger);
+		else if (trigger->function == FUNCTION_ROW_STORED)
+			hand_written_tie_companion(trigger);
+		else if (trigger->function >= FUNCTION_DEDUP && trigger->function <= FUNCTION_TRACK)
+			hand_written_add_companion(trigger);
+	}
+
+	/* After a plain ENABLE TRIGGER, as pg_restore runs, a subscriber would not record its rows. */
+	if (!is_new && OidIsValid(trigger->filter_id) && trigger->enabled == TRIGGER_FIRES_ON_ORIGIN)
+		run_utility(psprintf("ALTER TABLE ONLY %s ENABLE ALWAYS TRIGGER %s",
+		                     relation_sql_name(trigger->table_id),
+		                     quote_identifier(trigger->name)));
+	if (fires_before_insert(trigger) && (is_new || IsA(event->parsetree, RenameStmt)))
+	{
+		ListCell *cell;
+
+		foreach(cell, find_all_inheritors(trigger->table_id, NoLock, NULL))
+			warn_of_later_triggers(lfirst_oid(cell), warned);
+	}
+}
+
+static bool
+uses_type(Node *node, void *type)
+{
+	return node != NULL && ((!IsA(node, List) && !IsA(node, CaseWhen) &&
+	                         type_contains(exprType(node), *(Oid *) type)) ||
+	                        expression_tree_walker(node, uses_type, type));
+}
+
+/* A key's text has an enum's labels, so renaming one changes the keys of stored rows. */
+static void
+follow_enum(const AlterEnumStmt *command)
+{
+	Oid type = typenameTypeId(NULL, makeTypeNameFromNameList(command->typeName));
+	ListCell *cell;
+
+	foreach(cell, guards_of_database())
+	{
+		const Guard *guard = lfirst(cell);
+
+		if (!uses_type((Node *) guard->key, &type))
+			continue;
+		relation_lock_leaves(guard->root_id, ShareRowExclusiveLock);
+		guard_mark_stale(guard);
+	}
+}
+
+static void
+after_command(const EventTriggerData *event)
+{
+	List *taken = notes;
+	List *warned = NIL;
+	ListCell *cell;
 
 	/*
 	 * Take the notes, since the commands that we run come here too.  A command that failed has left
 	 * its notes behind, in a subtransaction that is no longer active.
 	 */
-	notes = NIL;
+	notes = partitions_read = NIL;
 	foreach(cell, taken)
 	{
 		const Note *note = lfirst(cell);
 
 		if (!SubTransactionIsActive(note->subtransaction))
 			continue;
-		if (OidIsValid(note->trigger_id))
-			act_on_trigger(note, event, &handled);
+		if (note->kind >= NOTE_TRIGGER_CREATED)
+			act_on_trigger(note, event, &warned);
 		else
-			act_on_table(note, event, &handled);
+			act_on_table(note, event);
 	}
 	if (IsA(event->parsetree, AlterEnumStmt) &&
 	    ((AlterEnumStmt *) event->parsetree)->oldVal != NULL)
 		follow_enum((AlterEnumStmt *) event->parsetree);
+}
+
+/* Free the keys of a partition while its rows can still be read.  Locks as DROP TABLE will. */
+static void
+read_dropped_partition(Oid table_id, List *dropped)
+{
+	List *ancestors = get_partition_ancestors(table_id);
+	ListCell *cell;
+
+	if (ancestors == NIL || !object_ownercheck_relation(table_id, GetUserId()) ||
+	    list_length(list_difference_oid(ancestors, dropped)) < list_length(ancestors))
+		return;
+	foreach(cell, guards_of_table(llast_oid(ancestors)))
+	{
+		const Guard *guard = lfirst(cell);
+		MemoryContext caller;
+		List *leaves;
+
+		if (!guard_tracks_removals(guard) || !guard_is_complete(guard))
+			continue;
+		LockRelationOid(linitial_oid(ancestors), AccessExclusiveLock);
+		leaves = relation_lock_leaves(table_id, AccessExclusiveLock);
+		guard_remove_partitions(guard, leaves);
+		caller = MemoryContextSwitchTo(TopTransactionContext);
+		partitions_read = list_concat(partitions_read, leaves);
+		MemoryContextSwitchTo(caller);
+	}
+}
+
+static void
+before_drop_table(const DropStmt *command)
+{
+	List *dropped = NIL;
+	ListCell *cell;
+
+	partitions_read = NIL;
+	foreach(cell, command->objects)
+		dropped = list_append_unique_oid(
+			dropped, RangeVarGetRelid(makeRangeVarFromNameList(lfirst(cell)), NoLock, true));
+	foreach(cell, dropped)
+	{
+		if (get_rel_relispartition(lfirst_oid(cell)))
+			read_dropped_partition(lfirst_oid(cell), dropped);
+	}
+}
+
+/* A bf_guard trigger from a dump of 1.1 has names for arguments.  A guard follows them instead. */
+static void
+before_rename(const RangeVar *relation, const char *schema)
+{
+	Oid relation_id = relation != NULL ? RangeVarGetRelid(relation, NoLock, true) : InvalidOid;
+	Oid schema_id = schema != NULL ? get_namespace_oid(schema, true) : InvalidOid;
+	ListCell *cell;
+
+	if (!OidIsValid(relation_id) && !OidIsValid(schema_id))
+		return;
+	foreach(cell, hand_written_guards(InvalidOid))
+	{
+		const Guard *guard = lfirst(cell);
+		Oid filter_id = hand_written_filter(guard);
+
+		if (OidIsValid(filter_id) && object_ownercheck_relation(guard->table_id, GetUserId()) &&
+		    (relation_id == guard->table_id || relation_id == filter_id ||
+		     schema_id == get_rel_namespace(filter_id)))
+			guard_convert(guard);
+	}
+}
+
+static void
+before_command(Node *command)
+{
+	if (IsA(command, DropStmt) && ((DropStmt *) command)->removeType == OBJECT_TABLE)
+		before_drop_table((DropStmt *) command);
+	else if (IsA(command, AlterObjectSchemaStmt))
+		before_rename(((AlterObjectSchemaStmt *) command)->relation, NULL);
+	else if (IsA(command, RenameStmt))
+	{
+		RenameStmt *rename = (RenameStmt *) command;
+
+		before_rename(rename->renameType != OBJECT_TRIGGER ? rename->relation : NULL,
+		              rename->renameType == OBJECT_SCHEMA ? rename->subname : NULL);
+	}
+	else if (IsA(command, CreateTrigStmt))
+	{
+		/* A dump creates the companion of a hand-written trigger, which has just been given one. */
+		CreateTrigStmt *creation = (CreateTrigStmt *) command;
+
+		creation->replace |= strcmp(strVal(llast(creation->funcname)), "bf_row_stored") == 0;
+	}
+}
+
+Datum
+bf_ddl_event(PG_FUNCTION_ARGS)
+{
+	EventTriggerData *event = (EventTriggerData *) fcinfo->context;
+
+	if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
+		ereport(ERROR, (errcode(ERRCODE_E_R_I_E_EVENT_TRIGGER_PROTOCOL_VIOLATED),
+		                errmsg("bf_ddl_event can only be called as an event trigger"),
+		                errhint("The extension has created those triggers.")));
+	filter_follow_ddl(event);
+	if (strcmp(event->event, "ddl_command_start") == 0)
+		before_command(event->parsetree);
+	else if (strcmp(event->event, "ddl_command_end") == 0)
+		after_command(event);
 	PG_RETURN_VOID();
 }

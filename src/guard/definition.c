@@ -1,226 +1,55 @@
 /*
  * definition.c
- *	  A guard as the catalogs describe it.
+ *	  A guard, as the catalogs describe it.
+ *
+ * A guard is stored in nothing but the WHEN conditions of its triggers.  Each
+ * names the filter as a regclass, and that of the UPDATE trigger ends in a call
+ * of bf_guard_definition(), never evaluated, whose arguments are the options
+ * and the key.  PostgreSQL keeps a condition as a tree with dependencies, so it
+ * follows renames, copies the guard to new partitions, refuses to change the
+ * type of a key column, and dumps it all.
+ *
+ * A hand-written trigger has the names of a filter and of columns for arguments.
  */
 #include "postgres.h"
 
 #include "access/genam.h"
 #include "access/htup_details.h"
 #include "access/table.h"
+#include "catalog/indexing.h"
 #include "catalog/namespace.h"
 #include "catalog/partition.h"
-#include "catalog/pg_class.h"
-#include "catalog/pg_depend.h"
+#include "catalog/pg_inherits.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_trigger.h"
-#include "catalog/pg_type.h"
 #include "commands/defrem.h"
 #include "commands/trigger.h"
+#include "common/hashfn.h"
+#include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
-#include "optimizer/optimizer.h"
-#include "parser/parse_collate.h"
-#include "parser/parse_expr.h"
-#include "parser/parse_relation.h"
-#include "parser/parser.h"
 #include "rewrite/rewriteManip.h"
 #include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
-#include "utils/ruleutils.h"
+#include "utils/syscache.h"
+#include "utils/varlena.h"
 
 #include "guard/definition.h"
-#include "guard/key_text.h"
+#include "guard/key.h"
 #include "guard/relation.h"
 #include "options/catalog.h"
 
-/* ----
- * A guard's key as text, written as in CREATE INDEX.
- *
- * The text is parsed and never run.  What goes into the triggers is printed
- * from the resulting trees.
- * ----
- */
-
-#define KEY_HINT "Write the key as in CREATE INDEX, for example 'tenant, lower(email)'."
-
-/* An error's position would be in the statement that was made up around the key. */
-static void
-explain_key_error(void *text)
-{
-	errposition(0);
-	errcontext("key \"%s\" of bf_unique", (const char *) text);
-	if (geterrcode() == ERRCODE_UNDEFINED_COLUMN)
-		errhint(KEY_HINT "  A name with capitals needs double quotes.");
-	else if (geterrcode() == ERRCODE_SYNTAX_ERROR)
-		errhint(KEY_HINT "  An operator or a cast needs parentheses, as in '(id::text)'.");
-	else if (geterrcode() != ERRCODE_UNDEFINED_FUNCTION)
-		errhint(KEY_HINT);
-}
-
-static List *
-parse_elements(const char *text)
-{
-	List *statements = raw_parser(psprintf("CREATE INDEX ON t (%s\n)", text), RAW_PARSE_DEFAULT);
-	IndexStmt *index = castNode(IndexStmt, linitial_node(RawStmt, statements)->stmt);
-
-	if (list_length(statements) > 1 || index->indexIncludingParams != NIL ||
-	    index->options != NIL || index->whereClause != NULL)
-		ereport(ERROR, (errcode(ERRCODE_SYNTAX_ERROR),
-		                errmsg("a key can only be a list of columns and expressions")));
-	return index->indexParams;
-}
-
-/* An element as a raw expression.  Its ordering, if it has one, means nothing here. */
-static Node *
-element_expression(const IndexElem *element)
-{
-	Node *expression = element->expr;
-
-	if (element->opclass != NIL)
-		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-		                errmsg("a key cannot name an operator class"),
-		                errdetail("\"%s\" is read as one.  A comma may be missing before it, or "
-		                          "double quotes around a name with spaces.",
-		                          NameListToString(element->opclass))));
-	if (element->name != NULL)
-	{
-		ColumnRef *column = makeNode(ColumnRef);
-
-		column->fields = list_make1(makeString(element->name));
-		column->location = -1;
-		expression = (Node *) column;
-	}
-	if (element->collation != NIL)
-	{
-		CollateClause *collate = makeNode(CollateClause);
-
-		collate->arg = expression;
-		collate->collname = element->collation;
-		collate->location = -1;
-		expression = (Node *) collate;
-	}
-	return expression;
-}
-
-static void
-check_part(Relation table, Node *part)
-{
-	char *text = key_deparse(RelationGetRelid(table), list_make1(part), NULL);
-	List *columns = pull_var_clause(part, 0);
-	SavedRole caller;
-	ListCell *cell;
-	bool is_mutable;
-
-	if (columns == NIL)
-		ereport(ERROR, (errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
-		                errmsg("%s is the same for every row", text),
-		                errhint("Name columns without single quotes.")));
-	foreach(cell, columns)
-	{
-		if (lfirst_node(Var, cell)->varattno <= 0)
-			ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-			                errmsg("a key cannot use a system column or the whole row"),
-			                errhint("List the columns that make a row a duplicate.")));
-	}
-
-	/* Planning fills in default arguments, and can call functions. */
-	caller = become_owner_of(RelationGetRelid(table));
-	is_mutable = contain_mutable_functions((Node *) expression_planner((Expr *) part));
-	restore_role(caller);
-	if (is_mutable)
-		ereport(ERROR, (errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
-		                errmsg("%s can give different results for the same row", text),
-		                errhint("Use only functions that are marked IMMUTABLE, as in an index.")));
-	equality_require(exprType(part), exprCollation(part), text);
-}
-
-List *
-key_parse(Relation table, const char *text)
-{
-	ErrorContextCallback context = {.previous = error_context_stack,
-	                                .callback = explain_key_error,
-	                                .arg = unconstify(char *, text)};
-	ParseState *parser = make_parsestate(NULL);
-	List *key = NIL;
-	ListCell *cell;
-
-	error_context_stack = &context;
-	addNSItemToQuery(
-		parser, addRangeTableEntryForRelation(parser, table, AccessShareLock, NULL, false, true),
-		false, true, true);
-	foreach(cell, parse_elements(text))
-	{
-		Node *part =
-			transformExpr(parser, element_expression(lfirst(cell)), EXPR_KIND_INDEX_EXPRESSION);
-
-		assign_expr_collations(parser, part);
-		key = lappend(key, part);
-	}
-	free_parsestate(parser);
-	error_context_stack = context.previous;
-
-	if (list_length(key) > INDEX_MAX_KEYS)
-		ereport(ERROR, (errcode(ERRCODE_TOO_MANY_COLUMNS),
-		                errmsg("a key cannot have more than %d parts", INDEX_MAX_KEYS),
-		                errhint("Use fewer columns, or join some in an expression.")));
-	foreach(cell, key)
-		check_part(table, lfirst(cell));
-	return key;
-}
-
-/* Whether CREATE INDEX would take the expression without parentheses. */
-static bool
-stands_alone(const Node *part)
-{
-	return IsA(part, Var) ||
-	       (IsA(part, FuncExpr) && ((const FuncExpr *) part)->funcformat == COERCE_EXPLICIT_CALL);
-}
-
-char *
-key_deparse(Oid table_id, List *key, const char *qualifier)
-{
-	List *context = deparse_context_for(qualifier != NULL ? qualifier : "t", table_id);
-	StringInfoData text;
-	ListCell *cell;
-
-	initStringInfo(&text);
-	foreach(cell, key)
-	{
-		char *part = deparse_expression(lfirst(cell), context, qualifier != NULL, false);
-		bool is_enclosed = IsA(lfirst(cell), OpExpr) || IsA(lfirst(cell), CollateExpr);
-
-		if (text.len > 0)
-			appendStringInfoString(&text, ", ");
-		appendStringInfo(&text, is_enclosed || stands_alone(lfirst(cell)) ? "%s" : "(%s)", part);
-	}
-	return text.data;
-}
-
-/* ----
- * A guard, which is what bf_unique puts on a table, as the catalogs describe it.
- *
- * A guard is stored in nothing but the WHEN conditions of its triggers.  Each
- * names the filter as a regclass, and that of the UPDATE trigger ends in a call
- * of bf_unique_definition(), never evaluated, whose arguments are the options
- * and the key.  PostgreSQL keeps a condition as a tree with dependencies, so it
- * follows renames, copies the guard to new partitions, refuses to change the
- * type of a key column, and dumps it all.
- * ----
- */
-
-/* The arguments of bf_unique_definition(). */
-enum
-{
-	ARGUMENT_EXACT,
-	ARGUMENT_ON_DUPLICATE,
-	ARGUMENT_MOVES,
-	ARGUMENT_REJECTS,
-	ARGUMENT_KEY
-};
+const char *const trigger_function_names[] = {
+	"bf_unique_trigger", "bf_dedup", "bf_dedup_verified", "bf_guard",
+	"bf_guard_verified", "bf_track", "bf_row_stored"};
 
 const char *const on_duplicate_names[] = {"skip", "error", "keep", NULL};
+
+/* In the order of their bits. */
+static const char *const option_names[] = {"exact",    "moves",   "remember_deleted",
+                                           "counting", "as_text", "dedup_table"};
 
 bool
 on_duplicate_parse(const char *name, OnDuplicate *result)
@@ -233,13 +62,18 @@ on_duplicate_parse(const char *name, OnDuplicate *result)
 	return false;
 }
 
-/* InvalidOid where the extension is absent, or still at version 1.0. */
-static Oid
-trigger_function_id(void)
+static TriggerFunction
+identify_function(Oid function_id)
 {
-	if (!extension_is_installed())
-		return InvalidOid;
-	return extension_function("bf_unique_trigger", 0, NULL);
+	const char *name = get_func_name(function_id);
+
+	for (TriggerFunction function = 0; name != NULL && function < FUNCTION_OTHER; function++)
+	{
+		if (strcmp(name, trigger_function_names[function]) == 0 && extension_is_installed() &&
+		    extension_function(name, 0, NULL) == function_id)
+			return function;
+	}
+	return FUNCTION_OTHER;
 }
 
 static bool
@@ -259,21 +93,50 @@ find_first_regclass(Node *node, void *result)
 	return true;
 }
 
-static UniqueEvent
+static GuardEvent
 event_of_type(int16 type)
 {
 	if (TRIGGER_FOR_INSERT(type))
-		return TRIGGER_FOR_BEFORE(type) ? UNIQUE_BEFORE_INSERT : UNIQUE_AFTER_INSERT;
+		return TRIGGER_FOR_BEFORE(type) ? GUARD_BEFORE_INSERT : GUARD_AFTER_INSERT;
 	if (TRIGGER_FOR_UPDATE(type))
-		return UNIQUE_AFTER_UPDATE;
-	return TRIGGER_FOR_DELETE(type) ? UNIQUE_AFTER_DELETE : UNIQUE_BEFORE_TRUNCATE;
+		return GUARD_AFTER_UPDATE;
+	return TRIGGER_FOR_DELETE(type) ? GUARD_AFTER_DELETE : GUARD_BEFORE_TRUNCATE;
 }
 
-/* The guards' triggers among the rows of pg_trigger that have "value" in an indexed column. */
+static GuardTrigger *
+decode_trigger(HeapTuple row, TupleDesc columns)
+{
+	Form_pg_trigger form = (Form_pg_trigger) GETSTRUCT(row);
+	GuardTrigger *trigger = palloc(sizeof(GuardTrigger));
+	bool is_null;
+	bytea *arguments =
+		DatumGetByteaPP(heap_getattr(row, Anum_pg_trigger_tgargs, columns, &is_null));
+	Datum condition = heap_getattr(row, Anum_pg_trigger_tgqual, columns, &is_null);
+	const char *next = VARDATA_ANY(arguments);
+
+	*trigger = (GuardTrigger){.id = form->oid,
+	                          .parent_id = form->tgparentid,
+	                          .table_id = form->tgrelid,
+	                          .name = pstrdup(NameStr(form->tgname)),
+	                          .function = identify_function(form->tgfoid),
+	                          .type = form->tgtype,
+	                          .enabled = form->tgenabled,
+	                          .is_conditional = !is_null || form->tgattr.dim1 > 0,
+	                          .event = event_of_type(form->tgtype)};
+	for (int i = 0; i < form->tgnargs; i++, next += strlen(next) + 1)
+		trigger->arguments = lappend(trigger->arguments, pstrdup(next));
+	if (trigger->function == FUNCTION_UNIQUE_TRIGGER && !is_null)
+	{
+		trigger->condition = stringToNode(TextDatumGetCString(condition));
+		find_first_regclass(trigger->condition, &trigger->filter_id);
+	}
+	return trigger;
+}
+
+/* The rows of pg_trigger that have "value" in the first column of an index. */
 static List *
 scan_triggers(Oid index_id, AttrNumber column, Oid value)
 {
-	Oid function_id = trigger_function_id();
 	Relation catalog = table_open(TriggerRelationId, AccessShareLock);
 	List *triggers = NIL;
 	ScanKeyData key;
@@ -283,76 +146,63 @@ scan_triggers(Oid index_id, AttrNumber column, Oid value)
 	ScanKeyInit(&key, column, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(value));
 	scan = systable_beginscan(catalog, index_id, true, NULL, 1, &key);
 	while (HeapTupleIsValid(row = systable_getnext(scan)))
-	{
-		Form_pg_trigger form = (Form_pg_trigger) GETSTRUCT(row);
-		bool is_null;
-		Datum condition =
-			heap_getattr(row, Anum_pg_trigger_tgqual, RelationGetDescr(catalog), &is_null);
-		UniqueTrigger *trigger;
-
-		if (form->tgfoid != function_id || is_null)
-			continue;
-		trigger = palloc(sizeof(UniqueTrigger));
-		*trigger = (UniqueTrigger){.id = form->oid,
-		                           .table_id = form->tgrelid,
-		                           .name = pstrdup(NameStr(form->tgname)),
-		                           .event = event_of_type(form->tgtype),
-		                           .enabled = form->tgenabled,
-		                           .is_clone = OidIsValid(form->tgparentid),
-		                           .condition = stringToNode(TextDatumGetCString(condition))};
-		if (find_first_regclass(trigger->condition, &trigger->filter_id))
-			triggers = lappend(triggers, trigger);
-	}
+		triggers = lappend(triggers, decode_trigger(row, RelationGetDescr(catalog)));
 	systable_endscan(scan);
 	table_close(catalog, AccessShareLock);
 	return triggers;
 }
 
-UniqueTrigger *
-unique_trigger_read(Oid trigger_id)
+GuardTrigger *
+guard_trigger_read(Oid trigger_id)
 {
 	List *found = scan_triggers(TriggerOidIndexId, Anum_pg_trigger_oid, trigger_id);
 
 	return found != NIL ? linitial(found) : NULL;
 }
 
-/* The guards' triggers that depend on an object. */
+GuardTrigger *
+guard_trigger_root(GuardTrigger *trigger)
+{
+	GuardTrigger *parent =
+		OidIsValid(trigger->parent_id) ? guard_trigger_read(trigger->parent_id) : NULL;
+
+	return parent != NULL ? guard_trigger_root(parent) : trigger;
+}
+
+List *
+triggers_of_table(Oid table_id)
+{
+	return scan_triggers(TriggerRelidNameIndexId, Anum_pg_trigger_tgrelid, table_id);
+}
+
 static List *
 dependent_triggers(Oid class_id, Oid object_id)
 {
-	Relation catalog = table_open(DependRelationId, AccessShareLock);
 	List *triggers = NIL;
-	ScanKeyData keys[2];
-	SysScanDesc scan;
-	HeapTuple row;
+	ListCell *cell;
 
-	ScanKeyInit(&keys[0], Anum_pg_depend_refclassid, BTEqualStrategyNumber, F_OIDEQ,
-	            ObjectIdGetDatum(class_id));
-	ScanKeyInit(&keys[1], Anum_pg_depend_refobjid, BTEqualStrategyNumber, F_OIDEQ,
-	            ObjectIdGetDatum(object_id));
-	scan = systable_beginscan(catalog, DependReferenceIndexId, true, NULL, 2, keys);
-	while (HeapTupleIsValid(row = systable_getnext(scan)))
-	{
-		Form_pg_depend dependency = (Form_pg_depend) GETSTRUCT(row);
-
-		if (dependency->classid == TriggerRelationId)
-			triggers = list_concat(
-				triggers, scan_triggers(TriggerOidIndexId, Anum_pg_trigger_oid, dependency->objid));
-	}
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
+	foreach(cell, dependent_objects(TriggerRelationId, class_id, object_id))
+		triggers = list_concat(
+			triggers, scan_triggers(TriggerOidIndexId, Anum_pg_trigger_oid, lfirst_oid(cell)));
 	return triggers;
 }
 
 static List *
-triggers_naming(Oid filter_id)
+triggers_calling(TriggerFunction function)
+{
+	return dependent_triggers(ProcedureRelationId,
+	                          extension_function(trigger_function_names[function], 0, NULL));
+}
+
+List *
+guard_triggers_naming(Oid filter_id)
 {
 	List *triggers = dependent_triggers(RelationRelationId, filter_id);
 	ListCell *cell;
 
 	foreach(cell, triggers)
 	{
-		if (((UniqueTrigger *) lfirst(cell))->filter_id != filter_id)
+		if (((GuardTrigger *) lfirst(cell))->filter_id != filter_id)
 			triggers = foreach_delete_current(triggers, cell);
 	}
 	return triggers;
@@ -360,108 +210,155 @@ triggers_naming(Oid filter_id)
 
 /* A clone depends on its parent, and not on what its condition names. */
 List *
-unique_triggers_of_filter(Oid filter_id)
+triggers_with_clones(List *triggers)
 {
-	List *triggers = triggers_naming(filter_id);
-
 	for (int i = 0; i < list_length(triggers); i++)
 	{
-		const UniqueTrigger *parent = list_nth(triggers, i);
+		const GuardTrigger *parent = list_nth(triggers, i);
+		ListCell *cell;
 
-		triggers = list_concat(triggers, dependent_triggers(TriggerRelationId, parent->id));
+		foreach(cell, dependent_triggers(TriggerRelationId, parent->id))
+		{
+			if (((GuardTrigger *) lfirst(cell))->parent_id == parent->id)
+				triggers = lappend(triggers, lfirst(cell));
+		}
 	}
 	return triggers;
 }
 
-/* Leaves the key NIL if the condition is not one that unique_guard_write() makes. */
-static void
-read_definition(UniqueGuard *guard, Node *condition)
+/* Whether a call's arguments are constants of these types, and then a key.  NULLs become 0. */
+static bool
+read_arguments(Guard *guard, List *arguments, const Oid *types, int count, Datum *values)
 {
-	static const Oid types[] = {BOOLOID, TEXTOID, BOOLOID, REGCLASSOID};
-	Datum values[ARGUMENT_KEY];
-	List *arguments;
-
-	if (!is_andclause(condition) || !IsA(llast(((BoolExpr *) condition)->args), FuncExpr))
-		return;
-	arguments = llast_node(FuncExpr, ((BoolExpr *) condition)->args)->args;
-	if (list_length(arguments) <= ARGUMENT_KEY ||
-	    list_length(arguments) > ARGUMENT_KEY + INDEX_MAX_KEYS)
-		return;
-	for (int i = 0; i < ARGUMENT_KEY; i++)
+	if (list_length(arguments) <= count || list_length(arguments) > count + INDEX_MAX_KEYS)
+		return false;
+	for (int i = 0; i < count; i++)
 	{
 		Const *argument = list_nth(arguments, i);
 
-		if (!is_constant((Node *) argument, types[i]))
-			return;
+		if (!is_constant((Node *) argument, types[i]) ||
+		    (argument->constisnull && types[i] == TEXTOID))
+			return false;
 		values[i] = argument->constisnull ? (Datum) 0 : argument->constvalue;
 	}
-	if (values[ARGUMENT_ON_DUPLICATE] == (Datum) 0 ||
-	    !on_duplicate_parse(TextDatumGetCString(values[ARGUMENT_ON_DUPLICATE]),
-	                        &guard->on_duplicate))
-		return;
-	guard->exact = DatumGetBool(values[ARGUMENT_EXACT]);
-	guard->moves = DatumGetBool(values[ARGUMENT_MOVES]);
-	guard->rejects_id = DatumGetObjectId(values[ARGUMENT_REJECTS]);
-	guard->key = list_copy_deep(list_copy_tail(arguments, ARGUMENT_KEY));
+	guard->key = list_copy_deep(list_copy_tail(arguments, count));
 	ChangeVarNodes((Node *) guard->key, PRS2_NEW_VARNO, 1, 0);
+	return true;
 }
 
-static UniqueGuard *
+static bool
+read_options(Guard *guard, char *text)
+{
+	List *words;
+	ListCell *cell;
+
+	if (!SplitIdentifierString(text, ',', &words) || words == NIL)
+		return false;
+	for_each_from(cell, words, 1)
+	{
+		size_t bit = 0;
+
+		while (bit < lengthof(option_names) && strcmp(lfirst(cell), option_names[bit]) != 0)
+			bit++;
+		if (bit == lengthof(option_names))
+			return false;
+		guard->options |= 1 << bit;
+	}
+	return on_duplicate_parse(linitial(words), &guard->on_duplicate);
+}
+
+/* Returns false if the condition is not one that set-up makes. */
+static bool
+read_definition(Guard *guard, Node *condition)
+{
+	List *arguments;
+	Datum values[4];
+
+	if (!is_andclause(condition) || !IsA(llast(((BoolExpr *) condition)->args), FuncExpr))
+		return false;
+	arguments = llast_node(FuncExpr, ((BoolExpr *) condition)->args)->args;
+	if (read_arguments(guard, arguments, (Oid[]){TEXTOID, REGCLASSOID, REGCLASSOID}, 3, values))
+	{
+		guard->rejects_id = DatumGetObjectId(values[1]);
+		guard->freed_id = DatumGetObjectId(values[2]);
+		return read_options(guard, TextDatumGetCString(values[0]));
+	}
+
+	/* Release 1.1 stored bf_unique_definition(exact, on_duplicate, moves, rejects, key...). */
+	if (!read_arguments(guard, arguments, (Oid[]){BOOLOID, TEXTOID, BOOLOID, REGCLASSOID}, 4,
+	                    values))
+		return false;
+	guard->options =
+		(DatumGetBool(values[0]) ? GUARD_EXACT : 0) | (DatumGetBool(values[2]) ? GUARD_MOVES : 0);
+	guard->rejects_id = DatumGetObjectId(values[3]);
+	return read_options(guard, TextDatumGetCString(values[1]));
+}
+
+static Guard *
 find_guard(List *guards, Oid filter_id)
 {
 	ListCell *cell;
 
 	foreach(cell, guards)
 	{
-		if (((UniqueGuard *) lfirst(cell))->filter_id == filter_id)
+		if (((Guard *) lfirst(cell))->filter_id == filter_id)
 			return lfirst(cell);
 	}
 	return NULL;
 }
 
 List *
-unique_guards_of_table(Oid table_id)
+guards_of_table(Oid table_id)
 {
 	List *guards = NIL;
 	ListCell *cell;
 
-	foreach(cell, scan_triggers(TriggerRelidNameIndexId, Anum_pg_trigger_tgrelid, table_id))
+	foreach(cell, triggers_of_table(table_id))
 	{
-		UniqueTrigger *trigger = lfirst(cell);
-		UniqueGuard *guard = find_guard(guards, trigger->filter_id);
+		GuardTrigger *trigger = lfirst(cell);
+		Guard *guard = find_guard(guards, trigger->filter_id);
 
+		if (!OidIsValid(trigger->filter_id))
+			continue;
 		if (guard == NULL)
 		{
-			/* A partition that is being detached concurrently has no ancestors. */
-			List *ancestors = trigger->is_clone ? get_partition_ancestors(table_id) : NIL;
-
-			guard = palloc(sizeof(UniqueGuard));
-			*guard = (UniqueGuard){.table_id = table_id,
-			                       .root_id = ancestors != NIL ? llast_oid(ancestors) : table_id,
-			                       .filter_id = trigger->filter_id};
+			guard = palloc(sizeof(Guard));
+			*guard = (Guard){.id = trigger->filter_id,
+			                 .table_id = table_id,
+			                 .root_id = table_id,
+			                 .filter_id = trigger->filter_id};
 			guards = lappend(guards, guard);
 		}
 		guard->triggers[trigger->event] = trigger;
-		if (trigger->event == UNIQUE_AFTER_UPDATE)
-			read_definition(guard, trigger->condition);
+		if (OidIsValid(trigger->parent_id) && guard->root_id == table_id)
+			guard->root_id = guard_trigger_root(trigger)->table_id;
+		if (trigger->event == GUARD_AFTER_UPDATE && !read_definition(guard, trigger->condition))
+			guard->key = NIL;
 	}
 	return guards;
 }
 
-UniqueGuard *
-unique_guard_of_table(Oid table_id, Oid filter_id)
+Guard *
+guard_of_table(Oid table_id, Oid filter_id)
 {
-	return find_guard(unique_guards_of_table(table_id), filter_id);
+	return find_guard(guards_of_table(table_id), filter_id);
 }
 
 bool
-unique_guard_is_authorized(Oid root_id, Oid filter_id)
+guard_is_authorized(Oid root_id, Oid filter_id)
 {
 	Oid table_owner = relation_owner(root_id);
 	Oid filter_owner = relation_owner(filter_id);
 
 	return OidIsValid(table_owner) && OidIsValid(filter_owner) &&
 	       has_privs_of_role(table_owner, filter_owner);
+}
+
+bool
+guard_owns_freed_keys(const Guard *guard)
+{
+	return get_rel_relkind(guard->freed_id) == RELKIND_RELATION &&
+	       guard_is_authorized(guard->root_id, guard->freed_id);
 }
 
 static List *
@@ -472,56 +369,178 @@ guards_of_triggers(List *triggers)
 
 	foreach(cell, triggers)
 	{
-		UniqueTrigger *trigger = lfirst(cell);
-		UniqueGuard *guard;
+		GuardTrigger *trigger = lfirst(cell);
+		Guard *guard;
 
-		if (trigger->is_clone || find_guard(guards, trigger->filter_id) != NULL ||
-		    !unique_guard_is_authorized(trigger->table_id, trigger->filter_id))
+		if (get_rel_relispartition(trigger->table_id) ||
+		    find_guard(guards, trigger->filter_id) != NULL ||
+		    !guard_is_authorized(trigger->table_id, trigger->filter_id))
 			continue;
-		guard = unique_guard_of_table(trigger->table_id, trigger->filter_id);
+		guard = guard_of_table(trigger->table_id, trigger->filter_id);
 		if (guard != NULL)
 			guards = lappend(guards, guard);
 	}
 	return guards;
 }
 
-UniqueGuard *
-unique_guard_of_filter(Oid filter_id)
+Guard *
+guard_of_filter(Oid filter_id)
 {
-	return find_guard(guards_of_triggers(triggers_naming(filter_id)), filter_id);
+	return find_guard(guards_of_triggers(guard_triggers_naming(filter_id)), filter_id);
+}
+
+Guard *
+guard_of_freed_keys(Oid freed_id)
+{
+	ListCell *cell;
+
+	foreach(cell, guards_of_triggers(dependent_triggers(RelationRelationId, freed_id)))
+	{
+		if (((Guard *) lfirst(cell))->freed_id == freed_id)
+			return lfirst(cell);
+	}
+	return NULL;
 }
 
 List *
-unique_guards_of_database(void)
+guards_of_database(void)
 {
-	return guards_of_triggers(dependent_triggers(ProcedureRelationId, trigger_function_id()));
+	return guards_of_triggers(triggers_calling(FUNCTION_UNIQUE_TRIGGER));
+}
+
+/* NIL if one of the columns does not exist. */
+static List *
+key_of_columns(Oid table_id, List *names)
+{
+	List *key = NIL;
+	ListCell *cell;
+
+	foreach(cell, names)
+	{
+		HeapTuple row = SearchSysCacheCopyAttName(table_id, lfirst(cell));
+		Form_pg_attribute column =
+			HeapTupleIsValid(row) ? (Form_pg_attribute) GETSTRUCT(row) : NULL;
+
+		if (column == NULL || column->attnum <= 0 || list_length(key) == INDEX_MAX_KEYS)
+			return NIL;
+		key = lappend(key, makeVar(1, column->attnum, column->atttypid, column->atttypmod,
+		                           column->attcollation, 0));
+	}
+	return key;
+}
+
+static Guard *
+read_hand_written(GuardTrigger *trigger)
+{
+	Guard *guard = palloc(sizeof(Guard));
+	TriggerFunction function = trigger->function;
+	ListCell *cell;
+
+	*guard =
+		(Guard){.id = function,
+	            .table_id = trigger->table_id,
+	            .root_id = guard_trigger_root(trigger)->table_id,
+	            .key = key_of_columns(trigger->table_id, list_copy_tail(trigger->arguments, 1)),
+	            .options = GUARD_AS_TEXT | GUARD_DEDUP_TABLE | GUARD_REMEMBER_DELETED,
+	            .on_duplicate = function == FUNCTION_TRACK ? ON_DUPLICATE_KEEP : ON_DUPLICATE_SKIP,
+	            .hand_written = trigger};
+	if (function == FUNCTION_DEDUP_VERIFIED || function == FUNCTION_GUARD_VERIFIED)
+		guard->options |= GUARD_EXACT;
+	if (get_rel_relispartition(trigger->table_id) && function != FUNCTION_TRACK)
+		guard->options |= GUARD_MOVES;
+	foreach(cell, trigger->arguments)
+		guard->id = hash_combine(guard->id, hash_bytes(lfirst(cell), (int) strlen(lfirst(cell))));
+	return guard;
+}
+
+List *
+hand_written_guards(Oid table_id)
+{
+	List *triggers = OidIsValid(table_id) ? triggers_of_table(table_id) : NIL;
+	List *guards = NIL;
+	ListCell *cell;
+
+	for (TriggerFunction f = FUNCTION_DEDUP; !OidIsValid(table_id) && f <= FUNCTION_TRACK; f++)
+		triggers = list_concat(triggers, triggers_calling(f));
+	foreach(cell, triggers)
+	{
+		GuardTrigger *trigger = lfirst(cell);
+
+		if (trigger->function >= FUNCTION_DEDUP && trigger->function <= FUNCTION_TRACK)
+			guards = lappend(guards, read_hand_written(trigger));
+	}
+	return guards;
+}
+
+/* A filter beside the table comes first, so that a session's search_path cannot swap it. */
+Oid
+hand_written_filter(const Guard *guard)
+{
+	List *arguments = guard->hand_written->arguments;
+	List *name;
+	Oid filter_id;
+
+	if (arguments == NIL || !SplitIdentifierString(pstrdup(linitial(arguments)), '.', &name) ||
+	    name == NIL)
+		return InvalidOid;
+	if (list_length(name) > 1)
+		return get_relname_relid(llast(name),
+		                         get_namespace_oid(list_nth(name, list_length(name) - 2), true));
+	filter_id = get_relname_relid(linitial(name), get_rel_namespace(guard->root_id));
+	return OidIsValid(filter_id) ? filter_id : RelnameGetRelid(linitial(name));
 }
 
 bool
-unique_guard_is_complete(const UniqueGuard *guard)
+hand_written_may_use(const Guard *guard, Oid filter_id)
 {
-	for (UniqueEvent event = 0; event < UNIQUE_EVENTS; event++)
+	bool is_missing = false;
+
+	return pg_class_aclcheck_ext(filter_id, relation_owner(guard->root_id), ACL_INSERT,
+	                             &is_missing) == ACLCHECK_OK ||
+	       is_missing;
+}
+
+Guard *
+hand_written_guard_of_filter(Oid filter_id)
+{
+	ListCell *cell;
+
+	foreach(cell, hand_written_guards(InvalidOid))
+	{
+		Guard *guard = lfirst(cell);
+
+		if (guard->table_id == guard->root_id && hand_written_filter(guard) == filter_id &&
+		    hand_written_may_use(guard, filter_id))
+			return guard;
+	}
+	return NULL;
+}
+
+bool
+guard_is_complete(const Guard *guard)
+{
+	for (GuardEvent event = 0; event < GUARD_EVENTS; event++)
 	{
 		if (guard->triggers[event] == NULL &&
-		    (event != UNIQUE_BEFORE_TRUNCATE || !get_rel_relispartition(guard->table_id)))
+		    (event != GUARD_BEFORE_TRUNCATE || guard->table_id == guard->root_id))
 			return false;
 	}
 	return guard->key != NIL;
 }
 
 void
-unique_guard_require_usable(const UniqueGuard *guard)
+guard_require_usable(const Guard *guard)
 {
-	if (!unique_guard_is_authorized(guard->root_id, guard->filter_id))
+	if (!guard_is_authorized(guard->root_id, guard->filter_id))
 		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 		                errmsg("the owner of table \"%s\" does not own its filter \"%s\"",
 		                       get_rel_name(guard->root_id), get_rel_name(guard->filter_id)),
 		                errhint("Give both the same owner, with ALTER FOREIGN TABLE.")));
-	if (!unique_guard_is_complete(guard))
+	if (!guard_is_complete(guard))
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-		                errmsg("table \"%s\" lacks one of the triggers that bf_unique made",
+		                errmsg("table \"%s\" lacks one of the triggers of its guard",
 		                       get_rel_name(guard->table_id)),
-		                errhint("Run SELECT bf_drop(%s), and then call bf_unique again.",
+		                errhint("Run SELECT bf_drop(%s), and then set the guard up again.",
 		                        quote_literal_cstr(relation_sql_name(guard->filter_id)))));
 }
 
@@ -532,29 +551,43 @@ regclass_sql(Oid relation_id)
 	                OidIsValid(relation_id) ? psprintf("'%u'", relation_id) : "NULL");
 }
 
+static char *
+options_text(const Guard *guard)
+{
+	char *text = pstrdup(on_duplicate_names[guard->on_duplicate]);
+
+	for (size_t bit = 0; bit < lengthof(option_names); bit++)
+	{
+		if (guard_has(guard, 1 << bit))
+			text = psprintf("%s, %s", text, option_names[bit]);
+	}
+	return text;
+}
+
 /*
  * The AFTER row triggers never fire.  Their work is done by their conditions,
  * which run as soon as the row is written rather than when the statement ends.
- * The filter is emptied before the table, which an AFTER trigger may fill again.
  */
 static char *
-condition_sql(const UniqueGuard *guard, UniqueEvent event, const char *schema)
+condition_sql(const Guard *guard, GuardEvent event)
 {
 	char *filter = regclass_sql(guard->filter_id);
 
 	switch (event)
 	{
-		case UNIQUE_AFTER_INSERT:
-			return psprintf("%s.bf_unique_inserted(%s, new.tableoid, new.ctid)", schema, filter);
-		case UNIQUE_AFTER_DELETE:
-			return psprintf("%s.bf_unique_deleted(%s, old.tableoid, old.ctid)", schema, filter);
-		case UNIQUE_AFTER_UPDATE:
+		case GUARD_AFTER_INSERT:
+			return psprintf("%s(%s, new.tableoid, new.ctid)",
+			                extension_sql_name("bf_unique_inserted"), filter);
+		case GUARD_AFTER_DELETE:
+			return psprintf("%s(%s, old.tableoid, old.ctid)",
+			                extension_sql_name("bf_unique_deleted"), filter);
+		case GUARD_AFTER_UPDATE:
 			return psprintf(
-				"%s.bf_unique_updated(%s, old.tableoid, old.ctid, new.tableoid, new.ctid)"
-				" AND %s.bf_unique_definition(%s, '%s', %s, %s, %s)",
-				schema, filter, schema, guard->exact ? "true" : "false",
-				on_duplicate_names[guard->on_duplicate], guard->moves ? "true" : "false",
-				regclass_sql(guard->rejects_id), key_deparse(guard->root_id, guard->key, "new"));
+				"%s(%s, old.tableoid, old.ctid, new.tableoid, new.ctid) AND %s('%s', %s, %s, %s)",
+				extension_sql_name("bf_unique_updated"), filter,
+				extension_sql_name("bf_guard_definition"), options_text(guard),
+				regclass_sql(guard->rejects_id), regclass_sql(guard->freed_id),
+				key_deparse(guard->root_id, guard->key, "new"));
 		default:
 			return psprintf("%s IS NOT NULL", filter);
 	}
@@ -562,53 +595,80 @@ condition_sql(const UniqueGuard *guard, UniqueEvent event, const char *schema)
 
 /* Triggers fire in the order of their names, and the check should see the row as it is stored. */
 static char *
-choose_trigger_name(const UniqueGuard *guard, const char *label)
+choose_trigger_name(const Guard *guard, Oid table_id, GuardEvent event)
 {
-	char *name = makeObjectName("zz", get_rel_name(guard->filter_id), label);
+	static const char *const labels[] = {"check", "insert", "update", "delete", "truncate"};
+	bool is_plain = event == GUARD_BEFORE_INSERT && guard_has(guard, GUARD_DEDUP_TABLE);
+	char *filter = get_rel_name(guard->filter_id);
+	char *name = makeObjectName("zz", filter, is_plain ? NULL : labels[event]);
 
-	for (int pass = 1; OidIsValid(get_trigger_oid(guard->root_id, name, true)); pass++)
-		name = makeObjectName("zz", get_rel_name(guard->filter_id), psprintf("%s%d", label, pass));
+	for (int pass = 1; OidIsValid(get_trigger_oid(table_id, name, true)); pass++)
+		name = makeObjectName("zz", filter, psprintf("%s%d", labels[event], pass));
 	return name;
 }
 
-void
-unique_guard_write(const UniqueGuard *guard)
+/* The filter is emptied before the table, which an AFTER trigger may fill again. */
+static void
+write_trigger(const Guard *guard, Oid table_id, GuardEvent event, const GuardTrigger *existing)
 {
-	static const char *const labels[] = {"check", "insert", "update", "delete", "truncate"};
 	static const char *const events[] = {"BEFORE INSERT", "AFTER INSERT", "AFTER UPDATE",
 	                                     "AFTER DELETE", "BEFORE TRUNCATE"};
-	const char *schema = quote_identifier(get_namespace_name(extension_schema()));
-	char *table = relation_sql_name(guard->root_id);
 	int settings = safe_settings_begin();
+	char *table = relation_sql_name(table_id);
+	const char *name = quote_identifier(
+		existing != NULL ? existing->name : choose_trigger_name(guard, table_id, event));
 
-	for (UniqueEvent event = 0; event < UNIQUE_EVENTS; event++)
-	{
-		const char *name = quote_identifier(guard->triggers[event] != NULL
-		                                        ? guard->triggers[event]->name
-		                                        : choose_trigger_name(guard, labels[event]));
+	run_utility(psprintf(
+		"CREATE OR REPLACE TRIGGER %s %s ON %s FOR EACH %s WHEN (%s) EXECUTE FUNCTION %s()", name,
+		events[event], table, event == GUARD_BEFORE_TRUNCATE ? "STATEMENT" : "ROW",
+		condition_sql(guard, event), extension_sql_name("bf_unique_trigger")));
 
-		run_utility(psprintf("CREATE OR REPLACE TRIGGER %s %s ON %s FOR EACH %s WHEN (%s)"
-		                     " EXECUTE FUNCTION %s.bf_unique_trigger()",
-		                     name, events[event], table,
-		                     event == UNIQUE_BEFORE_TRUNCATE ? "STATEMENT" : "ROW",
-		                     condition_sql(guard, event, schema), schema));
-
-		/* A logical subscriber has to record its rows too. */
-		run_utility(psprintf("ALTER TABLE %s ENABLE ALWAYS TRIGGER %s", table, name));
-	}
+	/* A logical subscriber has to record its rows too. */
+	run_utility(psprintf("ALTER TABLE %s ENABLE ALWAYS TRIGGER %s", table, name));
 	safe_settings_end(settings);
 }
 
+/* PostgreSQL gives partitions no clones of a statement trigger. */
 void
-unique_guard_remove(Oid filter_id)
+guard_write_partitions(const Guard *guard, Oid table_id, bool is_attached)
 {
-	UniqueGuard *guard = unique_guard_of_filter(filter_id);
+	ListCell *cell;
 
-	for (UniqueEvent event = 0; guard != NULL && event < UNIQUE_EVENTS; event++)
+	foreach(cell, relation_lock_leaves(table_id, ShareRowExclusiveLock))
 	{
-		if (guard->triggers[event] != NULL)
-			run_utility(psprintf("DROP TRIGGER %s ON %s",
-			                     quote_identifier(guard->triggers[event]->name),
-			                     relation_sql_name(guard->root_id)));
+		Guard *leaf = guard_of_table(lfirst_oid(cell), guard->filter_id);
+		GuardTrigger *trigger = leaf != NULL ? leaf->triggers[GUARD_BEFORE_TRUNCATE] : NULL;
+		bool is_needed = is_attached && guard_tracks_removals(guard);
+
+		if (leaf == NULL || leaf->table_id == guard->root_id)
+			continue;
+		if (is_needed && trigger == NULL)
+			write_trigger(guard, leaf->table_id, GUARD_BEFORE_TRUNCATE, NULL);
+		else if (!is_needed && trigger != NULL)
+			drop_object(TriggerRelationId, trigger->id);
 	}
+}
+
+void
+guard_write(const Guard *guard)
+{
+	for (GuardEvent event = 0; event < GUARD_EVENTS; event++)
+		write_trigger(guard, guard->root_id, event, guard->triggers[event]);
+	guard_write_partitions(guard, guard->root_id, true);
+}
+
+void
+guard_remove(Oid filter_id)
+{
+	Guard *guard = guard_of_filter(filter_id);
+	ListCell *cell;
+
+	/* Like a writer, lock the table before the filter. */
+	if (guard != NULL)
+		relation_lock_leaves(guard->root_id, AccessExclusiveLock);
+	guard = guard_of_filter(filter_id);
+	foreach(cell, guard_triggers_naming(filter_id))
+		drop_object(TriggerRelationId, ((GuardTrigger *) lfirst(cell))->id);
+	if (guard != NULL && guard_owns_freed_keys(guard))
+		drop_object(RelationRelationId, guard->freed_id);
 }

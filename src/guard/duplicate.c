@@ -16,11 +16,13 @@
 #include "executor/spi.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
 #include "storage/lmgr.h"
 #include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
+#include "utils/memutils.h"
 #include "utils/rel.h"
 #include "utils/rls.h"
 #include "utils/timestamp.h"
@@ -34,32 +36,35 @@
 	"defaults for any others that are NOT NULL.  Or name a new table, which will be created."
 
 char *
-duplicate_describe(const UniqueGuard *guard, const KeyPlan *plan, const RowKey *key)
+duplicate_describe(const Guard *guard, const RowKey *key)
 {
 	StringInfoData text;
+	ListCell *cell;
 
 	if (check_enable_rls(guard->root_id, InvalidOid, true) == RLS_ENABLED ||
 	    pg_class_aclcheck(guard->root_id, GetUserId(), ACL_SELECT) != ACLCHECK_OK)
 		return NULL;
 	initStringInfo(&text);
 	appendStringInfo(&text, "(%s)=(", key_deparse(guard->table_id, guard->key, NULL));
-	for (int i = 0; i < plan->count; i++)
+	foreach(cell, guard->key)
 	{
 		Oid output;
 		bool is_varlena;
 
-		getTypeOutputInfo(plan->types[i], &output, &is_varlena);
-		appendStringInfo(&text, "%s%s", OidOutputFunctionCall(output, key->values[i]),
-		                 i + 1 < plan->count ? ", " : ")");
+		getTypeOutputInfo(exprType(lfirst(cell)), &output, &is_varlena);
+		appendStringInfo(&text, "%s%s",
+		                 OidOutputFunctionCall(output, key->parts[foreach_current_index(cell)]),
+		                 lnext(guard->key, cell) != NULL ? ", " : ")");
 	}
 	return text.data;
 }
 
 void
-duplicate_raise(const UniqueGuard *guard, const KeyPlan *plan, const RowKey *key)
+duplicate_raise(const Guard *guard, const RowKey *key)
 {
-	char *description = duplicate_describe(guard, plan, key);
-	char *name = get_rel_name(guard->filter_id);
+	char *description = duplicate_describe(guard, key);
+	char *name =
+		guard->hand_written != NULL ? guard->hand_written->name : get_rel_name(guard->filter_id);
 
 	ereport(ERROR, (errcode(ERRCODE_UNIQUE_VIOLATION),
 	                errmsg("duplicate key value violates unique constraint \"%s\"", name),
@@ -156,14 +161,40 @@ rejects_prepare(Oid root_id, const char *name)
 	return rejects_id;
 }
 
+typedef struct KeptPlan
+{
+	char *query;
+	SPIPlanPtr plan;
+} KeptPlan;
+
+/* Plans are kept for the session, so that single-row INSERTs do not each plan a query. */
 static SPIPlanPtr
 find_rejects_plan(Oid rejects_id)
 {
-	Oid types[] = {TIMESTAMPTZOID, JSONBOID};
+	static List *kept_plans;
 	char *query = psprintf("INSERT INTO %s (rejected_at, data) VALUES ($1, $2)",
 	                       relation_sql_name(rejects_id));
+	MemoryContext caller;
+	SPIPlanPtr plan;
+	KeptPlan *kept;
+	ListCell *cell;
 
-	return kept_plan(query, lengthof(types), types);
+	foreach(cell, kept_plans)
+	{
+		kept = lfirst(cell);
+		if (strcmp(kept->query, query) == 0)
+			return kept->plan;
+	}
+	plan = SPI_prepare(query, 2, (Oid[]){TIMESTAMPTZOID, JSONBOID});
+	if (plan == NULL || SPI_keepplan(plan) != 0)
+		elog(ERROR, "could not prepare \"%s\"", query);
+
+	caller = MemoryContextSwitchTo(TopMemoryContext);
+	kept = palloc(sizeof(KeptPlan));
+	*kept = (KeptPlan){pstrdup(query), plan};
+	kept_plans = lappend(kept_plans, kept);
+	MemoryContextSwitchTo(caller);
+	return plan;
 }
 
 /* to_jsonb() takes its argument's type from the expression that calls it. */
@@ -182,7 +213,7 @@ row_to_jsonb(Relation table, TupleTableSlot *row)
 }
 
 void
-rejects_write(const UniqueGuard *guard, Relation table, TupleTableSlot *row)
+rejects_write(const Guard *guard, Relation table, TupleTableSlot *row)
 {
 	Datum values[] = {TimestampTzGetDatum(GetCurrentTimestamp()), row_to_jsonb(table, row)};
 	SavedRole inserter;

@@ -6,14 +6,13 @@
 #define GUARD_DUPLICATE_H
 
 #include "guard/definition.h"
-#include "guard/search.h"
+#include "guard/key.h"
 
 /* Raise a unique violation, worded as PostgreSQL's own. */
-extern void duplicate_raise(const UniqueGuard *guard, const KeyPlan *plan, const RowKey *key)
-	__attribute__((noreturn));
+extern void duplicate_raise(const Guard *guard, const RowKey *key) __attribute__((noreturn));
 
 /* "(a, b)=(1, 2)", or NULL if the current role may not read that. */
-extern char *duplicate_describe(const UniqueGuard *guard, const KeyPlan *plan, const RowKey *key);
+extern char *duplicate_describe(const Guard *guard, const RowKey *key);
 
 /* Find or create the named table of rejects for a guarded table, and check that it will do. */
 extern Oid rejects_prepare(Oid root_id, const char *name);
@@ -21,6 +20,6 @@ extern Oid rejects_prepare(Oid root_id, const char *name);
 /* Raise an error unless a table, which the caller has locked, can take the rejects. */
 extern void rejects_check(Oid root_id, Oid rejects_id);
 
-extern void rejects_write(const UniqueGuard *guard, Relation table, TupleTableSlot *row);
+extern void rejects_write(const Guard *guard, Relation table, TupleTableSlot *row);
 
 #endif

@@ -1,9 +1,17 @@
 /*
  * key_text.c
  *	  The text that stands for a key of any types, and bf_key.
+ *
+ * Filters hold the hashes of this text, so it must never change: one value is
+ * its own text; several are joined by commas, with a backslash before each
+ * comma and backslash of their own.
+ *
+ * Values that = calls equal must have the same text.  A type's hash function
+ * would not do instead: it has 32 bits, and may change with the platform.
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "access/nbtree.h"
 #include "catalog/pg_collation.h"
 #include "catalog/pg_language.h"
@@ -17,6 +25,7 @@
 #include "utils/float.h"
 #include "utils/formatting.h"
 #include "utils/guc.h"
+#include "utils/jsonb.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 #include "utils/typcache.h"
@@ -24,14 +33,7 @@
 #include "guard/key_text.h"
 #include "util/compat.h"
 
-/* ----
- * The text that stands for one or several values of any types, and bf_key.
- *
- * Filters hold the hashes of this text, so it must never change: one value is
- * its own text; several are joined by commas, with a backslash before each
- * comma and backslash of their own.
- * ----
- */
+PG_FUNCTION_INFO_V1(bf_key);
 
 /* The settings that built-in output functions read straight from a variable. */
 typedef struct Styles
@@ -211,68 +213,6 @@ key_text(KeyPart *parts, const Datum *values, int count)
 	return (KeyText){key.data, key.len};
 }
 
-static bool equal_values_print_alike(Oid type, Oid collation);
-
-static bool
-equal_rows_print_alike(Oid type)
-{
-	TupleDesc fields = lookup_rowtype_tupdesc_copy(type, -1);
-
-	for (int i = 0; i < fields->natts; i++)
-	{
-		Form_pg_attribute field = TupleDescAttr(fields, i);
-
-		if (!field->attisdropped && !equal_values_print_alike(field->atttypid, field->attcollation))
-			return false;
-	}
-	return true;
-}
-
-/* A B-tree operator class says whether equal values are identical, so that it can deduplicate. */
-static bool
-equal_values_print_alike(Oid type, Oid collation)
-{
-	const TypeCacheEntry *entry;
-	Oid equal_image;
-
-	check_stack_depth();
-	type = getBaseType(type);
-	if (type_is_array(type))
-		return equal_values_print_alike(get_element_type(type), collation);
-	if (type_is_multirange(type))
-		type = get_multirange_range(type);
-	if (type_is_range(type))
-		return equal_values_print_alike(get_range_subtype(type), get_range_collation(type));
-	if (type_is_rowtype(type))
-		return equal_rows_print_alike(type);
-
-	/* Their classes promise it wrongly.  That of interval does so only in older catalogs. */
-	if (type == BPCHAROID || type == INTERVALOID)
-		return false;
-	entry = lookup_type_cache(type, TYPECACHE_BTREE_OPFAMILY);
-	if (!OidIsValid(entry->btree_opf))
-		return true;
-	equal_image = get_opfamily_proc(entry->btree_opf, entry->btree_opintype, entry->btree_opintype,
-	                                BTEQUALIMAGE_PROC);
-	return OidIsValid(equal_image) &&
-	       DatumGetBool(OidFunctionCall1Coll(equal_image, collation,
-	                                         ObjectIdGetDatum(entry->btree_opintype)));
-}
-
-bool
-key_text_follows_equality(Oid type, Oid collation)
-{
-	switch (choose_format(getBaseType(type)))
-	{
-		case PART_NUMERIC:
-			return true;
-		case PART_PADDED_TEXT:
-			return equal_values_print_alike(TEXTOID, collation);
-		default:
-			return equal_values_print_alike(type, collation);
-	}
-}
-
 static KeyPart *
 create_parts(const Oid *types, int count, MemoryContext context)
 {
@@ -282,8 +222,6 @@ create_parts(const Oid *types, int count, MemoryContext context)
 		key_part_init(&parts[i], types[i], context);
 	return parts;
 }
-
-PG_FUNCTION_INFO_V1(bf_key);
 
 Datum
 bf_key(PG_FUNCTION_ARGS)
@@ -309,14 +247,6 @@ bf_key(PG_FUNCTION_ARGS)
 	key = key_text(parts, values, count);
 	PG_RETURN_TEXT_P(cstring_to_text_with_len(key.bytes, key.length));
 }
-
-/* ----
- * Giving values that = calls equal the same text, and so the same mark.
- *
- * A type's hash function would not do: it has 32 bits of strength, and its
- * results may change with the platform.
- * ----
- */
 
 /* Minus zero equals zero. */
 static Datum
@@ -347,12 +277,36 @@ canonical_citext(Datum value)
 		str_tolower(VARDATA_ANY(string), VARSIZE_ANY_EXHDR(string), DEFAULT_COLLATION_OID));
 }
 
+/* jsonb already has one order of keys and one spelling of strings, but keeps 5.0 apart from 5. */
+static Datum
+canonical_jsonb(Datum value)
+{
+	JsonbIterator *reader = JsonbIteratorInit(&DatumGetJsonbP(value)->root);
+	JsonbParseState *writer = NULL;
+	JsonbValue *result = NULL;
+	JsonbIteratorToken token;
+	JsonbValue item;
+
+	while ((token = JsonbIteratorNext(&reader, &item, false)) != WJB_DONE)
+	{
+		bool is_scalar = token < WJB_BEGIN_ARRAY;
+
+		if (is_scalar && item.type == jbvNumeric)
+			item.val.numeric = DatumGetNumeric(
+				DirectFunctionCall1(numeric_trim_scale, NumericGetDatum(item.val.numeric)));
+		result = pushJsonbValue(
+			&writer, token,
+			is_scalar || (token == WJB_BEGIN_ARRAY && item.val.array.rawScalar) ? &item : NULL);
+	}
+	return JsonbPGetDatum(JsonbValueToJsonb(result));
+}
+
 /*
  * citext has no fixed OID, so we know it by the C function behind its = operator.  Only a superuser
  * can have declared that.
  */
-static bool
-is_citext(Oid type)
+bool
+type_is_citext(Oid type)
 {
 	Oid equality = lookup_type_cache(type, TYPECACHE_EQ_OPR)->eq_opr;
 	HeapTuple function;
@@ -384,27 +338,43 @@ equality_canonicalizer(Oid type)
 			return canonical_float8;
 		case INTERVALOID:
 			return canonical_interval;
+		case JSONBOID:
+			return canonical_jsonb;
 		default:
-			return is_citext(type) ? canonical_citext : NULL;
+			return type_is_citext(type) ? canonical_citext : NULL;
 	}
 }
 
-Oid
-equality_innermost_type(Oid type)
+/* The types of all the plain values that a value of this type can hold. */
+static List *
+innermost_types(Oid type)
 {
-	for (;;)
-	{
-		Oid inner;
+	List *types = NIL;
+	TupleDesc fields;
 
-		type = getBaseType(type);
-		if (type_is_multirange(type))
-			inner = get_multirange_range(type);
-		else
-			inner = type_is_range(type) ? get_range_subtype(type) : get_element_type(type);
-		if (!OidIsValid(inner))
-			return type;
-		type = inner;
+	check_stack_depth();
+	type = getBaseType(type);
+	if (type_is_multirange(type))
+		type = get_multirange_range(type);
+	if (type_is_range(type))
+		return innermost_types(get_range_subtype(type));
+	if (type_is_array(type))
+		return innermost_types(get_element_type(type));
+	if (get_typtype(type) != TYPTYPE_COMPOSITE)
+		return list_make1_oid(type);
+	fields = lookup_rowtype_tupdesc_copy(type, -1);
+	for (int i = 0; i < fields->natts; i++)
+	{
+		if (!TupleDescAttr(fields, i)->attisdropped)
+			types = list_concat(types, innermost_types(TupleDescAttr(fields, i)->atttypid));
 	}
+	return types;
+}
+
+bool
+type_contains(Oid type, Oid inner_type)
+{
+	return list_member_oid(innermost_types(type), inner_type);
 }
 
 /* Whether the type's B-tree operator class promises that equal values have the same bytes. */
@@ -433,10 +403,8 @@ equal_means_identical(Oid type)
 static char *
 suggest_expression(Oid type, const char *part)
 {
-	if (type == JSONBOID || type == JSONOID)
-		return psprintf(
-			"Use one field, as in (%s ->> 'id'), or (%s::%stext), which tells 5.0 from 5.", part,
-			part, type == JSONOID ? "jsonb::" : "");
+	if (type == JSONOID)
+		return psprintf("Use (%s::jsonb).", part);
 	if (type_is_rowtype(type))
 		return psprintf("List its fields, each as in ((%s).field).", part);
 	if (lookup_type_cache(type, TYPECACHE_BTREE_OPFAMILY)->btree_opintype == OIDOID)
@@ -451,6 +419,8 @@ suggest_expression(Oid type, const char *part)
 void
 equality_require(Oid type, Oid collation, const char *part)
 {
+	ListCell *cell;
+
 	type = getBaseType(type);
 	if (OidIsValid(collation) && !get_collation_isdeterministic(collation))
 		ereport(ERROR,
@@ -461,12 +431,16 @@ equality_require(Oid type, Oid collation, const char *part)
 		                 part, part)));
 
 	/* key_text() itself drops trailing zeros and padding. */
-	if (type == NUMERICOID || type == BPCHAROID || equality_canonicalizer(type) != NULL ||
-	    equal_means_identical(equality_innermost_type(type)))
+	if (type == NUMERICOID || type == BPCHAROID || equality_canonicalizer(type) != NULL)
 		return;
-	ereport(ERROR,
-	        (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-	         errmsg("cannot use %s in a key, since it has type %s", part, format_type_be(type)),
-	         errdetail("Equal values of this type can be written in different ways."),
-	         errhint("%s", suggest_expression(type, part))));
+	foreach(cell, innermost_types(type))
+	{
+		if (!equal_means_identical(lfirst_oid(cell)))
+			ereport(
+				ERROR,
+				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			     errmsg("cannot use %s in a key, since it has type %s", part, format_type_be(type)),
+			     errdetail("Equal values of this type can be written in different ways."),
+			     errhint("%s", suggest_expression(type, part))));
+	}
 }

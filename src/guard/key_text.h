@@ -1,6 +1,6 @@
 /*
  * key_text.h
- *	  The text that stands for a key of any types, and bf_key.
+ *	  The text that stands for a key of any types.
  */
 #ifndef GUARD_KEY_TEXT_H
 #define GUARD_KEY_TEXT_H
@@ -30,16 +30,16 @@ typedef struct KeyText
 	int length;
 } KeyText;
 
+static inline bool
+key_texts_equal(KeyText a, KeyText b)
+{
+	return a.length == b.length && memcmp(a.bytes, b.bytes, a.length) == 0;
+}
+
 extern void key_part_init(KeyPart *part, Oid type, MemoryContext context);
 
 /* No value may be NULL.  The result points into a value, or into the current memory context. */
 extern KeyText key_text(KeyPart *parts, const Datum *values, int count);
-
-/*
- * Whether values that the type's "=" calls equal always have the same key text.
- * True also if the type has no such operator.
- */
-extern bool key_text_follows_equality(Oid type, Oid collation);
 
 /* Returns the one value that stands for all that are equal to its argument. */
 typedef Datum (*Canonicalizer)(Datum value);
@@ -47,10 +47,12 @@ typedef Datum (*Canonicalizer)(Datum value);
 /* NULL if key_text() needs no help with the type. */
 extern Canonicalizer equality_canonicalizer(Oid type);
 
-/* Raise an error, with a remedy, if equal values of a key's part could have different marks. */
+/* Raise an error, with a remedy, if equal values of a key's part could have different texts. */
 extern void equality_require(Oid type, Oid collation, const char *part);
 
-/* The type under any domains, arrays and ranges. */
-extern Oid equality_innermost_type(Oid type);
+/* Whether a value of the type can hold one of the other, under domains, arrays, ranges and rows. */
+extern bool type_contains(Oid type, Oid inner_type);
+
+extern bool type_is_citext(Oid type);
 
 #endif

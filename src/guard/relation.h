@@ -1,73 +1,18 @@
 /*
  * relation.h
- *	  Finding, locking and altering tables and triggers, and acting for their owners.
+ *	  Locking and altering tables, and acting for their owners.
  */
 #ifndef GUARD_RELATION_H
 #define GUARD_RELATION_H
 
-#include "executor/spi.h"
 #include "nodes/pg_list.h"
 #include "storage/lockdefs.h"
-
-/* A row of pg_trigger. */
-typedef struct TriggerRow
-{
-	Oid id;
-	Oid parent_id; /* of the trigger that it is cloned from, if it is on a partition */
-	Oid table_id;
-	Oid function_id;
-	char *name;
-	int16 type;
-	bool is_disabled;
-	bool is_conditional; /* it has a WHEN or a list of columns */
-	List *arguments;     /* of C strings */
-} TriggerRow;
-
-/* If there is no such trigger, the first returns false and the second raises an error. */
-extern bool trigger_row_find(Oid trigger_id, TriggerRow *row);
-extern TriggerRow trigger_row_get(Oid trigger_id);
-
-/* The trigger that a partition's is cloned from.  Any other trigger is its own root. */
-extern TriggerRow trigger_row_root(Oid trigger_id);
-
-/* The triggers of a table, or with InvalidOid of all tables, that call a function.  No clones. */
-extern List *trigger_rows_calling(Oid function_id, Oid table_id);
-
-/* The same, with the clones. */
-extern List *trigger_rows_and_clones_calling(Oid function_id, Oid table_id);
-
-/* The table and its partitions, each locked against changes to its triggers but not its rows. */
-extern List *trigger_lock_tables(Oid table_id);
-
-/*
- * Store a trigger's function, type and arguments, also in its clones.  Unlike
- * CREATE OR REPLACE TRIGGER, this needs no rights, does not wait for writers,
- * and leaves the trigger disabled where it is.
- */
-extern void trigger_row_update(const TriggerRow *row);
-
-/* Whether the trigger is enabled under this session's session_replication_role. */
-extern bool trigger_is_enabled(char enabled);
-
-/*
- * The function with exactly this signature in the extension's schema, and so
- * never another role's overload.  InvalidOid if there is none.
- */
-extern Oid extension_function(const char *name, int argument_count, const Oid *types);
-
-/* Column names, quoted for SQL and joined by commas. */
-extern char *columns_sql_list(List *names);
-
-/*
- * Prepare a query, unless the session already has one with this text, which must
- * therefore determine the types.  The caller is connected to SPI.
- */
-extern SPIPlanPtr kept_plan(const char *query, int parameter_count, Oid *types);
+#include "utils/snapshot.h"
 
 /* InvalidOid if the relation does not exist. */
 extern Oid relation_owner(Oid relation_id);
 
-/* Lock a table and all its partitions, and return the OIDs of those that hold rows. */
+/* Lock a table and all below it, and return the OIDs of those that hold rows. */
 extern List *relation_lock_leaves(Oid table_id, LOCKMODE mode);
 
 /* Returns false if the lock is not granted in time.  A shorter lock_timeout is still an error. */
@@ -76,8 +21,29 @@ extern bool relation_lock_within(Oid relation_id, LOCKMODE mode, int timeout_ms)
 /* Have a table or filter belong to the owner of another, with the rights of the current role. */
 extern void relation_give_to_owner_of(Oid relation_id, Oid model_id);
 
-/* Run one SQL statement as the current role, and discard any rows. */
+/*
+ * The OIDs of the objects in one catalog that depend on an object.  With InvalidOid for the
+ * catalog: those of any catalog that would keep the object from being dropped.
+ */
+extern List *dependent_objects(Oid catalog_id, Oid class_id, Oid object_id);
+
+/* Drop an object, with no check of rights. */
+extern void drop_object(Oid class_id, Oid object_id);
+
+/* Run SQL as the current role, and discard any rows. */
 extern void run_utility(const char *command);
+
+/* The extension's function with exactly this signature, and so never another role's overload. */
+extern Oid extension_function(const char *name, int argument_count, const Oid *types);
+
+/* The name of one of the extension's objects, with its schema and quoted for SQL. */
+extern char *extension_sql_name(const char *name);
+
+/* The command that is running.  Unlike the current one, it stays while triggers run others. */
+extern CommandId running_command(void);
+
+/* Push a snapshot of all that is committed now, and of all that this transaction has done. */
+extern Snapshot push_current_snapshot(void);
 
 /* Between these, no name is looked up in a user's schema, and constants print without loss. */
 extern int safe_settings_begin(void);

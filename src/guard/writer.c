@@ -1,509 +1,116 @@
 /*
  * writer.c
- *	  What a guard does as a statement writes rows.
+ *	  What a guard does as a statement writes rows to one table or partition.
+ *
+ * Before a row is inserted its key is reserved in the filter, which waits for any open transaction
+ * that has it.  The key is added once the row is stored, or straight away where only an error could
+ * still stop the row.
+ *
+ * A key that the filter has seen may be free again.  An exact guard looks for its row, and a
+ * default one looks among its freed keys.  The writer holds the key while it does that, so that no
+ * other transaction can take it unseen.
  */
 #include "postgres.h"
 
 #include "access/htup_details.h"
-#include "access/sysattr.h"
 #include "access/table.h"
 #include "access/tableam.h"
-#include "catalog/partition.h"
+#include "access/xact.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_trigger.h"
 #include "commands/trigger.h"
 #include "executor/executor.h"
-#include "executor/nodeModifyTable.h"
-#include "lib/ilist.h"
 #include "miscadmin.h"
-#include "nodes/execnodes.h"
-#include "parser/parsetree.h"
 #include "replication/logicalworker.h"
 #include "storage/lmgr.h"
-#include "storage/lock.h"
 #include "utils/acl.h"
 #include "utils/builtins.h"
-#include "utils/inval.h"
 #include "utils/lsyscache.h"
-#include "utils/memutils.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
-#include "guard/definition.h"
-#include "guard/deleted.h"
 #include "guard/duplicate.h"
-#include "guard/fill.h"
+#include "guard/load.h"
 #include "guard/relation.h"
-#include "guard/restore.h"
 #include "guard/search.h"
+#include "guard/writer.h"
 #include "options/catalog.h"
-#include "options/settings.h"
-#include "owned/owned_changes.h"
-#include "owned/owned_lifecycle.h"
-#include "owned/storage.h"
-#include "util/compat.h"
 
-/* ----
- * What the statement that offers a row would do with it, if the guard let it go on.
- *
- * A unique index meets a row only after row security and ON CONFLICT have had
- * their say.  The guard meets it before them, so it asks them about a duplicate.
- * ----
- */
+/* Those of all running statements, newest first. */
+static dlist_head writers = DLIST_STATIC_INIT(writers);
 
-/* One statement, as it inserts into one table or partition. */
-typedef struct Insertion Insertion;
-
-struct Insertion
+/* Any role can take on the settings of a restore, which must not let it past the guard. */
+static WriterMode
+choose_mode(const GuardedTable *guarded)
 {
-	EState *executor;
-	ResultRelInfo *target;     /* NULL for COPY, which has no policies and no ON CONFLICT */
-	TupleTableSlot *completed; /* NULL unless the table has stored generated columns */
-	bool ignores_conflicts;    /* all of them; set once that is known */
-};
+	const Guard *guard = guarded->guard;
 
-/*
- * A trigger is not told its executor, and a hook would miss the statement whose
- * trigger loads this library.  But the trigger's function has the executor's
- * memory, in which the EState is the first thing to be allocated.  A new
- * executor shows how far into the context's first block that is.
- */
-static EState *
-executor_of(MemoryContext memory)
-{
-	static const char *name;
-	static ptrdiff_t offset;
-	EState *executor;
-
-	if (unlikely(name == NULL))
-	{
-		executor = CreateExecutorState();
-		offset = (char *) executor - (char *) executor->es_query_cxt;
-		name = executor->es_query_cxt->name;
-		FreeExecutorState(executor);
-	}
-	if (memory->name != name)
-		return NULL;
-	executor = (EState *) ((char *) memory + offset);
-	if (!IsA(executor, EState) || executor->es_query_cxt != memory)
-		elog(ERROR, "could not find the executor of a trigger");
-	return executor;
-}
-
-/* Each target has its own copy of its table's triggers. */
-static ResultRelInfo *
-find_target(List *targets, const Trigger *trigger)
-{
-	ListCell *cell;
-
-	foreach(cell, targets)
-	{
-		const TriggerDesc *triggers = ((ResultRelInfo *) lfirst(cell))->ri_TrigDesc;
-
-		for (int i = 0; triggers != NULL && i < triggers->numtriggers; i++)
-		{
-			if (&triggers->triggers[i] == trigger)
-				return lfirst(cell);
-		}
-	}
-	return NULL;
-}
-
-/* "statement" is the memory of the trigger's function, where the result lives too. */
-static Insertion *
-insertion_find(MemoryContext statement, const Trigger *trigger)
-{
-	Insertion *insertion = MemoryContextAllocZero(statement, sizeof(Insertion));
-	EState *executor = executor_of(statement);
-
-	if (executor == NULL || executor->es_plannedstmt == NULL)
-		return insertion;
-	insertion->executor = executor;
-	insertion->target = find_target(executor->es_opened_result_relations, trigger);
-	if (insertion->target == NULL)
-		insertion->target = find_target(executor->es_tuple_routing_result_relations, trigger);
-	return insertion;
-}
-
-/* The row as it would be stored, with its generated columns.  It lasts until the next call. */
-static TupleTableSlot *
-complete_row(Insertion *insertion, TupleTableSlot *row)
-{
-	Relation table = insertion->target->ri_RelationDesc;
-	TupleDesc columns = RelationGetDescr(table);
-
-	if (columns->constr == NULL || !columns->constr->has_generated_stored)
-		return row;
-	if (insertion->completed == NULL)
-	{
-		MemoryContext caller = MemoryContextSwitchTo(insertion->executor->es_query_cxt);
-
-		insertion->completed = ExecInitExtraTupleSlot(insertion->executor, columns, &TTSOpsVirtual);
-		MemoryContextSwitchTo(caller);
-	}
-	ExecCopySlot(insertion->completed, row);
-	insertion->completed->tts_tableOid = RelationGetRelid(table);
-	ExecComputeStoredGenerated(insertion->target, insertion->executor, insertion->completed,
-	                           CMD_INSERT);
-	return insertion->completed;
-}
-
-/* Raise the error that row security has for the row, if any. */
-static void
-insertion_check_policies(Insertion *insertion, TupleTableSlot *row, bool is_moved)
-{
-	if (insertion->target != NULL && insertion->target->ri_WithCheckOptions != NIL)
-		ExecWithCheckOptions(is_moved ? WCO_RLS_UPDATE_CHECK : WCO_RLS_INSERT_CHECK,
-		                     insertion->target, complete_row(insertion, row), insertion->executor);
-}
-
-/* Waits, as ON CONFLICT does, for an open transaction that has written the other row. */
-static bool
-has_named_conflict(Insertion *insertion, TupleTableSlot *row)
-{
-	List *indexes = insertion->target->ri_onConflictArbiterIndexes;
-	ItemPointerData other;
-
-	return indexes != NIL &&
-	       !ExecCheckIndexConstraintsCompat(insertion->target, complete_row(insertion, row),
-	                                        insertion->executor, &other, indexes);
-}
-
-/* Whether ON CONFLICT DO UPDATE would update another row in place of this one. */
-static bool
-insertion_would_update(Insertion *insertion, TupleTableSlot *row)
-{
-	return insertion->target != NULL && insertion->target->ri_onConflict != NULL &&
-	       has_named_conflict(insertion, row);
-}
-
-/* With writable CTEs, every part of the statement that inserts into the table must say so. */
-static bool
-ignores_all_conflicts(const PlannedStmt *statement, Oid table_id)
-{
-	List *tables = lappend_oid(get_partition_ancestors(table_id), table_id);
-	bool found = false;
-	ListCell *cell;
-
-	foreach(cell, lappend(list_copy(statement->subplans), statement->planTree))
-	{
-		const ModifyTable *node = lfirst(cell);
-
-		if (node == NULL || !IsA(node, ModifyTable) || node->operation == CMD_UPDATE ||
-		    node->operation == CMD_DELETE ||
-		    !list_member_oid(tables, rt_fetch(node->nominalRelation, statement->rtable)->relid))
-			continue;
-		if (node->onConflictAction != ONCONFLICT_NOTHING || node->arbiterIndexes != NIL)
-			return false;
-		found = true;
-	}
-	return found;
-}
-
-/* Whether ON CONFLICT DO NOTHING names no index, or one in which the row has a conflict. */
-static bool
-insertion_would_ignore(Insertion *insertion, TupleTableSlot *row)
-{
-	if (insertion->target == NULL || insertion->target->ri_onConflict != NULL)
-		return false;
-	if (insertion->target->ri_onConflictArbiterIndexes != NIL)
-		return has_named_conflict(insertion, row);
-	if (!insertion->ignores_conflicts)
-		insertion->ignores_conflicts =
-			ignores_all_conflicts(insertion->executor->es_plannedstmt,
-		                          RelationGetRelid(insertion->target->ri_RelationDesc));
-	return insertion->ignores_conflicts;
-}
-
-/* ----
- * Telling a row that an UPDATE moves between partitions from a new one.
- *
- * A move deletes the row, marking the old version as moved, and then inserts
- * it.  An executor finishes with one row before it takes the next, so the next
- * insert by the same executor is the other half.
- * ----
- */
-
-typedef struct Move
-{
-	dlist_node link;
-	MemoryContextCallback on_reset;
-	MemoryContext executor;
-	Oid filter_id;
-	bool is_under_way;
-} Move;
-
-/* A guard's partitions, and those of them where its DELETE trigger is disabled. */
-typedef struct Coverage
-{
-	Oid filter_id;
-	List *tables;
-	List *unwatched;
-} Coverage;
-
-/* One for each filter and running statement that has moved a row. */
-static dlist_head moves = DLIST_STATIC_INIT(moves);
-
-static List *coverages;
-static uint64 invalidations;
-
-static void
-forget_move(void *move)
-{
-	dlist_delete(&((Move *) move)->link);
-}
-
-static Move *
-find_move(Oid filter_id, MemoryContext executor)
-{
-	dlist_iter next;
-
-	dlist_foreach(next, &moves)
-	{
-		Move *move = dlist_container(Move, link, next.cur);
-
-		if (move->executor == executor && move->filter_id == filter_id)
-			return move;
-	}
-	return NULL;
-}
-
-/* A statement is known by the memory context of its executor. */
-static void
-move_begin(Oid filter_id, MemoryContext executor)
-{
-	Move *move = find_move(filter_id, executor);
-
-	if (move == NULL)
-	{
-		move = MemoryContextAlloc(executor, sizeof(Move));
-		*move = (Move){.on_reset = {.func = forget_move, .arg = move},
-		               .executor = executor,
-		               .filter_id = filter_id};
-		MemoryContextRegisterResetCallback(executor, &move->on_reset);
-		dlist_push_head(&moves, &move->link);
-	}
-	move->is_under_way = true;
-}
-
-/* Whether the row now being inserted completes a move.  Ask once about every row. */
-static bool
-move_finish(Oid filter_id, MemoryContext executor)
-{
-	Move *move = find_move(filter_id, executor);
-
-	if (move == NULL || !move->is_under_way)
-		return false;
-	move->is_under_way = false;
-	return true;
-}
-
-static void
-on_relation_change(Datum argument, Oid relation_id)
-{
-	ListCell *cell;
-
-	invalidations++;
-	foreach(cell, coverages)
-	{
-		Coverage *coverage = lfirst(cell);
-
-		if (OidIsValid(relation_id) && !list_member_oid(coverage->tables, relation_id))
-			continue;
-		coverages = foreach_delete_current(coverages, cell);
-		list_free(coverage->tables);
-		list_free(coverage->unwatched);
-		pfree(coverage);
-	}
-}
-
-static Coverage
-read_coverage(Oid filter_id)
-{
-	Coverage coverage = {.filter_id = filter_id};
-	ListCell *cell;
-
-	foreach(cell, unique_triggers_of_filter(filter_id))
-	{
-		UniqueTrigger *trigger = lfirst(cell);
-
-		if (trigger->event != UNIQUE_AFTER_DELETE)
-			continue;
-		coverage.tables = lappend_oid(coverage.tables, trigger->table_id);
-		if (trigger->enabled == TRIGGER_DISABLED || trigger->enabled == TRIGGER_FIRES_ON_REPLICA)
-			coverage.unwatched = lappend_oid(coverage.unwatched, trigger->table_id);
-	}
-	return coverage;
-}
-
-/* The result lasts until the catalogs are next read. */
-static List *
-unwatched_partitions(Oid filter_id)
-{
-	static bool listening;
-	uint64 invalidations_before = invalidations;
-	Coverage coverage;
-	ListCell *cell;
-
-	foreach(cell, coverages)
-	{
-		if (((Coverage *) lfirst(cell))->filter_id == filter_id)
-			return ((Coverage *) lfirst(cell))->unwatched;
-	}
-	if (!listening)
-		CacheRegisterRelcacheCallback(on_relation_change, 0);
-	listening = true;
-
-	/* Reading the catalogs can bring news that what we have just read is out of date. */
-	coverage = read_coverage(filter_id);
-	if (invalidations == invalidations_before)
-	{
-		MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
-		Coverage *kept = palloc(sizeof(Coverage));
-
-		*kept = (Coverage){filter_id, list_copy(coverage.tables), list_copy(coverage.unwatched)};
-		coverages = lappend(coverages, kept);
-		MemoryContextSwitchTo(caller);
-	}
-	return coverage.unwatched;
-}
-
-/*
- * Whether this transaction writes another partition, where the guard would not see a move begin.
- */
-static bool
-move_may_be_hidden(const UniqueGuard *guard)
-{
-	ListCell *cell;
-
-	if (guard->table_id == guard->root_id)
-		return false;
-	foreach(cell, unwatched_partitions(guard->filter_id))
-	{
-		LOCKTAG lock;
-
-		SET_LOCKTAG_RELATION(lock, MyDatabaseId, lfirst_oid(cell));
-		if (lfirst_oid(cell) != guard->table_id && LockHeldByMeCompat(&lock, RowExclusiveLock))
-			return true;
-	}
-	return false;
-}
-
-/* ----
- * What a guard does as a statement writes rows to one table or partition.
- *
- * Before a row is inserted its key is reserved in the filter, which waits for
- * any open transaction that has it.  The key is marked once the row is stored,
- * or straight away where only an error could still stop the row.
- *
- * An exact guard searches the indexes on a hit.  It holds the key while it
- * searches, so that no other transaction can add the row unseen.
- * ----
- */
-
-typedef struct Writer Writer;
-
-/* What the guard does with a statement's rows. */
-typedef enum Duty
-{
-	DUTY_CHECK,     /* stop duplicates, and record the rest */
-	DUTY_REPLICATE, /* record every row, and stop none */
-	DUTY_RESTORE,   /* the same, with a warning in case this is not a restore */
-	DUTY_NONE       /* nothing, since a restore has yet to create the other triggers */
-} Duty;
-
-struct Writer
-{
-	MemoryContext statement;
-	Relation table;
-	GuardedTable *guarded;
-	const UniqueGuard *guard;
-	Duty duty;
-	bool has_warned;
-	bool never_skips; /* under DUTY_CHECK: a duplicate is then always an error */
-
-	/* These are set up when first needed. */
-	OwnedFilter *filter;
-	KeyReader *reader;
-	Insertion *insertion;
-	TupleTableSlot *stored_row;
-};
-
-/* Any role can take on the settings of a restore, which must not let it past an exact guard. */
-static bool
-is_restoring(const UniqueGuard *guard)
-{
-	return (restore_in_progress() || restore_loaded_here(guard->filter_id)) &&
-	       (!guard->exact || has_privs_of_role(GetUserId(), relation_owner(guard->root_id)));
-}
-
-static Duty
-choose_duty(const GuardedTable *guarded)
-{
-	if (unlikely(is_restoring(guarded->guard)))
-		return guarded->is_usable ? DUTY_RESTORE : DUTY_NONE;
+	if (unlikely(restore_in_progress() || filter_was_restored_here(guard->filter_id)) &&
+	    has_privs_of_role(GetUserId(), relation_owner(guard->root_id)))
+		return WRITER_RESTORES;
+	if (guard->hand_written != NULL)
+		return guard->on_duplicate == ON_DUPLICATE_KEEP ? WRITER_RECORDS : WRITER_CHECKS;
 	if (unlikely(!guarded->is_usable))
 	{
-		unique_guard_require_usable(guarded->guard);
-		elog(ERROR, "the guard of table %u changed during a statement", guarded->guard->table_id);
+		guard_require_usable(guard);
+		elog(ERROR, "the guard of table %u changed during a statement", guard->table_id);
 	}
-	return SessionReplicationRole == SESSION_REPLICATION_ROLE_REPLICA ? DUTY_REPLICATE : DUTY_CHECK;
+	return IsLogicalWorker() || guard->triggers[GUARD_BEFORE_INSERT]->enabled == TRIGGER_DISABLED
+	           ? WRITER_RECORDS
+	           : WRITER_CHECKS;
 }
 
-/* The writer lives in the statement's memory context, during which the table stays open. */
-static Writer *
-writer_create(Relation table, GuardedTable *guarded, MemoryContext statement)
+static void
+forget_writer(void *writer)
 {
-	Writer *writer = MemoryContextAlloc(statement, sizeof(Writer));
+	dlist_delete(&((Writer *) writer)->link);
+}
 
-	*writer = (Writer){.statement = statement,
+/* InvalidOid stands for any table. */
+Writer *
+writer_find(Oid table_id, Oid guard_id)
+{
+	CommandId command = running_command();
+	dlist_iter next;
+
+	dlist_foreach(next, &writers)
+	{
+		Writer *writer = dlist_container(Writer, link, next.cur);
+
+		if (writer->command == command && writer->guard->id == guard_id &&
+		    (writer->guard->table_id == table_id || !OidIsValid(table_id)))
+			return writer;
+	}
+	return NULL;
+}
+
+void *
+writer_create(size_t size, Relation table, GuardedTable *guarded, MemoryContext statement)
+{
+	Writer *writer = MemoryContextAllocZero(statement, size);
+	Writer *sibling = writer_find(InvalidOid, guarded->guard->id);
+
+	*writer = (Writer){.on_reset = {.func = forget_writer, .arg = writer},
+	                   .statement = statement,
+	                   .command = running_command(),
 	                   .table = table,
 	                   .guarded = guarded,
 	                   .guard = guarded->guard,
-	                   .duty = choose_duty(guarded)};
+	                   .mode = choose_mode(guarded),
+	                   .leader = sibling != NULL ? sibling->leader : writer,
+	                   .freed = {.guard = guarded->guard}};
+	MemoryContextRegisterResetCallback(statement, &writer->on_reset);
+	dlist_push_head(&writers, &writer->link);
 
-	/*
-	 * An exact guard goes by the rows, so it can check a restore that has created the index, or
-	 * a load under the replica role.  A subscription's changes are taken as they come.
-	 */
-	if (unlikely(writer->duty != DUTY_CHECK) && guarded->index != NULL &&
-	    writer->guard->on_duplicate != ON_DUPLICATE_KEEP && !IsLogicalWorker())
-	{
-		writer->duty = DUTY_CHECK;
-		writer->never_skips = true;
-	}
+	/* The dump may have come without the filter's contents, or with others. */
+	if (unlikely(writer->mode == WRITER_RESTORES) && guarded->is_usable &&
+	    writer->guard->hand_written == NULL)
+		guard_mark_stale(writer->guard);
 	return writer;
 }
 
-/* bf_unique refuses a ttl, but the filter's options can be altered afterwards. */
-static void
-refuse_expiring_filter(const UniqueGuard *guard)
-{
-	char *filter = relation_sql_name(guard->filter_id);
-
-	ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-	                errmsg("filter \"%s\" has a ttl, so it cannot keep table \"%s\" exactly unique",
-	                       get_rel_name(guard->filter_id), get_rel_name(guard->root_id)),
-	                errhint("Drop the option ttl with ALTER FOREIGN TABLE %s, if it has it, and "
-	                        "then CALL bf_rebuild(%s).",
-	                        filter, quote_literal_cstr(filter))));
-}
-
-/* The guard acts with its owner's rights, which guarded_table_get() has checked. */
-static inline OwnedFilter *
-open_filter(Writer *writer)
-{
-	if (likely(writer->filter != NULL))
-		return writer->filter;
-	LockRelationOid(writer->guard->filter_id, RowExclusiveLock);
-	writer->filter = owned_open(writer->guard->filter_id);
-	if (unlikely(writer->guard->exact && writer->filter->mirror.shared->shape.ttl_ms > 0))
-		refuse_expiring_filter(writer->guard);
-	if (unlikely(!owned_will_be_complete(writer->filter)) && writer->duty == DUTY_CHECK)
-		fill_after_restore(writer->guard->filter_id);
-	return writer->filter;
-}
-
-static inline bool
-read_key(Writer *writer, TupleTableSlot *row, RowKey *key)
+bool
+writer_read_key(Writer *writer, TupleTableSlot *row, RowKey *key)
 {
 	if (unlikely(writer->reader == NULL))
 	{
@@ -515,381 +122,430 @@ read_key(Writer *writer, TupleTableSlot *row, RowKey *key)
 	return row_key_read(writer->reader, row, key);
 }
 
-/* The caller must clear the slot, which pins a buffer. */
-static TupleTableSlot *
-fetch_row(Writer *writer, ItemPointer row_id)
+/* A hand-written trigger uses whichever filter has the name now, with the rights of the writer. */
+static const Handle *
+open_named_filter(const Guard *guard, AclMode rights)
 {
-	if (unlikely(writer->stored_row == NULL))
-	{
-		MemoryContext caller = MemoryContextSwitchTo(writer->statement);
+	const char *name = linitial(guard->hand_written->arguments);
+	Oid locked_id = InvalidOid;
+	Oid filter_id;
 
-		writer->stored_row = MakeTupleTableSlot(writer->guarded->columns, &TTSOpsBufferHeapTuple);
-		MemoryContextSwitchTo(caller);
-	}
-	if (!table_tuple_fetch_row_version(writer->table, row_id, SnapshotAny, writer->stored_row))
-		elog(ERROR, "could not fetch a row of \"%s\"", RelationGetRelationName(writer->table));
-	return writer->stored_row;
+	while (OidIsValid(filter_id = hand_written_filter(guard)) && filter_id != locked_id)
+		LockRelationOid(locked_id = filter_id, AccessShareLock);
+	if (!OidIsValid(filter_id))
+		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_TABLE),
+		                errmsg("trigger \"%s\" on \"%s\" names filter \"%s\", which does not exist",
+		                       guard->hand_written->name, get_rel_name(guard->table_id), name),
+		                errhint("Its first argument is the filter.  Create that with bf_create, or "
+		                        "drop the trigger.")));
+	return handle_open(filter_id, GetUserId(), rights);
 }
 
-static inline bool
-follows_deletes(const Writer *writer)
+/* Any other guard acts for its owner.  Waiting for the lock can bring news that it is stale. */
+static const Handle *
+open_own_filter(Writer *writer)
 {
-	return writer->guard->moves && !writer->guard->exact && writer->duty == DUTY_CHECK;
-}
+	const Guard *guard = writer->guard;
+	const Handle *handle;
 
-static inline bool
-enforces_exactly(const Writer *writer)
-{
-	return writer->guard->exact && writer->duty == DUTY_CHECK &&
-	       writer->guard->on_duplicate != ON_DUPLICATE_KEEP;
-}
-
-static inline HashInput
-mark_bytes(const RowKey *key)
-{
-	return (HashInput){(const char *) &key->mark, sizeof(key->mark), false};
-}
-
-static inline void
-record_key(Writer *writer, const RowKey *key)
-{
-	owned_add(open_filter(writer), key->mark);
-	if (follows_deletes(writer))
-		deleted_keys_take(writer->guard->filter_id, InvalidOid, mark_bytes(key));
-}
-
-static inline bool
-is_hit(Sighting sighting)
-{
-	return sighting == SIGHTING_ADDED || sighting == SIGHTING_COMMITTED;
-}
-
-/* Hold a key, and return whether a row other than "self" has it. */
-static bool
-hold_and_search(Writer *writer, const RowKey *key, ItemPointer self)
-{
-	return is_hit(owned_reserve(open_filter(writer), key->mark, HOLD_ALWAYS)) &&
-	       search_finds_key(writer->guard, key, self);
-}
-
-/*
- * The same for a key that the filter has.  A row that is there already is found
- * without holding the key, so that two redeliveries do not wait for each other,
- * and a transaction that has deleted the row can insert it again while we wait.
- * In a restore every key is a hit and none should be found, so one search will do.
- */
-static bool
-hit_is_real(Writer *writer, const RowKey *key, ItemPointer self)
-{
-	return (!writer->never_skips && search_finds_key(writer->guard, key, self)) ||
-	       hold_and_search(writer, key, self);
-}
-
-static void
-warn_of_truncated_partition(Writer *writer)
-{
-	writer->has_warned = true;
-	ereport(WARNING, (errmsg("skipping rows for \"%s\", although this transaction has truncated it",
-	                         RelationGetRelationName(writer->table)),
-	                  errdetail("Their keys stay seen when only a partition is emptied."),
-	                  errhint("To load them again, first CALL bf_rebuild(%s).",
-	                          quote_literal_cstr(relation_sql_name(writer->guard->filter_id)))));
-}
-
-/* A dump never resets its settings, so a pooled backend passes them on to its next client. */
-static void
-warn_of_restore(Writer *writer)
-{
-	writer->has_warned = true;
-	ereport(WARNING,
-	        (errmsg("rows inserted into \"%s\" are not checked for duplicates",
-	                get_rel_name(writer->guard->root_id)),
-	         errdetail("This session has the settings of a restore, or has loaded the filter's "
-	                   "storage."),
-	         errhint("During a restore, that is as it should be.  Otherwise %s.",
-	                 restore_in_progress() ? "run RESET ALL" : "connect again")));
-}
-
-/* Returns whether to store a row whose key the filter has. */
-static bool
-judge_hit(Writer *writer, const Trigger *trigger, TupleTableSlot *row, const RowKey *key,
-          Sighting sighting, bool is_moved)
-{
-	const UniqueGuard *guard = writer->guard;
-
-	if (guard->exact
-	        ? !hit_is_real(writer, key, NULL)
-	        : follows_deletes(writer) && deleted_keys_have(guard->filter_id, mark_bytes(key)))
-		return true;
-
-	/* A row that row security refuses must not reveal a key, nor reach the rejects. */
-	if (unlikely(writer->insertion == NULL))
-		writer->insertion = insertion_find(writer->statement, trigger);
-	insertion_check_policies(writer->insertion, row, is_moved);
-
-	/* An upsert adds no row.  If it does after all, that is found when the row is confirmed. */
-	if (insertion_would_update(writer->insertion, row))
-		return true;
-
-	/* A moved row has left its old partition, so skipping it would destroy it. */
-	if (is_moved || move_may_be_hidden(guard))
-	{
-		if (enforces_exactly(writer))
-			duplicate_raise(guard, writer->guarded->key, key);
-		return true;
-	}
-	deleted_keys_require_complete(guard->filter_id);
-	if ((guard->on_duplicate == ON_DUPLICATE_ERROR || writer->never_skips) &&
-	    !insertion_would_ignore(writer->insertion, row))
-		duplicate_raise(guard, writer->guarded->key, key);
-	if (OidIsValid(guard->rejects_id))
-		rejects_write(guard, writer->table, row);
-	if (guard->on_duplicate == ON_DUPLICATE_KEEP)
-		return true;
-
-	if (RelationHasNewStorage(writer->table) && guard->table_id != guard->root_id &&
-	    sighting == SIGHTING_COMMITTED && follows_deletes(writer) && !writer->has_warned)
-		warn_of_truncated_partition(writer);
-	owned_count_skipped(writer->filter);
-	counters_add(writer->filter->counters, COUNTER_ROWS_SKIPPED, 1);
-	filter_stats.rows_skipped++;
-	return false;
-}
-
-/* Before a row is inserted.  Returns whether to go on with it. */
-static bool
-writer_check(Writer *writer, const Trigger *trigger, TupleTableSlot *row)
-{
-	GuardedTable *guarded = writer->guarded;
-	bool is_moved = move_finish(writer->guard->filter_id, writer->statement);
-	RowKey key;
-
-	guarded->row_is_recorded = false;
-	if (unlikely(writer->duty == DUTY_NONE) || !read_key(writer, row, &key))
-		return true;
-	if (likely(writer->duty == DUTY_CHECK))
-	{
-		Sighting sighting = owned_reserve(open_filter(writer), key.mark, HOLD_IF_NEW);
-
-		if (is_hit(sighting) && !judge_hit(writer, trigger, row, &key, sighting, is_moved))
-			return false;
-	}
-	else if (writer->duty == DUTY_RESTORE && !writer->has_warned &&
-	         owned_exists(open_filter(writer), key.mark))
-		warn_of_restore(writer);
-
-	if (!guarded->needs_confirmation)
-	{
-		record_key(writer, &key);
-		guarded->row_is_recorded = true;
-	}
-	return true;
-}
-
-/*
- * Just after a row has been written.
- *
- * Record the key of the stored row, unless the check has.  A later trigger may have changed the
- * key, and it is too late to skip the row, so an exact guard can only raise an error.
- */
-static void
-writer_inserted(Writer *writer, ItemPointer row_id)
-{
-	TupleTableSlot *row;
-	RowKey key;
-
-	if (writer->guarded->row_is_recorded || writer->duty == DUTY_NONE)
-	{
-		writer->guarded->row_is_recorded = false;
-		return;
-	}
-	row = fetch_row(writer, row_id);
-	if (read_key(writer, row, &key))
-	{
-		if (enforces_exactly(writer) && hold_and_search(writer, &key, row_id))
-			duplicate_raise(writer->guard, writer->guarded->key, &key);
-		record_key(writer, &key);
-	}
-	ExecClearTuple(row);
-}
-
-static void
-writer_updated(Writer *writer, ItemPointer old_id, ItemPointer new_id)
-{
-	RowKey old_key;
-	RowKey key;
-	bool had_key;
-	bool has_key;
-
-	if (writer->duty == DUTY_NONE)
-		return;
-
-	/* Of the old key only the mark is used, which outlasts the row. */
-	had_key = read_key(writer, fetch_row(writer, old_id), &old_key);
-	has_key = read_key(writer, fetch_row(writer, new_id), &key);
-	if (had_key && has_key && marks_equal(&old_key.mark, &key.mark))
-		had_key = has_key = false;
-
-	if (had_key && follows_deletes(writer))
-		deleted_keys_add(writer->guard->filter_id, InvalidOid, mark_bytes(&old_key));
-	if (has_key)
-	{
-		if (enforces_exactly(writer) &&
-		    is_hit(owned_reserve(open_filter(writer), key.mark, HOLD_IF_NEW)) &&
-		    hit_is_real(writer, &key, new_id))
-			duplicate_raise(writer->guard, writer->guarded->key, &key);
-		record_key(writer, &key);
-	}
-	ExecClearTuple(writer->stored_row);
-}
-
-static void
-writer_deleted(Writer *writer, ItemPointer row_id)
-{
-	TupleTableSlot *row;
-	RowKey key;
-
-	if (writer->duty != DUTY_CHECK ||
-	    (!follows_deletes(writer) && !writer->table->rd_rel->relispartition))
-		return;
-	row = fetch_row(writer, row_id);
-	if (HeapTupleHeaderIndicatesMovedPartitions(ExecFetchSlotHeapTuple(row, false, NULL)->t_data))
-		move_begin(writer->guard->filter_id, writer->statement);
-	if (follows_deletes(writer) && read_key(writer, row, &key))
-		deleted_keys_add(writer->guard->filter_id, InvalidOid, mark_bytes(&key));
-	ExecClearTuple(row);
-}
-
-/* ----
- * The function of a guard's triggers, and those that their conditions call.
- *
- * The conditions are given the row's place and not its values, and refuse to be
- * called from anywhere else.  So a role cannot have a key marked, or taken for
- * deleted, except by writing a row.
- * ----
- */
-
-PG_FUNCTION_INFO_V1(bf_unique_trigger);
-PG_FUNCTION_INFO_V1(bf_unique_inserted);
-PG_FUNCTION_INFO_V1(bf_unique_updated);
-PG_FUNCTION_INFO_V1(bf_unique_deleted);
-PG_FUNCTION_INFO_V1(bf_unique_definition);
-
-#define PG_GETARG_ROW_ID(n) ((ItemPointer) PG_GETARG_POINTER(n))
-
-static void refuse_call(FunctionCallInfo fcinfo) __attribute__((noreturn));
-
-static void
-refuse_call(FunctionCallInfo fcinfo)
-{
-	ereport(ERROR, (errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
-	                errmsg("%s is only for the triggers that bf_unique creates",
-	                       get_func_name(fcinfo->flinfo->fn_oid)),
-	                errhint("To guard a table, call bf_unique.")));
-}
-
-Datum
-bf_unique_trigger(PG_FUNCTION_ARGS)
-{
-	TriggerData *call = (TriggerData *) fcinfo->context;
-	FmgrInfo *function = fcinfo->flinfo;
-
-	if (unlikely(function->fn_extra == NULL))
+	for (;;)
 	{
 		GuardedTable *guarded;
 
-		if (!CALLED_AS_TRIGGER(fcinfo))
-			refuse_call(fcinfo);
-		guarded = guarded_table_of_trigger(call->tg_relation, call->tg_trigger);
-		if (TRIGGER_FIRED_BY_TRUNCATE(call->tg_event))
-		{
-			unique_guard_require_usable(guarded->guard);
-			owned_truncate(guarded->guard->filter_id);
-			return PointerGetDatum(NULL);
-		}
-		if (!TRIGGER_FIRED_BEFORE(call->tg_event) || !TRIGGER_FIRED_FOR_ROW(call->tg_event) ||
-		    !TRIGGER_FIRED_BY_INSERT(call->tg_event))
-			refuse_call(fcinfo);
-		function->fn_extra = writer_create(call->tg_relation, guarded, function->fn_mcxt);
+		handle = guard_open_filter(guard, RowExclusiveLock);
+		guarded = guarded_table_get(writer->table, guard->id);
+		if (likely(guarded->is_current && filter_is_complete(handle)))
+			break;
+		UnlockRelationOid(guard->filter_id, RowExclusiveLock);
+		guard_catch_up(guard);
+		guarded->is_current = true;
 	}
-	return PointerGetDatum(writer_check(function->fn_extra, call->tg_trigger, call->tg_trigslot)
-	                           ? call->tg_trigtuple
-	                           : NULL);
+	return handle;
+}
+
+static pg_noinline void
+reopen_filter(Writer *writer, AclMode rights)
+{
+	uint64 epoch;
+
+	do
+	{
+		epoch = handle_epoch;
+		writer->handle = writer->guard->hand_written != NULL
+		                     ? open_named_filter(writer->guard, rights)
+		                     : open_own_filter(writer);
+	} while (epoch != handle_epoch);
+	writer->handle_epoch = epoch;
+	writer->rights = writer->guard->hand_written != NULL ? rights : ACL_ALL_RIGHTS_RELATION;
+}
+
+static inline const Handle *
+open_filter(Writer *writer, AclMode rights, RowKey *key)
+{
+	if (unlikely(writer->handle_epoch != handle_epoch || (rights & ~writer->rights) != 0))
+	{
+		reopen_filter(writer, writer->rights | rights);
+		filter_value_init(&key->value, key->value.input);
+	}
+	return writer->handle;
+}
+
+/* Whether the guard lets a key back in within the transaction that deleted it, and only then. */
+static inline bool
+counts_deleted_keys(const Guard *guard)
+{
+	return guard_has(guard, GUARD_MOVES) && !guard_has(guard, GUARD_EXACT) &&
+	       !guard_tracks_removals(guard);
+}
+
+/* Whether a duplicate that cannot be skipped is an error. */
+static inline bool
+enforces(const Writer *writer)
+{
+	return writer->mode == WRITER_CHECKS && guard_follows_table(writer->guard) &&
+	       writer->guard->on_duplicate != ON_DUPLICATE_KEEP;
+}
+
+static inline bool
+reserve(Writer *writer, RowKey *key, bool hold_on_hit)
+{
+	const Handle *handle = open_filter(writer, ACL_SELECT | ACL_INSERT, key);
+	bool is_seen = filter_reserve(handle, &key->value, hold_on_hit);
+
+	/* The first look-up has read the filter's shape, so this costs no round trip. */
+	if (unlikely(!writer->has_looked_up) && guard_forbids_ttl(writer->guard))
+		guard_require_no_ttl(writer->guard, filter_shape(handle));
+	writer->has_looked_up = true;
+
+	/* While Redis is away under on_error 'pass', an exact guard can still ask the table. */
+	return is_seen || (guard_has(writer->guard, GUARD_EXACT) && filter_is_passing(handle));
+}
+
+static SearchResult
+look_for_row(Writer *writer, const RowKey *key, ItemPointer self)
+{
+	if (guard_has(writer->guard, GUARD_EXACT))
+		return search_table(writer->guard, key, self);
+	return freed_keys_have(&writer->freed, key) ? SEARCH_ABSENT : SEARCH_FOUND;
 }
 
 /*
- * The arguments must be a constant, and then pairs of tableoid and ctid.  Only
- * in a trigger's condition does a system column come from the inner or outer row.
+ * Whether a row other than "self" has a key that the filter has seen.  If not, the key is held.
+ *
+ * Look once without holding it, so that two redeliveries do not wait for each other, and a
+ * transaction that has deleted the row can insert it again while we wait.
+ */
+static SearchResult
+find_row(Writer *writer, RowKey *key, ItemPointer self)
+{
+	const Guard *guard = writer->guard;
+	SearchResult result;
+
+	if (!guard_has(guard, GUARD_EXACT) && !OidIsValid(guard->freed_id))
+		return counts_deleted_keys(guard) && deleted_keys_have(guard, key) ? SEARCH_ABSENT
+		                                                                   : SEARCH_FOUND;
+	result = look_for_row(writer, key, self);
+	if (result != SEARCH_ABSENT)
+		return result;
+	reserve(writer, key, true);
+	return look_for_row(writer, key, self);
+}
+
+void
+writer_add(Writer *writer, RowKey *key, CheckResult result)
+{
+	filter_add(open_filter(writer, ACL_INSERT, key), &key->value);
+	if (counts_deleted_keys(writer->guard))
+		deleted_keys_take(writer->guard, key);
+	else if (result != CHECK_NEW && OidIsValid(writer->guard->freed_id))
+		freed_keys_take(&writer->freed, key);
+}
+
+void
+writer_check_and_add(Writer *writer, RowKey *key, ItemPointer row_id)
+{
+	bool is_seen = false;
+
+	if (writer->mode == WRITER_RESTORES)
+		return;
+	if (enforces(writer))
+	{
+		is_seen = reserve(writer, key, false);
+		if (is_seen && find_row(writer, key, row_id) != SEARCH_ABSENT)
+			duplicate_raise(writer->guard, key);
+	}
+	else if (OidIsValid(writer->guard->freed_id))
+		is_seen = reserve(writer, key, true);
+	writer_add(writer, key, is_seen ? CHECK_FREE : CHECK_NEW);
+}
+
+bool
+writer_needs_removals(const Writer *writer)
+{
+	return writer->mode != WRITER_RESTORES &&
+	       (writer->guard->hand_written != NULL || guard_tracks_removals(writer->guard) ||
+	        counts_deleted_keys(writer->guard));
+}
+
+/* Unless the filter counts, set-up's guards need no lock on it here, and no Redis. */
+void
+writer_remove(Writer *writer, RowKey *key)
+{
+	const Guard *guard = writer->guard;
+
+	if (OidIsValid(guard->freed_id))
+		freed_keys_add(&writer->freed, key);
+	else if ((guard_has(guard, GUARD_COUNTING) || guard->hand_written != NULL) &&
+	         filter_counts(open_filter(writer, ACL_NO_RIGHTS, key)))
+		filter_remove(open_filter(writer, ACL_DELETE, key), &key->value);
+	else if (counts_deleted_keys(guard))
+		deleted_keys_add(guard, key);
+}
+
+bool
+table_has_later_trigger(Relation table, const Trigger *trigger, int event)
+{
+	for (int i = 0; i < table->trigdesc->numtriggers; i++)
+	{
+		const Trigger *other = &table->trigdesc->triggers[i];
+
+		if (TRIGGER_TYPE_MATCHES(other->tgtype, TRIGGER_TYPE_ROW, TRIGGER_TYPE_BEFORE, event) &&
+		    strcmp(other->tgname, trigger->tgname) > 0)
+			return true;
+	}
+	return false;
+}
+
+/* Whether the row last noted has left its partition for another. */
+static bool
+row_has_moved(const Writer *leader)
+{
+	Relation table = table_open(leader->leaving_table_id, NoLock);
+	TupleTableSlot *row = table_slot_create(table, NULL);
+	ItemPointerData row_id = leader->leaving_row;
+	bool has_moved =
+		table->rd_rel->relkind == RELKIND_RELATION &&
+		table_tuple_fetch_row_version(table, &row_id, SnapshotAny, row) &&
+		HeapTupleHeaderIndicatesMovedPartitions(ExecFetchSlotHeapTuple(row, false, NULL)->t_data);
+
+	ExecDropSingleTupleTableSlot(row);
+	table_close(table, NoLock);
+	return has_moved;
+}
+
+/*
+ * A row that changes partition is deleted and then inserted, with nothing to say so.  All that an
+ * UPDATE inserts is such a row.  MERGE mixes true inserts in, but finishes with one row before it
+ * takes the next.  A subscription has an executor for each change.
+ */
+static inline bool
+completes_move(Writer *writer)
+{
+	Writer *leader = writer->leader;
+	bool is_move;
+
+	if (writer->insertion.operation == CMD_UPDATE)
+		return true;
+	if (likely(!OidIsValid(leader->leaving_table_id)))
+		return false;
+	is_move = insertion_is_merge(&writer->insertion) ? row_has_moved(leader) : IsLogicalWorker();
+	leader->leaving_table_id = InvalidOid;
+	return is_move;
+}
+
+/*
+ * Whether the statement would lose more than a duplicate if the row were skipped: the values that a
+ * MERGE or an upsert meant to apply.  A guard that remembers deleted rows was asked to skip those.
+ * But a MERGE may have moved the row out of a partition whose trigger did not fire.
  */
 static bool
-is_trigger_condition(const Node *call)
+must_not_skip(const Writer *writer)
 {
-	ListCell *cell;
+	bool follows = guard_follows_table(writer->guard);
 
-	if (call == NULL || !IsA(call, FuncExpr))
-		return false;
-	foreach(cell, ((const FuncExpr *) call)->args)
+	if (insertion_is_merge(&writer->insertion))
+		return follows || writer->table->rd_rel->relispartition;
+	return follows && writer->insertion.on_conflict == ONCONFLICT_UPDATE;
+}
+
+static CheckResult
+handle_duplicate(Writer *writer, TupleTableSlot *row, RowKey *key, bool is_moved, bool is_visible)
+{
+	const Guard *guard = writer->guard;
+	Insertion *insertion = &writer->insertion;
+	bool keeps = guard->on_duplicate == ON_DUPLICATE_KEEP;
+
+	/* A row that row security refuses must not reveal a key, nor reach the rejects. */
+	insertion_check_policies(insertion, row, is_moved);
+
+	/*
+	 * ON CONFLICT DO UPDATE will update the existing row, so let this one through.  If that row is
+	 * deleted meanwhile, this one is inserted instead, and the AFTER trigger checks its key.
+	 */
+	if (insertion_would_update(insertion, row))
+		return CHECK_OPEN;
+
+	/* A moved row has left its old partition, so skipping it would destroy it. */
+	if (is_moved && enforces(writer))
+		duplicate_raise(guard, key);
+	if (is_moved)
+		return CHECK_OPEN;
+
+	deleted_keys_require_complete(guard);
+	if (!keeps && (guard->on_duplicate == ON_DUPLICATE_ERROR || must_not_skip(writer)) &&
+	    !insertion_would_ignore(insertion, row))
 	{
-		const Var *column = lfirst(cell);
-		int position = foreach_current_index(cell);
-
-		if (position == 0
-		        ? !IsA(column, Const)
-		        : !IsA(column, Var) || (column->varno != INNER_VAR && column->varno != OUTER_VAR) ||
-		              column->varattno != (position % 2 == 1 ? TableOidAttributeNumber
-		                                                     : SelfItemPointerAttributeNumber))
-			return false;
+		/*
+		 * If this transaction has looked for the key and not seen it, a unique index reports a
+		 * serialization failure.  Storing the row has PostgreSQL make that check, and the AFTER
+		 * trigger then raises the violation.
+		 */
+		if (!is_visible && IsolationIsSerializable() && enforces(writer))
+			return CHECK_OPEN;
+		duplicate_raise(guard, key);
 	}
-	return true;
+
+	/* As under ON CONFLICT DO NOTHING, a row must not give way to one that cannot be seen. */
+	if (!is_visible && enforces(writer))
+		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+		                errmsg("could not serialize access due to concurrent update")));
+	if (OidIsValid(guard->rejects_id))
+		rejects_write(guard, writer->table, row);
+	if (keeps)
+		return CHECK_OPEN;
+	if (guard_has(guard, GUARD_DEDUP_TABLE) &&
+	    filter_shape(open_filter(writer, ACL_INSERT, key)).ttl_ms > 0)
+		filter_apply(writer->handle, OPERATION_INSERT_IF_NEW, &key->value.input);
+	filter_count_skipped(open_filter(writer, ACL_INSERT, key));
+	return CHECK_SKIP;
 }
 
-static Writer *
-condition_writer(FunctionCallInfo fcinfo)
+/*
+ * The filter has seen every row of a dump.  An exact guard goes by the rows, so it can check a
+ * restore that has created its index.  Any other says that it does not, since a dump never resets
+ * its settings, and a pooled backend passes them on to its next client.
+ */
+static CheckResult
+check_restored_row(Writer *writer, TupleTableSlot *row, const RowKey *key)
 {
-	FmgrInfo *function = fcinfo->flinfo;
+	const Guard *guard = writer->guard;
 
-	if (unlikely(function->fn_extra == NULL))
+	if (writer->guarded->index != NULL && guard_follows_table(guard) &&
+	    guard->on_duplicate != ON_DUPLICATE_KEEP)
 	{
-		Relation table;
-
-		if (!is_trigger_condition(function->fn_expr))
-			refuse_call(fcinfo);
-
-		/* The executor has the table open, so its descriptor stays where it is. */
-		table = table_open(PG_GETARG_OID(1), NoLock);
-		function->fn_extra =
-			writer_create(table, guarded_table_get(table, PG_GETARG_OID(0)), function->fn_mcxt);
-		table_close(table, NoLock);
+		if (search_table(guard, key, NULL) == SEARCH_ABSENT)
+			return CHECK_OPEN;
+		if (!insertion_would_ignore(&writer->insertion, row))
+			duplicate_raise(guard, key);
+		return CHECK_SKIP;
 	}
-	return function->fn_extra;
+	if (!writer->leader->has_warned)
+		ereport(WARNING,
+		        (errmsg("rows inserted into \"%s\" are not checked for duplicates",
+		                get_rel_name(guard->root_id)),
+		         errdetail("This session has the settings of a restore, or has loaded the filter's "
+		                   "storage."),
+		         errhint("During a restore, that is as it should be.  Otherwise %s.",
+		                 restore_in_progress() ? "run RESET ALL" : "connect again")));
+	writer->leader->has_warned = true;
+	return CHECK_OPEN;
 }
 
-Datum
-bf_unique_inserted(PG_FUNCTION_ARGS)
+CheckResult
+writer_check(Writer *writer, const Trigger *trigger, TupleTableSlot *row, RowKey *key)
 {
-	writer_inserted(condition_writer(fcinfo), PG_GETARG_ROW_ID(2));
-	PG_RETURN_BOOL(false);
+	SearchResult result;
+	bool is_moved;
+
+	/* Two parts of one statement can insert into one table, each with its copy of the trigger. */
+	if (unlikely(writer->check != trigger))
+	{
+		writer->check = trigger;
+		writer->insertion = insertion_find(writer->statement, trigger);
+		writer->may_turn_away =
+			(writer->guarded->can_conflict && writer->insertion.on_conflict != ONCONFLICT_NONE) ||
+			table_has_later_trigger(writer->table, trigger, TRIGGER_TYPE_INSERT);
+	}
+	is_moved = completes_move(writer);
+	if (key == NULL || unlikely(writer->mode == WRITER_RECORDS))
+		return CHECK_OPEN;
+	if (unlikely(writer->mode == WRITER_RESTORES))
+		return check_restored_row(writer, row, key);
+
+	if (!reserve(writer, key, false))
+		return CHECK_NEW;
+	result = find_row(writer, key, NULL);
+	if (result == SEARCH_ABSENT)
+		return CHECK_FREE;
+	return handle_duplicate(writer, row, key, is_moved, result == SEARCH_FOUND);
 }
 
-Datum
-bf_unique_updated(PG_FUNCTION_ARGS)
+static void
+add_scanned_key(KeyScan *scan, RowKey *key)
 {
-	/* For a foreign key's sake, a row that changes partition is also shown to the parent. */
-	if (OidIsValid(PG_GETARG_OID(1)) && PG_GETARG_OID(1) == PG_GETARG_OID(3))
-		writer_updated(condition_writer(fcinfo), PG_GETARG_ROW_ID(2), PG_GETARG_ROW_ID(4));
-	PG_RETURN_BOOL(false);
+	Writer *writer = scan->argument;
+
+	writer->guard = &scan->leaf_guard;
+	writer_check_and_add(writer, key, scan->row_id);
 }
 
-Datum
-bf_unique_deleted(PG_FUNCTION_ARGS)
+static void
+remove_scanned_key(KeyScan *scan, RowKey *key)
 {
-	writer_deleted(condition_writer(fcinfo), PG_GETARG_ROW_ID(2));
-	PG_RETURN_BOOL(false);
+	writer_remove(scan->argument, key);
 }
 
-/* Never run.  A call of it only holds a guard's definition in its arguments: see definition.c. */
-Datum
-bf_unique_definition(PG_FUNCTION_ARGS)
+/* The usual hint is to commit more often, but one command changes all of these keys. */
+static void
+replace_limit_hint(void *filter)
 {
-	refuse_call(fcinfo);
+	if (geterrcode() == ERRCODE_PROGRAM_LIMIT_EXCEEDED)
+		errhint("In one transaction, run SELECT bf_drop(%s), repeat this command, and set the "
+		        "guard up again.  That has no limit, but forgets deleted keys.",
+		        (const char *) filter);
+}
+
+/* A guard that is not current will read all of its partitions anyway. */
+static void
+visit_partitions(const Guard *guard, List *leaves, KeyVisitor visit)
+{
+	Relation table = table_open(guard->root_id, AccessShareLock);
+	Writer writer = {.statement = CurrentMemoryContext,
+	                 .table = table,
+	                 .guard = guard,
+	                 .mode = WRITER_CHECKS,
+	                 .freed = {.guard = guard}};
+	KeyScan scan = {.guard = guard, .leaves = leaves, .visit = visit, .argument = &writer};
+	ErrorContextCallback on_error = {error_context_stack, replace_limit_hint,
+	                                 quote_literal_cstr(relation_sql_name(guard->filter_id))};
+
+	if (!guard_is_current(guard))
+	{
+		/* A writer that is reading the table now may not know of this change, so wait for it. */
+		LockRelationOid(guard->filter_id, ShareUpdateExclusiveLock);
+		if (!guard_is_current(guard))
+			scan.leaves = NIL;
+	}
+	push_current_snapshot();
+	error_context_stack = &on_error;
+	key_scan_run(&scan);
+	error_context_stack = on_error.previous;
+	PopActiveSnapshot();
+	table_close(table, NoLock);
+}
+
+void
+guard_add_partitions(const Guard *guard, List *leaves)
+{
+	/* Writers do not learn of the partition until the commit, so they could not search it. */
+	if (guard_has(guard, GUARD_EXACT))
+		relation_lock_leaves(guard->root_id, ShareRowExclusiveLock);
+	visit_partitions(guard, leaves, add_scanned_key);
+}
+
+void
+guard_remove_partitions(const Guard *guard, List *leaves)
+{
+	if (guard_tracks_removals(guard) && has_rows(leaves))
+		visit_partitions(guard, leaves, remove_scanned_key);
 }

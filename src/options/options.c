@@ -177,8 +177,8 @@ static const char *const *const valid_options[] = {
                                              "digest", "error_rate", NULL},
 	[LAYOUT_SIZED] =
 		(const char *const[]){COMMON_OPTIONS, "capacity", "error_rate", "growth", "counting", "ttl",
-                              "ttl_from", "owned", "storage", "storage_lost", "publisher",
-                              "replaces", "published", NULL},
+                              "ttl_from", "owned", "storage", "storage_lost", "keys_read",
+                              "publisher", "replaces", "published", NULL},
 	[LAYOUT_KEYED] =
 		(const char *const[]){COMMON_OPTIONS, "capacity", "error_rate", "size", "hashes", NULL},
 	[LAYOUT_NATIVE] = (const char *const[]){COMMON_OPTIONS, "capacity", "error_rate", "growth",

@@ -6,6 +6,7 @@
 
 #include "access/xact.h"
 #include "storage/lmgr.h"
+#include "utils/snapmgr.h"
 
 #include "owned/link.h"
 #include "owned/load.h"
@@ -27,6 +28,7 @@ struct Rebuild
 	Link link;
 	Record header;
 	StorageCursor cursor;
+	Snapshot snapshot; /* NULL, or one whose transactions' values the caller has added */
 	bool written;
 
 	int layer_count;
@@ -168,6 +170,12 @@ rebuild_add_block(Rebuild *rebuild, const Layer *layer, uint32 block, const uint
 	            layer->block_bytes, 1);
 }
 
+void
+rebuild_start_after(Rebuild *rebuild, Snapshot snapshot)
+{
+	rebuild->snapshot = snapshot;
+}
+
 static bool
 is_own_row(const StorageRow *row)
 {
@@ -182,6 +190,8 @@ take_values(Storage *storage, const StorageRow *row, void *argument)
 	Record record;
 
 	if (row->kind == RECORD_HASHES && !is_own_row(row) &&
+	    (rebuild->snapshot == NULL ||
+	     XidInMVCCSnapshot((TransactionId) row->writer, rebuild->snapshot)) &&
 	    record_parse(row->kind, row->data, &record, rebuild->hashes) == RECORD_OK)
 		add_values(rebuild, record.hashes, record.hash_count, storage);
 }

@@ -11,6 +11,8 @@
 #ifndef OWNED_REBUILD_H
 #define OWNED_REBUILD_H
 
+#include "utils/snapshot.h"
+
 #include "bloom/sized.h"
 #include "bloom/sizing.h"
 
@@ -29,6 +31,9 @@ extern void rebuild_add(Rebuild *rebuild, const SizedMark *hashes, int count);
 /* Add one block of a sized layer of bits, such as a shared filter has in Redis. */
 extern void rebuild_add_block(Rebuild *rebuild, const Layer *layer, uint32 block,
                               const uint8 *cells);
+
+/* Leave out what was committed before the caller's snapshot, which must last until the swap. */
+extern void rebuild_start_after(Rebuild *rebuild, Snapshot snapshot);
 
 /* Write the new contents to storage.  This is the slow step, and blocks nobody. */
 extern void rebuild_write(Rebuild *rebuild);

@@ -29,7 +29,6 @@
 
 BF_FUNCTION_INFO_V1(bf_storage_loading);
 BF_FUNCTION_INFO_V1(bf_storage_guard);
-PG_FUNCTION_INFO_V1(bf_storage_follow);
 
 /* A storage that this transaction has deleted from. */
 typedef struct Deletion
@@ -302,14 +301,4 @@ storage_follow_ddl(EventTriggerData *event)
 		link_follow(table_id);
 	if (is_done && relation_id != table_id && IsA(event->parsetree, AlterTableStmt))
 		link_restore_trigger_modes(relation_id);
-}
-
-Datum
-bf_storage_follow(PG_FUNCTION_ARGS)
-{
-	if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
-		ereport(ERROR, (errcode(ERRCODE_E_R_I_E_EVENT_TRIGGER_PROTOCOL_VIOLATED),
-		                errmsg("bf_storage_follow() must be called as an event trigger")));
-	filter_follow_ddl((EventTriggerData *) fcinfo->context);
-	PG_RETURN_VOID();
 }

@@ -10,9 +10,7 @@
 #include "access/table.h"
 #include "catalog/pg_collation.h"
 #include "catalog/pg_proc.h"
-#include "catalog/pg_trigger.h"
 #include "catalog/pg_type.h"
-#include "executor/spi.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/clauses.h"
@@ -28,38 +26,6 @@
 #include "util/compat.h"
 
 static bool
-is_lookup_function(Oid function_id)
-{
-	static const char *const names[] = {"bf_dedup", "bf_dedup_verified", "bf_guard",
-	                                    "bf_guard_verified"};
-	const char *name = get_func_name(function_id);
-
-	for (size_t i = 0; i < lengthof(names); i++)
-	{
-		if (strcmp(name, names[i]) == 0)
-			return extension_is_installed() && extension_function(name, 0, NULL) == function_id;
-	}
-	return false;
-}
-
-/* NIL if the trigger is declared wrongly, which it will report itself. */
-static List *
-key_columns(Relation table, const Trigger *trigger)
-{
-	List *columns = NIL;
-
-	for (int i = 1; i < trigger->tgnargs; i++)
-	{
-		int number = SPI_fnumber(RelationGetDescr(table), trigger->tgargs[i]);
-
-		if (number <= 0)
-			return NIL;
-		columns = lappend_int(columns, number);
-	}
-	return columns;
-}
-
-static bool
 inserts_many_rows(const Plan *plan)
 {
 	return plan != NULL && IsA(plan, ModifyTable) &&
@@ -70,9 +36,8 @@ inserts_many_rows(const Plan *plan)
 List *
 insert_lookup_triggers(const PlannedStmt *statement, const Plan *plan)
 {
-	List *found = NIL;
 	Relation table;
-	TriggerDesc *triggers;
+	List *found;
 
 	if (!inserts_many_rows(plan))
 		return NIL;
@@ -80,24 +45,7 @@ insert_lookup_triggers(const PlannedStmt *statement, const Plan *plan)
 		rt_fetch(linitial_int(((const ModifyTable *) plan)->resultRelations), statement->rtable)
 			->relid,
 		NoLock);
-
-	/* Reading the catalogs can rebuild the table's own list. */
-	triggers = CopyTriggerDesc(table->trigdesc);
-	for (int i = 0; triggers != NULL && i < triggers->numtriggers; i++)
-	{
-		const Trigger *trigger = &triggers->triggers[i];
-		LookupTrigger *lookup;
-
-		if (!TRIGGER_TYPE_MATCHES(trigger->tgtype, TRIGGER_TYPE_ROW, TRIGGER_TYPE_BEFORE,
-		                          TRIGGER_TYPE_INSERT) ||
-		    trigger->tgnargs < 2 || !trigger_is_enabled(trigger->tgenabled) ||
-		    !is_lookup_function(trigger->tgfoid))
-			continue;
-		lookup = palloc(sizeof(LookupTrigger));
-		*lookup = (LookupTrigger){key_columns(table, trigger), trigger->tgqual != NULL};
-		if (lookup->columns != NIL)
-			found = lappend(found, lookup);
-	}
+	found = guard_lookup_keys(table);
 	table_close(table, NoLock);
 	return found;
 }
@@ -135,15 +83,19 @@ call_key_function(List *parts, PlannedStmt *statement)
 	                             InvalidOid, COERCE_EXPLICIT_CALL);
 }
 
+/* An INSERT's target list has every column of its table, in order. */
+static Node *
+replace_columns(Node *node, void *targets)
+{
+	if (node != NULL && IsA(node, Var))
+		return (Node *) list_nth_node(TargetEntry, targets, ((Var *) node)->varattno - 1)->expr;
+	return expression_tree_mutator(node, replace_columns, targets);
+}
+
 Node *
 lookup_trigger_key(const LookupTrigger *trigger, List *targets, PlannedStmt *statement)
 {
-	List *parts = NIL;
-	ListCell *cell;
-
-	/* An INSERT's target list has every column of its table, in order. */
-	foreach(cell, trigger->columns)
-		parts = lappend(parts, list_nth_node(TargetEntry, targets, lfirst_int(cell) - 1)->expr);
+	List *parts = (List *) replace_columns((Node *) trigger->parts, targets);
 
 	if (list_length(parts) == 1)
 	{

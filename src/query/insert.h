@@ -7,12 +7,7 @@
 
 #include "nodes/plannodes.h"
 
-/* A trigger that looks up each new row. */
-typedef struct LookupTrigger
-{
-	List *columns;       /* the numbers of its key's columns */
-	bool is_conditional; /* it has a WHEN */
-} LookupTrigger;
+#include "guard/guard.h"
 
 /* The LookupTriggers that a plan node fires.  NIL unless it can insert many rows. */
 extern List *insert_lookup_triggers(const PlannedStmt *statement, const Plan *plan);

@@ -94,7 +94,8 @@ def test_it_notices_that_a_guard_has_lost_an_index_or_its_rejects(db):
     db.run(f"""{PARTITIONED};
         SELECT bf_unique('t', 'k', true, rejects => 'dups', capacity => 100, name => 'seen')""")
     wait_for_state(db, "ok")
-    db.run("DROP INDEX t_k_idx; CREATE INDEX ON one (k)")
+    db.run("ALTER EVENT TRIGGER bf_ddl_end DISABLE; DROP INDEX t_k_idx; CREATE INDEX ON one (k)")
+    db.run("ALTER EVENT TRIGGER bf_ddl_end ENABLE ALWAYS")
     found = status(db)
     assert found["state"] == "failing" and '"two" has no index' in found["detail"]
     db.run(found["remedy"])

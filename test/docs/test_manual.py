@@ -28,7 +28,7 @@ def test_the_reference_names_every_function_and_argument(db):
     functions = db.rows("""
         SELECT proname, proargnames FROM pg_proc
         WHERE starts_with(proname, 'bf_') AND 'internal'::regtype <> ALL (proargtypes)
-          AND proname NOT IN ('bf_handler', 'bf_validator', 'bf_agg_step', 'bf_follow_ddl')
+          AND proname NOT IN ('bf_handler', 'bf_validator', 'bf_agg_step')
         """)
     assert not undocumented({word for name, words in functions for word in [name, *(words or [])]})
 

@@ -59,15 +59,16 @@ def test_exact_dedup_loses_no_row_to_a_false_positive(db, reader):
     db.run("BEGIN; SET LOCAL enable_seqscan = off")
     before = index_probes()
     assert db.run(load) == 1000
-    assert index_probes() - before == 100
+    assert index_probes() - before == 200  # once more for each, with the key held
     db.run("COMMIT")
     assert db.run(load) == 0
 
 
 def test_a_rebuild_in_place_resizes(db, reader):
+    db.run("SELECT bf_create('seen', 1000)")
     reader.follow(sections("shared.md")["Rebuilding and resizing"])
-    assert db.row("SELECT capacity, layers FROM bf_info('pages_seen')") == (100000, 1)
-    assert db.run("INSERT INTO pages SELECT url FROM pages") == 0
+    assert db.row("SELECT capacity, layers FROM bf_info('seen')") == (100000, 1)
+    assert db.value("SELECT bool_and(bf_exists('seen', url)) FROM pages")
 
 
 def test_a_rebuild_beside_the_filter_blocks_nobody_and_misses_nothing(db, reader):

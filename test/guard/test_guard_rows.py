@@ -1,243 +1,334 @@
-"""A guard records the rows that were stored, and keeps those that only change partition."""
+"""Which rows a guard lets in."""
 
-import random
-import re
+from pathlib import Path
 
 import pytest
 
-from checks import refused
+from guarded import (EXACT, FREED, PARTITIONED, REMEMBER, every_mode, following, guard, insert,
+                     owned_only, start_blocked, version)
 from harness import wait_until
 
-VETO = """CREATE FUNCTION veto() RETURNS trigger LANGUAGE plpgsql
-          AS 'BEGIN RETURN CASE WHEN NEW.n >= 0 THEN NEW END; END';
-          CREATE TRIGGER zzz BEFORE INSERT OR UPDATE ON t FOR EACH ROW EXECUTE FUNCTION veto()"""
+pytestmark = pytest.mark.usefixtures("kind")
 
 
-def guard(db, options=""):
-    db.run(f"SELECT bf_dedup_table('t', 'k', 10000, 1e-9{options and ', '}{options})")
+@pytest.fixture(autouse=True)
+def table(db):
+    db.run(PARTITIONED)
 
 
-@pytest.fixture
-def partitioned(db):
-    db.run("""CREATE TABLE t (k text, n int) PARTITION BY LIST (n);
-              CREATE TABLE one PARTITION OF t FOR VALUES IN (1);
-              CREATE TABLE rest PARTITION OF t DEFAULT""")
+def rows(db):
+    return db.rows("SELECT k, p FROM t ORDER BY k, p")
 
 
-def test_the_loser_of_a_conflict_is_not_counted(db):
-    db.run("CREATE TABLE t (k text PRIMARY KEY)")
-    guard(db, "counting => true")
-    insert = "INSERT INTO t VALUES ('x') ON CONFLICT DO NOTHING"
-    db.run(f"BEGIN; {insert}")
-    other = db.another()
-    loser = other.start(insert)
-    wait_until(lambda: db.value("SELECT pg_blocking_pids(%s)", other.pid), "the conflict")
-    db.run("COMMIT")
-    loser.result()
-    assert db.run("DELETE FROM t") == 1
-    assert db.run(insert) == 1
+@every_mode
+def test_a_key_is_stored_once_across_partitions(db, mode):
+    insert(db, "old")
+    assert guard(db, mode) == "t_seen"
+    assert insert(db, "old", "a", "a", None, None, p=2) == ["a", None, None]
+    db.copy("COPY t FROM STDIN", "a\t1\nb\t1\nb\t2\n")
+    assert db.run("INSERT INTO two (k, p) VALUES ('b', 2), ('c', 2)") == 1
+    db.run("CREATE TABLE three PARTITION OF t FOR VALUES IN (3)")
+    assert insert(db, "c", "d", p=3) == ["d"]
+    assert db.stats()["rows_skipped"] == 6
+    assert db.row("SELECT bf_exists('t_seen', 'd'), bf_exists('t_seen', 'e')") == (True, False)
+
+    db.run("BEGIN; INSERT INTO t VALUES ('e', 1); SAVEPOINT s; INSERT INTO t VALUES ('f', 1);"
+           " ROLLBACK TO s; COMMIT; BEGIN; INSERT INTO t VALUES ('g', 1); ROLLBACK")
+    assert insert(db, "e", "f", "g") == ["f", "g"]
 
 
-def test_a_row_turned_away_does_not_cost_the_next_its_key(db):
-    db.run("CREATE TABLE t (k text, n int UNIQUE)")
-    guard(db)
-    assert db.column("INSERT INTO t VALUES ('a', 1), ('b', 1), ('b', 2), ('b', 3), ('c', 1)"
-                     " ON CONFLICT DO NOTHING RETURNING n") == [1, 2]
-    db.copy("COPY t FROM STDIN", "c\t4\nc\t5\na\t6\n")
-    assert db.column("SELECT n FROM t ORDER BY n") == [1, 2, 4]
-
-
-def test_a_row_stored_by_a_nested_statement_confirms_only_itself(db):
-    db.run("""CREATE TABLE t (k text, n int UNIQUE);
-              CREATE FUNCTION nest() RETURNS trigger LANGUAGE plpgsql
-              AS 'BEGIN INSERT INTO t VALUES (NEW.k || 2, NEW.n + 10); RETURN NEW; END';
-              CREATE TRIGGER zzz BEFORE INSERT ON t FOR EACH ROW WHEN (NEW.n < 10)
-              EXECUTE FUNCTION nest(); INSERT INTO t VALUES ('a', 1); DELETE FROM t WHERE n > 1""")
-    guard(db)
-    db.run("INSERT INTO t VALUES ('b', 1), ('c', 2) ON CONFLICT DO NOTHING")
-    assert db.value("SELECT bf_exists_many('t_seen', '{b,b2,c,c2}')") == [False, True, True, True]
-
-
-def test_a_second_guard_that_skips_a_row_leaves_no_mark_in_the_first(db):
-    db.run("CREATE TABLE t (k text, n int); SELECT bf_dedup_table('t', 'n', 100, name => 'u')")
-    guard(db)
-    assert db.run("INSERT INTO t VALUES ('a', 1), ('b', 1), ('b', 2)") == 2
-
-
-def test_without_its_companion_a_guard_still_records(db):
-    db.run("CREATE TABLE t (k text, n int UNIQUE)")
-    guard(db)
-    db.run("ALTER TABLE t DISABLE TRIGGER zz_t_seen_stored")
-    assert db.run("INSERT INTO t VALUES ('a', 1), ('a', 2)") == 1
-
-
-@pytest.mark.parametrize("verify", [False, True])
-@pytest.mark.parametrize("parts", ["", "PARTITION BY HASH (n)"], ids=["plain", "partitioned"])
-def test_counts_match_the_table_through_conflicts_and_vetoes(db, parts, verify):
-    db.run(f"CREATE TABLE t (k text, n int UNIQUE) {parts}; {VETO}")
-    for part in range(2 if parts else 0):
-        db.run(f"CREATE TABLE t{part} PARTITION OF t FOR VALUES WITH (MODULUS 2, REMAINDER {part})")
-    guard(db, f"counting => true, verify => {verify}")
-    choose, keys, model = random.Random(2), list("abcdefgh"), {}
-    for _ in range(120):
-        k, n, other = choose.choice(keys), choose.randrange(-2, 6), choose.randrange(-2, 6)
-        action, may_enter = choose.randrange(4), n >= 0 and k not in model.values()
-        if action == 0:
-            db.run("INSERT INTO t VALUES (%s, %s) ON CONFLICT DO NOTHING", k, n)
-            model = {n: k, **model} if may_enter else model
-        elif action == 1:
-            db.run("INSERT INTO t VALUES (%s, %s) ON CONFLICT (n) DO UPDATE SET k = excluded.k",
-                   k, n)
-            model = {**model, n: k} if may_enter else model
-        elif action == 2 and n not in model:
-            db.run("UPDATE t SET k = %s, n = %s WHERE n = %s", k, n, other)
-            if n >= 0 and model.pop(other, None):
-                model[n] = k
-        else:
-            db.run("DELETE FROM t WHERE n = %s", n)
-            model.pop(n, None)
-        assert dict(db.rows("SELECT n, k FROM t")) == model
-        assert db.column("SELECT bf_count('t_seen', k) FROM unnest(%s) k", keys) == [
-            list(model.values()).count(key) for key in keys]
-
-
-@pytest.mark.once
-def test_pg_partman_empties_the_default_partition(db):
-    if not db.rows("SELECT FROM pg_available_extensions"
-                   " WHERE name = 'pg_partman' AND default_version ^@ '4.'"):
-        pytest.skip("pg_partman 4 is not installed for this PostgreSQL")
-    db.run("""CREATE EXTENSION pg_partman;
-              CREATE TABLE t (k text, n int NOT NULL) PARTITION BY RANGE (n);
-              SELECT create_parent(p_parent_table => 'public.t', p_control => 'n',
-                                   p_type => 'native', p_interval => '100')""")
-    guard(db)
-    db.run("INSERT INTO t SELECT n, n FROM generate_series(0, 999) n")
-    assert db.value("SELECT count(*) FROM t_default") == 500
-    db.run("CALL partition_data_proc('public.t', p_wait => 0, p_quiet => true)")
-    assert db.row("SELECT count(*), (SELECT count(*) FROM t_default) FROM t") == (1000, 0)
-    assert db.run("INSERT INTO t SELECT n, n FROM generate_series(0, 999) n") == 0
-
-
-@pytest.mark.parametrize("options", ["", "verify => true", "counting => true"])
-def test_each_deleted_row_may_enter_another_partition_once(db, partitioned, options):
-    db.run("INSERT INTO t VALUES ('a', 1), ('b', 1), ('b', 1), ('c', 1)")
-    guard(db, options)
-    db.run("BEGIN; DELETE FROM t WHERE k < 'c'")
-    assert db.column("INSERT INTO t SELECT unnest('{a,a,b,b,b,c}'::text[]), 2 RETURNING k") == [
-        "a", "b", "b"]
-    db.run("COMMIT")
-    assert db.run("WITH gone AS (DELETE FROM rest RETURNING k)"
-                  " INSERT INTO one SELECT k, 1 FROM gone") == 3
-
-
-def test_a_deleted_row_stays_seen_in_its_own_partition_and_after_the_commit(db, partitioned):
-    guard(db)
-    db.run("INSERT INTO t VALUES ('a', 1)")
-    assert db.run("DELETE FROM t; INSERT INTO t VALUES ('a', 1)") == 0
-    assert db.run("INSERT INTO t VALUES ('a', 2)") == 0
-    db.run("CREATE TABLE queue AS SELECT 'a' AS k; SELECT bf_dedup_table('queue', 'k', 100)")
-    assert db.run("DELETE FROM queue; INSERT INTO queue VALUES ('a')") == 0
-
-
-def test_a_row_may_move_on_and_back_and_two_may_change_places(db, partitioned):
-    db.run("INSERT INTO t VALUES ('a', 1), ('b', 1), ('b', 2)")
-    guard(db)
-    db.run("BEGIN")
-    for _ in range(3):
-        assert db.run("WITH gone AS (DELETE FROM t RETURNING *)"
-                      " INSERT INTO t SELECT k, 3 - n FROM gone") == 3
-    assert db.run("INSERT INTO t VALUES ('a', 1), ('a', 2), ('b', 1), ('b', 2)") == 0
-
-
-def test_moves_follow_savepoints(db, partitioned):
-    guard(db)
-    move = "INSERT INTO t VALUES ('a', 2)"
-    db.run("INSERT INTO t VALUES ('a', 1)")
-    assert db.run(f"BEGIN; SAVEPOINT s; SAVEPOINT t; DELETE FROM t; RELEASE t; ROLLBACK TO s;"
-                  f" {move}") == 0
-    db.run("SAVEPOINT t; DELETE FROM t; RELEASE t; SAVEPOINT u")
-    assert [db.run(move), db.run(f"ROLLBACK TO u; {move}"), db.run(move)] == [1, 1, 0]
-
-
-def test_rows_deleted_where_the_trigger_is_off_may_enter_another_partition(db, partitioned):
-    guard(db)
-    db.run("INSERT INTO t VALUES ('a', 2), ('b', 2); ALTER TABLE rest DISABLE TRIGGER USER")
-    assert db.run("DELETE FROM rest; INSERT INTO t VALUES ('a', 1), ('b', 1), ('b', 1)") == 2
-
-
-@pytest.mark.parametrize("verify", [False, True])
-def test_detaching_a_partition_says_how_to_keep_its_rows(db, partitioned, verify):
-    guard(db, f"verify => {verify}")
-    db.run("INSERT INTO t VALUES ('a', 2)")
-    db.notices()
-    db.run("ALTER TABLE t DETACH PARTITION rest; CREATE TABLE two PARTITION OF t FOR VALUES IN (2)")
-    assert ('will drop the rows of "rest"' in "".join(db.notices())) != verify
-
-    db.run("""ALTER TABLE t DISABLE TRIGGER zz_t_seen; INSERT INTO t TABLE rest;
-              ALTER TABLE t ENABLE TRIGGER zz_t_seen""")
-    assert db.column("SELECT k FROM two") == ["a"]
-    db.run("ALTER TABLE t DETACH PARTITION two CONCURRENTLY")
-    assert len(db.notices()) == (not verify)
-
-
-def test_a_move_too_large_to_remember_is_refused(db, partitioned):
-    db.run("INSERT INTO t SELECT n, 1 FROM generate_series(1, 101) n")
-    guard(db)
-    db.run("SET bloomredis.max_waiting = 400")
-    move = "WITH gone AS (DELETE FROM t {} RETURNING k) INSERT INTO t SELECT k, 2 FROM gone"
-    refused(db, "54000", move.format(""))
-    assert db.run(move.format("WHERE k <> '1'")) == 100
-    assert db.run("DELETE FROM t") == 101
-
-
-def test_deleting_from_a_partition_needs_no_redis(db, redis, partitioned):
-    guard(db)
-    db.run("INSERT INTO t VALUES ('a', 1)")
-    redis.stop()
-    assert db.run("DELETE FROM t") == 1
-
-
-def test_deleting_from_a_partition_needs_nothing_of_the_filter(db, partitioned):
-    role = f"janitor_{db.database}"
-    db.run(f"CREATE SCHEMA private; CREATE ROLE {role}; GRANT DELETE ON t TO {role}")
-    guard(db, "name => 'private.seen'")
-    db.run("INSERT INTO t VALUES ('a', 1)")
-    with db.another() as rebuilder:
-        rebuilder.run("BEGIN; TRUNCATE private.seen")
-        db.run(f"SET lock_timeout = '10s'; SET bloomredis.url = ''; SET ROLE {role}")
-        assert db.run("DELETE FROM t") == 1
-
-
-def test_a_trigger_that_cannot_see_deletes_is_warned_of(db, partitioned):
-    create = ("CREATE OR REPLACE TRIGGER mine BEFORE INSERT OR UPDATE {} ON t"
-              " FOR EACH ROW EXECUTE FUNCTION bf_dedup('seen', 'k')")
-    db.run(create.format(""))
-    assert "will drop rows that are moved" in "".join(db.notices())
-    db.run(create.format("OR DELETE"))
-    assert db.notices() == []
-
-
-@pytest.mark.parametrize("counting", [False, True])
-def test_verify_asks_the_table_during_an_outage(db, redis, counting):
-    db.run("CREATE TABLE t AS SELECT 'a' AS k")
-    guard(db, f"verify => true, on_error => 'pass', counting => {counting}")
-    redis.stop()
-    db.run("BEGIN")
-    assert db.column("INSERT INTO t VALUES ('a'), ('b'), ('a'), ('b') RETURNING k") == ["b"]
-    assert db.stats()["marks_waiting"] == 1
-    db.run("COMMIT")
-    assert db.another().run("INSERT INTO t VALUES ('b')") == 0
-
-
-def test_a_load_into_a_table_that_was_truncated_alone_is_told_why_rows_are_skipped(db):
-    load = "INSERT INTO t SELECT n % 10 FROM generate_series(1, 30) n"
-    db.run("CREATE TABLE t (k text)")
-    guard(db)
-    db.notices()
-    assert db.run(load) == 10 and db.notices() == []
-
+@every_mode
+def test_a_key_is_free_once_its_row_has_gone_unless_remembered(db, mode):
+    guard(db, mode)
+    for key, removal in [("a", "DELETE FROM t"), ("b", "UPDATE t SET k = k || '2'"),
+                         ("c", "TRUNCATE two"), ("d", "ALTER TABLE t DETACH PARTITION two"),
+                         ("e", "DROP TABLE three")]:
+        if key == "e":
+            db.run("CREATE TABLE three PARTITION OF t FOR VALUES IN (2)")
+        assert insert(db, key, p=2) == [key]
+        db.run(removal)
+        assert insert(db, key) == ([] if mode == REMEMBER else [key])
     db.run("TRUNCATE t")
-    assert db.run(load) == 0
-    (notice,) = db.notices()
-    db.run(re.search(r"TRUNCATE \S+(?=\.$)", notice, re.MULTILINE).group())
-    assert db.run(load) == 10 and db.notices() == []
+    assert insert(db, *"abcdee") == ([] if mode == REMEMBER else list("abcde"))
+
+
+@owned_only
+def test_a_key_is_forgotten_after_its_ttl(db):
+    guard(db, "ttl => '400 ms'")
+    assert insert(db, "a", "a") == ["a"]
+    wait_until(lambda: insert(db, "a"), "the key to expire, although it is offered all the time")
+
+
+@every_mode
+@pytest.mark.parametrize("constraint", ["CHECK (true)", "UNIQUE (p, id)"])
+def test_a_key_deleted_in_this_transaction_is_let_through_once(db, mode, constraint):
+    db.run(f"ALTER TABLE t ADD id serial, ADD {constraint}")
+    guard(db, mode)
+    insert(db, "a", "b", "c")
+    assert db.run("WITH gone AS (DELETE FROM t RETURNING k)"
+                  " INSERT INTO t SELECT k, 2 FROM gone") == 3
+    db.run("BEGIN; DELETE FROM t WHERE k = 'a'; SAVEPOINT s; DELETE FROM t WHERE k = 'b'")
+    assert insert(db, "a") == ["a"]
+    db.run("ROLLBACK TO s")
+    assert insert(db, "a", "a", "b") == ["a"]
+    db.run("COMMIT")
+    assert rows(db) == [("a", 1), ("b", 2), ("c", 2)]
+
+
+@owned_only
+def test_a_queue_never_takes_a_key_back(db):
+    guard(db, "moves => false")
+    insert(db, "a")
+    db.run("BEGIN; DELETE FROM t")
+    assert insert(db, "a", "b") == ["b"]
+
+
+@following
+def test_rows_that_a_trigger_puts_back_after_truncate_are_stored_and_marked(db, mode):
+    guard(db, mode)
+    insert(db, "a")
+    db.run("""CREATE FUNCTION seed() RETURNS trigger LANGUAGE plpgsql
+                  AS $$ BEGIN INSERT INTO t VALUES ('a', 1), ('b', 1); RETURN NULL; END $$;
+              CREATE TRIGGER seed AFTER TRUNCATE ON t EXECUTE FUNCTION seed();
+              TRUNCATE t""")
+    assert insert(db, "a", "b", "c", p=2) == ["c"]
+    assert rows(db) == [("a", 1), ("b", 1), ("c", 2)]
+
+
+@following
+@pytest.mark.parametrize("order", ["ASC", "DESC"])
+def test_all_tables_can_be_truncated_at_once_as_between_tests(db, mode, order):
+    guard(db, mode)
+    tables = db.value(f"SELECT string_agg(tablename, ', ' ORDER BY tablename {order})"
+                      " FROM pg_tables WHERE schemaname = 'public'")
+    insert(db, "b")
+    db.run("DELETE FROM t")
+    insert(db, "a")
+    db.run(f"BEGIN; TRUNCATE {tables}; ROLLBACK")
+    assert insert(db, "a") == []
+    db.run(f"BEGIN; INSERT INTO t VALUES ('b', 1); TRUNCATE {tables}")
+    assert insert(db, "a", "a") == ["a"]
+    db.run("COMMIT")
+    assert insert(db.another(), "a", "b", "b") == ["b"]
+
+
+def test_under_remember_deleted_an_update_may_take_a_key_that_is_taken(db):
+    guard(db, f"{REMEMBER}, on_duplicate => 'error'")
+    insert(db, "a", "b", "c", "d")
+    db.run("UPDATE t SET k = 'a' WHERE k = 'b'; UPDATE t SET k = 'a', p = 2 WHERE k = 'c';"
+           " UPDATE t SET k = 'new' WHERE k = 'd'")
+    assert rows(db) == [("a", 1), ("a", 1), ("a", 2), ("new", 1)]
+    assert db.error("INSERT INTO t VALUES ('new', 2)").pgcode == "23505"
+
+
+@following
+def test_otherwise_it_may_not(db, mode):
+    guard(db, mode)
+    insert(db, "a", "b", None)
+    for change in ["k = 'a' WHERE k = 'b'", "k = 'a', p = 2 WHERE k = 'b'", "k = 'z'",
+                   "k = 'a' WHERE k IS NULL"]:
+        assert db.error(f"UPDATE t SET {change}").pgcode == "23505"
+    db.run("UPDATE t SET k = k; UPDATE t SET k = 'c' WHERE k = 'a';"
+           " UPDATE t SET k = 'a' WHERE k = 'b'")
+    assert rows(db) == [("a", 1), ("c", 1), (None, 1)]
+
+
+@pytest.mark.parametrize("mode", ["moves => false", REMEMBER, FREED, EXACT])
+def test_a_row_that_changes_partition_is_never_skipped(db, kind, mode):
+    if kind == "shared" and "moves" in mode:
+        mode = "ttl => '1 year'"
+    db.run("""ALTER TABLE t ADD id serial, ADD UNIQUE (id, p);
+              CREATE TABLE child (id int, p int,
+                                  FOREIGN KEY (id, p) REFERENCES t (id, p) ON UPDATE CASCADE)""")
+    guard(db, mode)
+    insert(db, "a", "b")
+    assert db.run("UPDATE t SET p = 2") == 2
+    assert db.run("UPDATE t SET p = 1 WHERE k = 'b'") == 1
+
+    # Nothing tells the guard that this row is leaving.
+    db.run("ALTER TABLE one DISABLE TRIGGER USER")
+    move = "UPDATE t SET p = 2 WHERE k = 'b'"
+    if mode == FREED:
+        assert db.error(move).pgcode == "23505"
+    else:
+        assert db.run(move) == 1
+        assert rows(db) == [("a", 2), ("b", 2)]
+    db.run("ALTER TABLE one ENABLE TRIGGER USER")
+
+    if version(db) >= 15:
+        db.run("""MERGE INTO t USING (VALUES (1, 'x'), (2, 'x'), (9, 'c')) s (id, k)
+                  ON t.id = s.id WHEN MATCHED THEN UPDATE SET p = 1
+                  WHEN NOT MATCHED THEN INSERT VALUES (s.k, 1, s.id)""")
+        assert rows(db) == [("a", 1), ("b", 1), ("c", 1)]
+
+
+@following
+def test_an_error_is_that_of_a_unique_index(db, mode):
+    db.run("CREATE TABLE u (n int, email text); CREATE UNIQUE INDEX u_seen ON u (n, lower(email));"
+           " INSERT INTO u VALUES (1, 'A@b')")
+    duplicate = "INSERT INTO u VALUES (1, 'a@B')"
+    expected = db.error(duplicate)
+    db.run("DROP INDEX u_seen; CREATE INDEX ON u (lower(email), n)")
+    guard(db, f"{mode}, on_duplicate => 'error'", "n, lower(email)", "u")
+    error = db.error(duplicate)
+    assert error.pgcode == "23505"
+    for field in ["message_primary", "message_detail", "schema_name", "table_name",
+                  "constraint_name"]:
+        assert getattr(error.diag, field) == getattr(expected.diag, field)
+
+
+@following
+def test_a_dry_run_keeps_and_lists_the_duplicates(db, mode):
+    options = f"{mode}, rejects => 'dups'"
+    guard(db, f"{options}, on_duplicate => 'keep'")
+    assert insert(db, "a", "a", "b") == ["a", "a", "b"]
+    db.run("UPDATE t SET k = 'a'; DELETE FROM t; INSERT INTO t VALUES ('c', 1)")
+    guard(db, options)
+    db.run("BEGIN; INSERT INTO t VALUES ('c', 1); ROLLBACK")
+    db.copy("COPY t FROM STDIN", "c\t2\n")
+    assert rows(db) == [("c", 1)]
+    assert db.rows("SELECT data, now() - rejected_at < '1 hour' FROM dups ORDER BY data") == [
+        ({"k": "a", "p": 1}, True), ({"k": "c", "p": 2}, True)]
+
+
+@following
+def test_only_the_key_of_a_stored_row_is_marked(db, mode):
+    db.run("ALTER TABLE t ADD id int, ADD UNIQUE (id, p)")
+    guard(db, mode)
+    assert db.column("INSERT INTO t VALUES ('a', 1, 1), ('b', 1, 1), ('b', 1, 2), ('b', 1, 3),"
+                     " ('c', 1, 1) ON CONFLICT DO NOTHING RETURNING id") == [1, 2]
+    db.run("""CREATE FUNCTION late() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                  NEW.k := upper(NEW.k); RETURN CASE WHEN NEW.id IS NOT NULL THEN NEW END; END $$;
+              CREATE TRIGGER zzz BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION late()""")
+    db.copy("COPY t FROM STDIN", "d\t1\t\\N\ne\t1\t4\n")
+    assert db.value("SELECT bf_exists_many('t_seen', '{a,b,c,d,D,e,E}')") == [
+        True, True, False, False, False, False, True]
+    assert db.error("INSERT INTO t VALUES ('e', 2, 5)").pgcode == "23505"
+
+
+def test_a_row_must_pass_every_guard_of_its_table(db):
+    db.run("ALTER TABLE t ADD other int")
+    assert [guard(db, EXACT), guard(db, key="other")] == ["t_seen", "t_seen1"]
+    assert db.column("INSERT INTO t VALUES ('a', 1, 1), ('a', 1, 2), ('b', 1, 1), ('b', 2, 2)"
+                     " RETURNING k || other") == ["a1", "b2"]
+
+
+# Each list has a value, one that equals it, and one that does not.
+EQUAL_VALUES = {
+    "numeric": ["5.0", "5", "50"],
+    "float8": ["0", "-0", "1e-300"],
+    "float4": ["-0", "0", "NaN"],
+    "bpchar": ["a ", "a", " a"],
+    "varchar(5)": ["a", "a", "a "],
+    "citext": ["Ab", "aB", "ac"],
+    "interval": ["1 month -1 hour", "719 hours", "720 hours"],
+    "timestamptz": ["2020-01-01 12:00+00", "2020-01-01 13:00+01", "2020-01-01 13:00+00"],
+    "bigint": ["1", "01", str(2 ** 32)],
+    "bytea": ["a", "\\x61", "\\x6100"],
+    "inet": ["10.0.0.1", "10.0.0.1/32", "10.0.0.1/8"],
+    "text[]": ["{a,b}", '{"a","b"}', '{"a,b"}'],
+    "int4range": ["[1,2]", "[1,3)", "[1,3]"],
+    "mood": ["sad", "sad", "glad"],
+    "price": ["1.50", "1.5", "15"],
+    "jsonb": ['{"a": [5.0], "b": 1}', '{"b": 1, "a": [5]}', '{"a": ["5"], "b": 1}'],
+    "document": ["5.0", "5", "[5]"],
+    "pair": ["(1,a)", '(01,"a")', "(1,)"],
+}
+
+
+def test_keys_are_compared_as_their_type_compares_them(db):
+    db.run("CREATE EXTENSION citext; CREATE TYPE mood AS ENUM ('sad', 'glad');"
+           " CREATE DOMAIN price AS numeric; CREATE DOMAIN document AS jsonb;"
+           " CREATE TYPE pair AS (n int, s text)")
+    for number, (type_name, (value, equal, other)) in enumerate(EQUAL_VALUES.items()):
+        table = f"typed_{number}"
+        db.run(f"CREATE TABLE {table} (k {type_name})")
+        guard(db, EXACT, table=table)
+        add = f"INSERT INTO {table} VALUES (%s)"
+        assert db.run(add, value) == 1
+        assert db.run(f"SET TimeZone = 'Asia/Tokyo'; SET IntervalStyle = iso_8601; {add}",
+                      equal) == 0, type_name
+        assert db.run(f"RESET ALL; {add}", other) == 1, type_name
+
+
+@following
+def test_generated_and_very_long_keys(db, mode):
+    db.run("""CREATE TABLE g (a text, k text GENERATED ALWAYS AS (lower(a)) STORED);
+              CREATE INDEX ON g USING hash (k);
+              INSERT INTO g VALUES ('OLD')""")
+    guard(db, mode, table="g")
+    assert db.column("INSERT INTO g VALUES ('Old'), ('New'), ('NEW') RETURNING k") == ["new"]
+    long = "(SELECT string_agg(md5(n::text), '') FROM generate_series(1, 1000) n)"
+    assert db.run(f"UPDATE g SET a = {long} WHERE k = 'new'") == 1
+    assert db.run(f"INSERT INTO g SELECT a FROM g UNION ALL SELECT upper({long})") == 0
+
+
+@every_mode
+@pytest.mark.parametrize("level", ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"])
+def test_the_second_writer_waits_for_the_outcome_of_the_first(db, mode, level):
+    guard(db, mode)
+    first, second = db.another(), db.another()
+    for key, outcome, stored in [("a", "COMMIT", []), ("b", "ROLLBACK", [("b",)])]:
+        second.run(f"BEGIN ISOLATION LEVEL {level}; SELECT 1")
+        first.run(f"BEGIN; INSERT INTO t VALUES ('{key}', 1)")
+        waiter = start_blocked(db, second, f"INSERT INTO t VALUES ('{key}', 2) RETURNING k")
+        first.run(outcome)
+        if mode == EXACT and level != "READ COMMITTED" and not stored:
+            assert waiter.exception().pgcode == "40001"
+        else:
+            assert waiter.result() == stored
+        assert db.value("SELECT count(*) FROM pg_locks WHERE mode = 'SIReadLock'") == 0
+        second.run("COMMIT")
+
+
+@following
+def test_an_insert_waits_for_whoever_is_freeing_its_key(db, mode):
+    guard(db, mode)
+    insert(db, "a")
+    first, second = db.another(), db.another()
+    for change, ending, stored in [
+            ("DELETE FROM t", "ROLLBACK", 0), ("DELETE FROM t", "COMMIT", 1),
+            ("DELETE FROM t", "INSERT INTO t VALUES ('a', 1); COMMIT", 0),
+            ("UPDATE t SET p = 3 - p", "COMMIT", 0),
+            ("UPDATE t SET k = 'b'", "COMMIT", 1),
+            # The key is in the filter, but only the open transaction has a row with it.
+            ("DELETE FROM t; COMMIT; BEGIN; INSERT INTO t VALUES ('a', 1)", "COMMIT", 0)]:
+        first.run(f"BEGIN; {change}")
+        waiter = start_blocked(db, second, "INSERT INTO t VALUES ('a', 2) RETURNING k")
+        first.run(ending)
+        assert len(waiter.result()) == stored, (change, ending)
+
+    # Neither a row lock nor another redelivery holds it up.
+    first.run("BEGIN; SELECT FROM t FOR UPDATE; INSERT INTO t VALUES ('a', 1)")
+    assert insert(second, "a") == []
+
+
+def test_an_open_transaction_searches_partitions_that_are_newer_than_it(db):
+    guard(db, EXACT)
+    early = db.another()
+    early.run("BEGIN")
+    assert insert(early, "a", "a") == ["a"]
+    db.run("CREATE TABLE three (LIKE t); ALTER TABLE t ATTACH PARTITION three FOR VALUES IN (3)")
+    insert(db, "b", p=3)
+    assert insert(early, "b") == []
+
+
+@every_mode
+def test_the_replica_role_is_no_way_past_a_guard(db, mode):
+    guard(db, mode)
+    db.run("SET session_replication_role = replica")
+    assert insert(db, "a", "b", "a") == ["a", "b"]
+    assert db.run("UPDATE t SET p = 2") == 2
+    assert insert(db, "a") == []
+
+
+@pytest.mark.parametrize("method", ["btree", "hash"])
+def test_an_exact_guard_tells_apart_keys_whose_hashes_collide(db, method):
+    lines = (Path(__file__).parent / "xxh3_collisions.tsv").read_text().splitlines()
+    (a, b), (c, d) = (line.split("\t") for line in lines)
+    db.run(f"DROP INDEX t_k_idx; CREATE INDEX ON t USING {method} (k)")
+    insert(db, a, b)
+    guard(db, EXACT)
+    assert db.error("UPDATE t SET k = %s WHERE k = %s", a, b).pgcode == "23505"
+    assert insert(db, c, d, a, d) == [c, d]
+    assert db.row("SELECT * FROM bf_verify('t_seen')") == (4, 0, 0)

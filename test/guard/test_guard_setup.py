@@ -1,136 +1,382 @@
-"""Guarding a table or rebuilding its filter: old snapshots, other roles' functions, and notices."""
-
-import re
+"""Setting a guard up: bad input, repeated calls, rights, and moving over from bf_dedup_table."""
 
 import pytest
+from psycopg2.errors import InvalidParameterValue
 
 from checks import refused
+from guarded import (AS_A_RESTORE, EXACT, FREED, PARTITIONED, REMEMBER, every_mode, guard, insert,
+                     new_role, start_blocked)
+from search_path import TRAPS
 
-GUARD = "SELECT bf_dedup_table('t', 'k', 100, 1e-9)"
-REBUILD = "TRUNCATE t_seen; INSERT INTO t_seen SELECT bf_key(k) FROM t"
-LEVELS = ["REPEATABLE READ", "SERIALIZABLE"]
+CATALOGS = """SELECT xmin::text FROM pg_trigger UNION ALL SELECT xmin::text FROM pg_foreign_table
+              UNION ALL SELECT count(*)::text FROM pg_class ORDER BY 1"""
+POSTGRES_SETTINGS = {"max_prepared_transactions": 1}
 
-
-@pytest.fixture
-def t(db):
-    db.run("""CREATE TABLE t (k text) PARTITION BY LIST (k);
-              CREATE TABLE rest PARTITION OF t DEFAULT; INSERT INTO t VALUES ('early')""")
-
-
-def begin_before_a_late_row(db, level):
-    db.run(f"BEGIN ISOLATION LEVEL {level}; SELECT 1")
-    db.another().run("INSERT INTO t VALUES ('late')")
+MAY_GUARD = "GRANT CREATE ON SCHEMA public TO {}; GRANT USAGE ON FOREIGN SERVER bf_server TO {}"
 
 
-@pytest.mark.parametrize("level", LEVELS)
-def test_set_up_marks_rows_committed_since_the_snapshot(db, t, level):
-    begin_before_a_late_row(db, level)
-    db.run(f"{GUARD}; COMMIT")
-    assert db.run("INSERT INTO t VALUES ('early'), ('late')") == 0
+@pytest.fixture(autouse=True)
+def table(db):
+    db.run(PARTITIONED)
 
 
-@pytest.mark.parametrize("level", LEVELS)
-@pytest.mark.parametrize("rebuild", [
-    REBUILD,
-    """SELECT bf_create('next', 100);
-       CREATE TRIGGER catch_up AFTER INSERT ON t
-       FOR EACH ROW EXECUTE FUNCTION bf_track('next', 'k');
-       INSERT INTO next SELECT k FROM (SELECT DISTINCT k FROM t) keys"""], ids=["same", "beside"])
-def test_a_rebuild_that_would_miss_rows_is_refused(db, t, level, rebuild):
-    db.run(GUARD)
-    begin_before_a_late_row(db, level)
-    assert "would miss rows" in refused(db, "40001", rebuild)
-    db.run("ROLLBACK")
-    assert db.run("INSERT INTO t VALUES ('early'), ('late')") == 0
+def test_bad_input_is_refused_with_a_remedy(db):
+    db.run("""ALTER TABLE t ADD j json, ADD at timestamptz, ADD ns numeric[], ADD r regclass;
+              CREATE VIEW v AS TABLE t;
+              CREATE TEMPORARY TABLE temporary (k text, rejected_at timestamptz, data jsonb);
+              CREATE UNLOGGED TABLE unlogged (k text);
+              CREATE TABLE mixed (k text) PARTITION BY LIST (k);
+              CREATE UNLOGGED TABLE part PARTITION OF mixed DEFAULT;
+              CREATE TABLE parent (k text); CREATE TABLE child () INHERITS (parent);
+              CREATE TABLE textual (rejected_at timestamptz, data text);
+              CREATE TABLE demanding (rejected_at timestamptz, data jsonb, id int NOT NULL);
+              CREATE TABLE own (k text, rejected_at timestamptz, data jsonb)""")
+    before = db.rows(CATALOGS)
+    for sqlstate, arguments, words in [
+            ("22004", "NULL, 'k'", "relation"), ("22004", "'t', NULL", "key"),
+            ("22004", "'t', 'k', true, NULL", "on_duplicate"), ("42809", "0, 'k'", "not a table"),
+            ("42809", "'v', 'k'", "not a table"), ("42809", "'one', 'k'", "public.t"),
+            ("0A000", "'temporary', 'k'", "temporary"), ("0A000", "'unlogged', 'k'", "unlogged"),
+            ("0A000", "'mixed', 'k', false", '"part"'), ("0A000", "'parent', 'k'", "inheritance"),
+            ("42703", "'t', 'k, nope'", '"nope"'), ("42703", "'t', 'lower(nope)'", '"nope"'),
+            ("42601", "'t', ''", "CREATE INDEX"), ("42601", "'t', '{k,p}'", "CREATE INDEX"),
+            ("42601", "'t', 'k) WHERE (p > 0'", "list of columns"),
+            ("42601", "'t', 'k); DROP TABLE t; SELECT (1'", "list of columns"),
+            ("42P17", "'t', '(k || random())'", "IMMUTABLE"),
+            ("42P17", "'t', '(at::date)'", "IMMUTABLE"), ("42P17", "'t', '(''k'')'", "every row"),
+            ("0A000", "'t', '((SELECT k))'", "subquery"), ("0A000", "'t', 'ctid'", "system column"),
+            ("0A000", "'t', '(t)'", "whole row"), ("0A000", "'t', 'k text_ops'", "operator class"),
+            ("0A000", "'t', 'j'", "(j::jsonb)"), ("0A000", "'t', 'ns'", "(ns[1])"),
+            ("0A000", "'t', 'r'", "(r::oid)"), ("54011", "'t', repeat('k,', 32) || 'k'", "32"),
+            ("22023", "'t', 'k', true, remember_deleted => true", "remember"),
+            ("22023", "'t', 'k', moves => false, remember_deleted => false", "imply"),
+            ("22023", "'t', 'k', true, ttl => '1 day'", "ttl"),
+            ("22023", "'t', 'k', on_duplicate => 'ignore'", "'skip'"),
+            ("22023", "'t', 'k', on_duplicate => 'error', rejects => 'r'", "rejects"),
+            ("22023", "'t', 'k', capacity => 0", "capacity"),
+            ("22023", "'t', 'k', capacity => 1e-6", "capacity"),
+            ("22023", "'t', 'k', error_rate => 2", "error_rate"),
+            ("42601", "'t', 'p::text'", "parentheses"), ("0A000", "'t', 'k p'", "comma"),
+            ("42602", "'t', 'k', rejects => 'my rejects'", "double quotes"),
+            ("42P16", "'t', 'k', rejects => 'parent'", "missing"),
+            ("42P16", "'t', 'k', rejects => 'textual'", "jsonb"),
+            ("42P16", "'t', 'k', rejects => 'demanding'", '"id"'),
+            ("42P16", "'t', 'k', rejects => 'v'", "not a table"),
+            ("42P16", "'t', 'k', rejects => 'pg_temp.temporary'", "temporary"),
+            ("42P16", "'own', 'k', rejects => 'own'", "guarded table"),
+            ("42P07", "'t', 'k', name => 'v'", "another name"),
+            ("42704", "'t', 'k', server => 'nope'", "server")]:
+        assert words in refused(db, sqlstate, f"SELECT bf_unique({arguments})"), arguments
+    assert db.rows(CATALOGS) == before
 
-    db.run(f"BEGIN ISOLATION LEVEL {level}; INSERT INTO t VALUES ('own')")
-    db.another().run("CREATE TABLE unrelated AS SELECT 1")
-    assert db.run(rebuild) == 3
-
-
-def test_other_loads_go_by_their_snapshot(db, t):
-    db.run("SELECT bf_create('old', 100)")
-    begin_before_a_late_row(db, "REPEATABLE READ")
-    assert db.run("INSERT INTO old TABLE t") == 1
-    assert db.run("SELECT bf_create('new', 100); INSERT INTO new TABLE t") == 1
-
-
-@pytest.mark.parametrize("level", LEVELS)
-def test_a_rebuild_that_would_count_deleted_rows_is_refused(db, t, level):
-    db.run("SELECT bf_dedup_table('t', 'k', 100, 1e-9, counting => true)")
-    db.run(f"BEGIN ISOLATION LEVEL {level}; SELECT 1")
-    db.another().run("DELETE FROM t")
-    assert "have been deleted" in refused(db, "40001", REBUILD)
-    db.run("ROLLBACK")
-    assert db.run("INSERT INTO t VALUES ('early')") == 1
-
-    assert db.run(f"BEGIN ISOLATION LEVEL {level}; INSERT INTO t VALUES ('own');"
-                  f" DELETE FROM t WHERE k = 'early'; {REBUILD}") == 1
-
-
-def plant_overloads(db, signatures):
-    """Each counts its calls in a sequence, which no rollback undoes."""
-    role = f"stranger_{db.database}"
-    db.run(f"""CREATE ROLE {role}; GRANT CREATE ON SCHEMA public TO {role}; SET ROLE {role};
-               CREATE SEQUENCE calls;
-               CREATE FUNCTION counted() RETURNS text IMMUTABLE LANGUAGE plpgsql
-               AS $$ BEGIN RETURN nextval('public.calls'); END $$""")
-    for signature in signatures:
-        db.run(f"CREATE FUNCTION {signature} RETURNS text LANGUAGE sql RETURN public.counted()")
-    db.run("RESET ROLE")
-
-
-def test_set_up_runs_no_overload(db, t):
-    plant_overloads(db, [
-        "bf_key(text)", "bf_row_stored(regclass)",
-        "bf_create(name text, capacity float8, error_rate float8, growth bool, counting bool,"
-        " ttl interval, key text, server text, on_error text, more int DEFAULT 0)"])
-    db.run(GUARD)
-    assert db.run("INSERT INTO t VALUES ('early'), ('new')") == 1
-    assert not db.value("SELECT is_called FROM calls")
+    # The remedies work.
+    for key in ["(j ->> 'id')", "(j::jsonb)", "(ns[1]), (ns[2])", "(r::oid)", "k DESC -- note"]:
+        guard(db, key=key)
 
 
-@pytest.mark.parametrize("stem", ["x" * 62, "é" * 31, "x" * 57], ids=["63", "multibyte", "58"])
-def test_long_names_are_shortened_and_stay_apart(db, stem):
-    for table in (f"{stem}1", f"{stem}2"):
-        db.run(f"CREATE TABLE {table} (k text, n int)")
-        assert db.value("SELECT bf_dedup_table(%s, 'k', 100)", table).rstrip('"').endswith("_seen")
-        assert db.run(f"INSERT INTO {table} VALUES ('a'), ('a')") == 1
-    for name, column in (("y" * 62 + "1", "k"), ("y" * 62 + "2", "n")):
-        db.run("SELECT bf_dedup_table(%s, %s, 100, name => %s)", table, column, name)
-    assert db.run(f"INSERT INTO {table} VALUES ('b', 1), ('c', 1)") == 1
+def test_a_collation_that_ignores_case_is_refused(db):
+    if not db.value("SELECT count(*) FROM pg_collation WHERE collprovider = 'i'"):
+        pytest.skip("this PostgreSQL has no ICU")
+    db.run("""CREATE COLLATION folded (provider = icu, locale = 'und-u-ks-level2',
+                                       deterministic = false);
+              CREATE TABLE u (k text COLLATE folded)""")
+    remedy = 'lower(k COLLATE "default")'
+    assert remedy in refused(db, "0A000", "SELECT bf_unique('u', 'k')")
+    guard(db, key=remedy, table="u")
+    assert db.run("INSERT INTO u VALUES ('a'), ('A')") == 1
 
 
-def test_children_are_pointed_out(db):
-    db.run(f"CREATE TABLE t (k text); CREATE TABLE child () INHERITS (t); {GUARD}")
+def test_duplicates_that_are_there_are_counted_or_refused(db):
+    insert(db, "a", "b", "b", None, None)
+    insert(db, "b", p=2)
+    assert "Key (k)=(b) is duplicated" in refused(db, "23505", "SELECT bf_unique('t', 'k', true)")
+    db.run("INSERT INTO t SELECT n, 1 FROM generate_series(1, 500) n")
+    guard(db, f"{FREED}, error_rate => 0.1", capacity=100)
     (notice,) = db.notices()
-    assert "inherit from public.t are not checked" in notice
+    assert "has 2 duplicates" in notice
+    refused(db, "23505", "SELECT bf_unique('t', 'k', true, error_rate => 0.1)")
 
 
-def test_keys_whose_equal_values_can_differ_in_text_are_pointed_out(db):
-    db.run("""CREATE TYPE pair AS (a int, b numeric); CREATE TYPE point2 AS (a int, b text);
-              CREATE DOMAIN document AS jsonb; CREATE TYPE mood AS ENUM ()""")
-    loose = ["jsonb", "numeric[]", "float8", "interval", "numrange", "nummultirange", "pair",
-             "document", "bpchar[]"]
-    exact = ["text", "varchar(5)", "char(5)", "numeric", "bigint", "uuid", "bytea", "timestamptz",
-             "int[]", "text[]", "daterange", "point2", "mood", "json", "inet", "bool"]
-    if db.rows("SELECT FROM pg_available_extensions WHERE name = 'citext'"):
-        db.run("CREATE EXTENSION citext")
-        loose.append("citext")
-    if db.rows("SELECT FROM pg_collation WHERE collprovider = 'i'"):
-        db.run("CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level2',"
-               " deterministic = false)")
-        loose.append("text COLLATE blind")
-    db.run("CREATE TABLE t ({})".format(", ".join(f'"{kind}" {kind}' for kind in loose + exact)))
+def test_a_unique_index_on_the_key_gets_a_warning(db):
+    db.run("CREATE TABLE u (id int PRIMARY KEY, k text, other text UNIQUE)")
+    guard(db, table="u")
+    assert db.notices() == []
+    db.run("SELECT bf_drop('u_seen')")
+    guard(db, key="other", table="u")
+    (warning,) = db.notices()
+    assert "u_other_key" in warning and "ON CONFLICT DO UPDATE" in warning
+
+
+def test_calling_again_changes_only_what_differs(db, kind):
+    options = "rejects => 'dups', ttl => '1 day', name => '\"My filter\"'"
+    assert guard(db, options, "p, lower(k)") == '"My filter"'
+    writer = db.another()
+    writer.run("BEGIN; INSERT INTO t VALUES ('A', 1)")
+    before = db.rows(CATALOGS)
+    assert guard(db, options, '"p",LOWER( t.k )') == '"My filter"'
+    assert db.rows(CATALOGS) == before and db.notices() == []
+    writer.run("COMMIT")
+    db.run("DELETE FROM t")
+
+    assert "ttl is 1 day, and this call asks for none" in str(
+        pytest.raises(InvalidParameterValue, guard, db, key="p, lower(k)").value)
+    guard(db, "on_duplicate => 'error', ttl => '24 hours'", "p, lower(k)")
+    assert writer.error("INSERT INTO t VALUES ('a', 1)").pgcode == "23505"
+    assert db.rows("SELECT * FROM bf_unique_keys()") == [
+        ('"My filter"', "t", "p, lower(k)", False, "error", None, True, None)]
+
+
+def test_calling_again_names_the_options_that_it_resets(db):
+    guard(db, "exact => true, on_duplicate => 'keep', rejects => 'dups', moves => false")
+    guard(db, "exact => true, on_duplicate => 'keep', rejects => 'others', moves => false")
+    assert db.notices() == []
+    guard(db)
+    (notice,) = db.notices()
+    assert ("no longer has on_duplicate => 'keep', rejects => 'public.others',"
+            " moves => false\n") in notice
+
+
+def test_calling_again_says_that_the_filter_keeps_its_name_and_server(db):
+    guard(db)
+    assert guard(db, "name => 'other', server => 'elsewhere'") == "t_seen"
+    name, server = db.notices()
+    assert "keeps its name" in name and 'stays on server "bf_server"' in server
+
+
+def test_another_key_says_that_the_first_guard_stays(db):
+    guard(db)
+    guard(db, key="k, p")
+    (notice,) = db.notices()
+    assert "other guard, on (k)" in notice and "SELECT bf_drop('public.t_seen')" in notice
+    assert insert(db, "a") == ["a"] and insert(db, "a", p=2) == []
+    db.run("SELECT bf_drop('public.t_seen')")
+    assert insert(db, "a", p=2) == ["a"]
+
+
+def test_mistaken_calls_on_a_guard_are_refused_with_a_remedy(db):
+    guard(db)
+    assert "capacity" in refused(db, "22023", "CALL bf_rebuild('t_seen', 1e-6)")
+    assert "bf_status" in refused(db, "42809", "SELECT bf_drop('t')")
+    assert "bf_drop" in refused(db, "22023", "SELECT bf_dedup_table('t', 'k')")
+
+
+def test_rows_committed_after_the_snapshot_are_marked(db, kind):
+    function = {"owned": "bf_unique", "shared": "bf_dedup_table"}[kind]
+    writer, installer = db.another(), db.another()
+    installer.run("BEGIN ISOLATION LEVEL REPEATABLE READ; TABLE t")
+    writer.run("BEGIN; INSERT INTO t VALUES ('a', 1)")
+    call = start_blocked(db, installer, f"SELECT {function}('t', 'k', capacity => 100)")
+    writer.run("COMMIT")
+    call.result()
+    installer.run("COMMIT")
+    assert insert(writer, "a", "b") == ["b"]
+
+
+def test_a_transaction_that_has_added_a_key_cannot_be_prepared(db):
+    guard(db)
+    db.run("BEGIN; INSERT INTO t VALUES ('a', 1)")
+    assert db.error("PREPARE TRANSACTION 'x'").pgcode == "0A000"
+
+
+def test_an_inserter_needs_no_other_grant_and_learns_nothing(db, kind):
+    db.run("ALTER TABLE t ENABLE ROW LEVEL SECURITY;"
+           " CREATE POLICY own ON t USING (p = 2)")
+    guard(db, "exact => true, rejects => 'dups'")
+    insert(db, "hidden")
+    clerk = new_role(db, "clerk", "GRANT SELECT, INSERT ON t TO {}")
+    assert insert(clerk, "hidden", "new", p=2) == ["new"]
+    assert db.column("SELECT data ->> 'k' FROM dups") == ["hidden"]
+    for query in ["TABLE dups", "SELECT bf_exists('t_seen', 'x')", "SELECT bf_verify('t_seen')",
+                  "CALL bf_rebuild('t_seen')", "SELECT bf_unique('t', 'p')"]:
+        assert clerk.error(query).pgcode == "42501", query
+    guard(db, "exact => true, on_duplicate => 'error'")
+    error = clerk.error("INSERT INTO t VALUES ('hidden', 2)")
+    assert (error.pgcode, error.diag.message_detail) == ("23505", None)
+    clerk.run(AS_A_RESTORE)
+    assert clerk.error("INSERT INTO public.t VALUES ('hidden', 2)").pgcode == "23505"
+
+
+def test_a_key_expression_runs_as_the_tables_owner_when_others_read_the_table(db):
+    owner = new_role(db, "owner", MAY_GUARD)
+    name = owner.value("SELECT current_user")
+    owner.run("""CREATE FUNCTION tell(text) RETURNS text IMMUTABLE LANGUAGE plpgsql
+                 AS $$ BEGIN RAISE NOTICE 'as %', current_user; RETURN $1; END $$;
+                 CREATE TABLE u (k text) PARTITION BY LIST (k);
+                 CREATE TABLE a PARTITION OF u FOR VALUES IN ('a'); INSERT INTO u VALUES ('a')""")
+    db.run("CREATE TABLE b (k text); INSERT INTO b VALUES ('b')")
+    for command in ["SELECT bf_unique('u', 'tell(k), (k || tell(''constant''))', false)",
+                    "ALTER TABLE u ATTACH PARTITION b DEFAULT", "SELECT bf_verify('u_seen')",
+                    "CALL bf_rebuild('u_seen')"]:
+        db.run(command)
+        assert {notice.strip() for notice in db.notices()} == {f"NOTICE:  as {name}"}, command
+    assert owner.row("SELECT * FROM bf_verify('u_seen')") == (2, 0, 0)
+
+
+def test_rejects_are_written_as_the_tables_owner_and_only_to_its_tables(db):
+    owner, other = new_role(db, "owner", MAY_GUARD), new_role(db, "other", MAY_GUARD)
+    owner_name, other_name = (role.value("SELECT current_user") for role in (owner, other))
+    owner.run("CREATE TABLE u (k text)")
+    other.run(f"""CREATE TABLE log (who name DEFAULT current_user, data jsonb,
+                                    rejected_at timestamptz);
+                  GRANT ALL ON log TO {owner_name}""")
+    call = "SELECT bf_unique('u', 'k', rejects => 'log', capacity => 100)"
+    for caller in owner, db:
+        refused(caller, "42501", call)
+    db.run(f"ALTER TABLE log OWNER TO {owner_name}")
+    owner.run(call)
+    assert db.run("INSERT INTO u VALUES ('a'), ('a')") == 1
+    assert db.column("SELECT who FROM log") == [owner_name]
+    db.run(f"ALTER TABLE log OWNER TO {other_name}")
+    refused(db, "42501", "INSERT INTO u VALUES ('a')")
+
+
+def test_the_parts_of_a_guard_serve_only_their_own_table(db):
+    guard(db)
+    insert(db, "a")
+    other = new_role(db, "other", MAY_GUARD + "; GRANT SELECT ON t TO {}")
+    for call in ["inserted('t_seen', tableoid, ctid)",
+                 "deleted('t_seen', 'one'::regclass, '(0,1)')",
+                 "updated('t_seen', tableoid, ctid, tableoid, ctid)"]:
+        refused(other, "39P01", f"SELECT bf_unique_{call} FROM t")
+
+    other.run("CREATE TABLE copy (k text, p int)")
+    for definition in db.column("SELECT pg_get_triggerdef(oid) FROM pg_trigger"
+                                " WHERE tgrelid = 't'::regclass"):
+        refused(other, "42501", definition.replace("ON public.t ", "ON copy "))
+
+    # A hand-written trigger can name any filter, but that is nothing to the filter's owner.
+    other.run("CREATE TRIGGER mine BEFORE INSERT ON copy FOR EACH ROW"
+              " EXECUTE FUNCTION bf_dedup('t_seen', 'k'); ALTER TABLE copy DISABLE TRIGGER mine")
+    assert db.rows("SELECT relation::text, problem FROM bf_guards()") == [("t", None)]
+    db.run("TRUNCATE t; SELECT bf_drop('t_seen')")
+    assert db.notices() == []
+
+
+def test_the_right_to_create_triggers_does_not_extend_to_a_guards(db):
+    guard(db)
+    other = new_role(db, "other", "GRANT ALL ON t, one, two TO {}")
+    definition = db.value("SELECT pg_get_triggerdef(oid) FROM pg_trigger"
+                          " WHERE tgrelid = 't'::regclass AND tgname ~ 'update'")
+    second = definition.replace("zz_t_seen_update", "zzz")
+    refused(other, "42501", definition.replace("CREATE", "CREATE OR REPLACE"))
+    refused(other, "42501", second)
+    refused(db, "42501", second.replace("ON public.t ", "ON one "))
+    db.run("CREATE TABLE u (LIKE t)")
+    assert "bf_unique('public.u'" in refused(db, "55006", second.replace("ON public.t ", "ON u "))
+
+
+def test_nothing_is_found_through_the_search_path(db):
+    db.run(f"""{TRAPS}; CREATE TABLE "odd ""' name" ("Key" text, n int);
+               CREATE INDEX ON "odd ""' name" (pg_catalog.lower("Key"))""")
+    db.run("SET search_path = trap, pg_catalog, public")
+    table = '"odd ""\' name"'
+    db.run("SELECT public.bf_unique(%s, 'pg_catalog.lower(\"Key\")', true, rejects => %s,"
+           " capacity => 100)", table, '"odd "" rejects"')
+    assert db.run(f"INSERT INTO {table} VALUES ('a'), ('A')") == 1
+    db.run("CALL public.bf_rebuild(%s)",
+           db.value("SELECT filter FROM public.bf_unique_keys()"))
+    db.run(f"UPDATE {table} SET n = 1; DROP TABLE {table}")
+
+
+def test_moving_over_keeps_what_the_filter_remembers(db):
+    db.run("SELECT bf_dedup_table('t', '{k,p}', 1000, 1e-6, remember_deleted => true)")
+    reader = new_role(db, "reader", "GRANT SELECT ON t_seen TO {}")
+    insert(db, "kept", "deleted")
+    db.run("DELETE FROM t WHERE k = 'deleted'")
+    db.run("BEGIN; SELECT bf_unique('t', 'k, p'); ROLLBACK")
+    assert insert(db, "deleted", "shared") == ["shared"]
+
     db.notices()
-    db.run("SELECT bf_dedup_table('t', %s, 100, 1e-9)", loose + exact)
-    assert re.findall(r'column "(.*)" are both kept', "".join(db.notices())) == loose
+    assert guard(db, key="k, p") == "t_seen"
+    assert ["keeps its error rate of 1e-06" in notice for notice in db.notices()] == [True]
+    assert insert(db, "kept", "deleted", "shared", "owned", "owned") == ["owned"]
+    assert reader.value("SELECT bf_exists('t_seen', bf_key('owned'::text, 1))")
+    assert db.value("SELECT kind FROM bf_status WHERE relation = 't'::regclass") == "owned"
 
 
-@pytest.mark.parametrize("options, words", [
-    ("", "up to 1000 of every 1000000 new rows"),
-    (", 5e6, 1e-5, growth => false", "up to 50 of every 5000000 new rows"),
-    (", 100, 1e-9", None), (", verify => true", None)])
-def test_the_cost_of_the_error_rate_is_announced(db, options, words):
-    db.run(f"CREATE TABLE t (k text UNIQUE); SELECT bf_dedup_table('t', 'k'{options})")
-    assert [words in notice for notice in db.notices()] == ([True] if words else [])
+def test_moving_over_from_a_counting_filter_starts_a_new_one(db):
+    db.run("SELECT bf_dedup_table('t', 'k', 1000, counting => true)")
+    insert(db, "kept", "deleted")
+    db.run("DELETE FROM t WHERE k = 'deleted'")
+    assert guard(db) == "t_seen1"
+    assert "SELECT bf_drop('public.t_seen')" in db.notices()[-1]
+    db.run("SELECT bf_drop('t_seen')")
+    assert insert(db, "kept", "deleted") == ["deleted"]
+
+
+@pytest.mark.parametrize("on", ["t", "two"])
+def test_a_trigger_that_fires_after_the_check_gets_a_warning(db, on):
+    db.run("""CREATE FUNCTION fold() RETURNS trigger LANGUAGE plpgsql AS
+                  $$ BEGIN NEW.k := lower(NEW.k); RETURN NEW; END $$;
+              CREATE TRIGGER early BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION fold();
+              CREATE TRIGGER zzz_after AFTER INSERT ON t FOR EACH ROW EXECUTE FUNCTION fold();
+              CREATE TRIGGER zzz_update BEFORE UPDATE ON t FOR EACH ROW EXECUTE FUNCTION fold();
+              SELECT bf_create_owned('tracked', 100);
+              CREATE TRIGGER zzz_track BEFORE INSERT ON t FOR EACH ROW
+                  EXECUTE FUNCTION bf_dedup('tracked', 'p')""")
+    db.notices()
+    guard(db, "name => 'z'", key="k, p")
+    guard(db)
+    assert not [notice for notice in db.notices() if notice.startswith("WARNING")]
+
+    db.run(f"""SELECT bf_drop('t_seen'), bf_drop('z');
+               CREATE TRIGGER zzz BEFORE INSERT ON {on} FOR EACH ROW EXECUTE FUNCTION fold()""")
+    guard(db)
+    (warning,) = db.notices()
+    assert warning.startswith("WARNING") and f"ALTER TRIGGER zzz ON public.{on} " in warning
+
+
+@every_mode
+def test_the_settings_of_a_restore_are_no_way_past_a_guard(db, kind, mode):
+    guard(db, mode)
+    clerk = new_role(db, "clerk", "GRANT INSERT ON t TO {}")
+    clerk.run(AS_A_RESTORE)
+    assert clerk.run("INSERT INTO public.t VALUES ('a', 1), ('a', 2)") == 1
+
+
+def test_what_becomes_of_a_deleted_key_changes_only_when_that_is_asked_for(db, kind):
+    def mode():
+        return db.row("SELECT exact, remember_deleted, to_regclass('t_seen_freed') IS NOT NULL"
+                      " FROM bf_guards()")
+
+    for options, expected in [("", (True, False, False)), (FREED, (False, False, True)),
+                              (REMEMBER, (False, True, False)),
+                              ("remember_deleted => false", (False, False, True)),
+                              (EXACT, (True, False, False))]:
+        guard(db, options)
+        assert mode() == expected
+        guard(db, "on_duplicate => 'keep'")
+        guard(db)
+        assert mode() == expected
+        assert insert(db, "a", "a") == ["a"]
+        db.run("DELETE FROM t")
+        assert insert(db, "a") == ([] if options == REMEMBER else ["a"])
+        db.run("DELETE FROM t; CALL bf_rebuild('t_seen')")
+
+
+def test_an_exact_guard_makes_an_index_if_it_needs_one(db, kind):
+    indexes = ("SELECT substring(indexdef FROM 'USING (.*)') FROM pg_indexes"
+               " WHERE tablename = %s ORDER BY 1")
+    db.run("""CREATE INDEX ON t (p) WHERE p > 0; CREATE TABLE u (k text);
+              CREATE TABLE empty (k int) PARTITION BY LIST (k)""")
+    guard(db)
+    guard(db, key="k, p")
+    guard(db, key="p")
+    assert db.column(indexes, "two") == [
+        "btree (k)", "btree (k, p)", "btree (p)", "btree (p) WHERE (p > 0)"]
+    guard(db, table="empty")
+    assert db.column(indexes, "empty") == ["btree (k)"]
+
+    guard(db, EXACT, "lower(k)", "u")
+    assert db.column(indexes, "u") == ["hash (lower(k))"]
+    long = "INSERT INTO u SELECT string_agg(md5(n::text), '') FROM generate_series(1, 1000) n"
+    assert [db.run(long), db.run(long)] == [1, 0]
+
+
+def test_a_table_that_can_lose_rows_unseen_needs_a_guard_that_allows_for_it(db, kind):
+    db.run("""CREATE UNLOGGED TABLE u (k text); CREATE TABLE parent (k text);
+              CREATE TABLE child () INHERITS (parent); INSERT INTO child VALUES ('a')""")
+    guard(db, EXACT, table="u")
+    guard(db, REMEMBER, table="parent")
+    assert db.run("INSERT INTO u VALUES ('a'), ('a')") == 1
+    assert db.run("INSERT INTO parent VALUES ('a'), ('b')") == 1

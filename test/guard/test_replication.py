@@ -1,4 +1,4 @@
-"""The triggers on a subscriber of logical replication."""
+"""Hand-written triggers on a subscriber of logical replication."""
 
 import pytest
 
@@ -19,7 +19,9 @@ def publish(db, new_database, postgres):
               PARTITION BY LIST (day);
               CREATE TABLE first PARTITION OF pages FOR VALUES IN (1);
               CREATE TABLE second PARTITION OF pages FOR VALUES IN (2);
-              SELECT bf_dedup_table('pages', '{url}', 100, 1e-9)""")
+              SELECT bf_create('pages_seen', 100);
+              CREATE TRIGGER dedup BEFORE INSERT OR UPDATE OR DELETE ON pages
+              FOR EACH ROW EXECUTE FUNCTION bf_dedup('pages_seen', 'url')""")
     db.run("CREATE SUBSCRIPTION follower CONNECTION %s PUBLICATION everything"
            " WITH (create_slot = false, copy_data = false)", publisher.connection.dsn)
 
@@ -37,8 +39,8 @@ def test_replicated_rows_bypass_the_trigger(db, publish):
 
 
 def test_trigger_enabled_always_skips_duplicates_and_keeps_moved_rows(db, publish):
-    db.run("ALTER TABLE first ENABLE ALWAYS TRIGGER zz_pages_seen;"
-           " ALTER TABLE second ENABLE ALWAYS TRIGGER zz_pages_seen")
+    db.run("ALTER TABLE first ENABLE ALWAYS TRIGGER dedup;"
+           " ALTER TABLE second ENABLE ALWAYS TRIGGER dedup")
     publish("INSERT INTO pages VALUES (1, 'a', 1), (2, 'a', 2), (3, 'b', 2)")
     publish("UPDATE pages SET day = 3 - day WHERE id <> 2; INSERT INTO pages VALUES (4, 'b', 2)")
     assert db.rows("SELECT id, day FROM pages ORDER BY id") == [(1, 2), (3, 1)]

@@ -44,7 +44,7 @@ def test_pg_partman_with_retention(db, exact, retired):
 
     # These go to the partitions that are still there, and to those that were just made.
     again = "INSERT INTO t SELECT n, current_date + n % 5 FROM generate_series(1, 110) n"
-    assert [db.run(again), db.run(again)] == [60 if exact else 10, 0]
+    assert [db.run(again), db.run(again)] == [60, 0]
     assert db.value("SELECT count(*) FROM t_default") == 0
     if retired != "dropped":
         name = db.value("SELECT %s::regclass::text", oldest)
@@ -85,5 +85,5 @@ def test_pg_repack_of_the_whole_database_under_a_writer(db, postgres, exact, par
     assert db.column("SELECT k FROM t ORDER BY 1") == list(range(1, last + 1))
     assert db.value("SELECT count(*) FROM rejects") == last - 1000
     reload(db, "t_seen")
-    assert db.row("SELECT * FROM bf_verify('t_seen')") == (last, 0)
+    assert db.row("SELECT * FROM bf_verify('t_seen')") == (last, 0, 0)
     assert db.run("INSERT INTO t (k) SELECT generate_series(1, %s)", last + 5) == 5

@@ -1,9 +1,12 @@
-"""bf_dedup, bf_dedup_verified and bf_track on ordinary tables."""
+"""Hand-written triggers: bf_dedup, bf_dedup_verified and bf_track."""
+
+import random
 
 import pytest
 
 from checks import URL, refused, urls
 from filters import CREATE_SEEN
+from guarded import version
 
 
 def add_trigger(db, call, events="BEFORE INSERT OR UPDATE OR DELETE"):
@@ -96,13 +99,13 @@ def test_committed_skips_are_counted_for_every_connection(db, dedup):
 
 
 @pytest.mark.parametrize("counting", [False, True])
-def test_verified_loses_no_row_to_a_saturated_filter(db, pages, counting):
-    db.run("SELECT bf_create('seen', 100, 0.3, growth => false, counting => %s);"
+def test_verified_loses_no_row_to_false_positives(db, pages, counting):
+    db.run("SELECT bf_create('seen', 3000, 0.3, growth => false, counting => %s);"
            " CREATE INDEX ON pages (url)", counting)
     add_trigger(db, "bf_dedup_verified('public.seen', 'url', 'size')")
     db.copy("COPY pages FROM STDIN", "".join(f"{url}\t1\n" for url in urls(1, 3000) * 2))
     assert db.row("SELECT count(*), count(DISTINCT url) FROM pages") == (3000, 3000)
-    assert db.value("SELECT bf_exists('seen', 'a false positive')")
+    assert any(db.value("SELECT bf_exists_many('seen', %s)", urls(1, 100)))
 
 
 @pytest.mark.parametrize("kind, one, other", [
@@ -117,10 +120,10 @@ def test_verified_finds_any_type_by_its_index(db, kind, one, other):
     add_trigger(db, "bf_dedup_verified('seen', 'k')")
     db.run("BEGIN")
     assert db.run("INSERT INTO pages VALUES (%s), (%s), (%s), (%s)", one, other, one, other) == 2
-    assert db.value("SELECT pg_stat_get_xact_numscans('by_k'::regclass)") == 3
+    assert db.value("SELECT pg_stat_get_xact_numscans('by_k'::regclass)") == 4
 
 
-def test_verified_takes_a_row_that_a_policy_hides_for_absent(db, pages):
+def test_verified_finds_a_row_that_a_policy_hides(db, pages):
     role = f"loader_{db.database}"
     db.run(CREATE_SEEN["sized"])
     add_trigger(db, "bf_dedup_verified('seen', 'url')")
@@ -128,7 +131,7 @@ def test_verified_takes_a_row_that_a_policy_hides_for_absent(db, pages):
                ALTER TABLE pages ENABLE ROW LEVEL SECURITY;
                CREATE POLICY large ON pages USING (size > 1);
                GRANT ALL ON pages, seen TO {role}; SET ROLE {role}""")
-    assert db.column("INSERT INTO pages VALUES ('a', 2), ('a', 3) RETURNING size") == [2]
+    assert db.column("INSERT INTO pages VALUES ('a', 2), ('a', 3) RETURNING size") == []
 
 
 def test_verified_follows_changes_to_the_table(db, pages):
@@ -190,8 +193,7 @@ def test_filter_swapped_by_renaming_is_picked_up(db, dedup):
 
 
 def test_misuse_is_explained(db, pages):
-    db.run(f"{CREATE_SEEN['sized']};"
-           " ALTER TABLE pages ADD host text GENERATED ALWAYS AS (left(url, 3)) STORED")
+    db.run(CREATE_SEEN["sized"])
     for declaration, sqlstate, words in [
         ("AFTER INSERT ON pages FOR EACH ROW {}('seen', 'url')", "39P01", "too late"),
         ("BEFORE INSERT ON pages {}('seen', 'url')", "39P01", "each row"),
@@ -199,10 +201,125 @@ def test_misuse_is_explained(db, pages):
         ("BEFORE INSERT ON pages FOR EACH ROW {}('seen')", "39P01", "at least one column"),
         ("BEFORE INSERT ON pages FOR EACH ROW {}('seen', 'uri')", "42703", '"uri"'),
         ("BEFORE INSERT ON pages FOR EACH ROW {}('seen', 'ctid')", "42703", '"ctid"'),
-        ("BEFORE INSERT ON pages FOR EACH ROW {}('seen', 'host')", "0A000", "generated"),
         ("BEFORE INSERT ON pages FOR EACH ROW {}('unseen', 'url')", "42P01", '"unseen"'),
         ("BEFORE INSERT ON pages FOR EACH ROW {}('pages', 'url')", "42809", "not a filter"),
     ]:
         db.run("CREATE OR REPLACE TRIGGER t " + declaration.format("EXECUTE FUNCTION bf_dedup"))
         assert words in refused(db, sqlstate, "INSERT INTO pages VALUES ('a')")
     refused(db, "39P01", "SELECT bf_dedup()")
+
+
+@pytest.mark.parametrize("events", ["INSERT", "INSERT OR UPDATE"])
+def test_a_row_that_is_turned_away_leaves_no_mark(db, postgres, new_database, pages, events):
+    db.run(f"""{CREATE_SEEN['sized']}; ALTER TABLE pages ADD UNIQUE (size);
+               CREATE FUNCTION veto() RETURNS trigger LANGUAGE plpgsql
+               AS 'BEGIN RETURN CASE WHEN NEW.size > 0 THEN NEW END; END'""")
+    add_trigger(db, "bf_dedup('seen', 'url')", f"BEFORE {events}")
+    db.run("INSERT INTO pages VALUES ('a', 1), ('b', 1), ('c', 2) ON CONFLICT DO NOTHING")
+    db.run("INSERT INTO pages VALUES ('d', 1) ON CONFLICT (size) DO UPDATE SET size = 3")
+    db.run("CREATE TRIGGER veto BEFORE INSERT ON pages FOR EACH ROW EXECUTE FUNCTION veto()")
+    db.copy("COPY pages FROM STDIN", "e\t0\nf\t4\nf\t5\n")
+    assert db.column("SELECT v FROM unnest('{a,b,c,d,e,f}'::text[]) v"
+                     " WHERE bf_exists('seen', v)") == ["a", "c", "f"]
+
+    # The second trigger that this takes comes through a dump, and goes with the first.
+    copy = new_database()
+    postgres.run("psql", "-Xq", "-v", "ON_ERROR_STOP=1", database=copy.database,
+                 stdin=postgres.run("pg_dump", database=db.database))
+    for session in db, copy:
+        assert session.column("SELECT tgname FROM pg_trigger ORDER BY 1") == [
+            "dedup", "dedup_stored", "veto"]
+        session.run("DROP TRIGGER dedup ON pages")
+        assert session.column("SELECT tgname FROM pg_trigger") == ["veto"]
+
+
+def test_a_trigger_is_left_as_it_was_written(db):
+    db.run("""CREATE SCHEMA app; CREATE SCHEMA common;
+              CREATE TABLE app.t (k text); CREATE TABLE app.other (k text);
+              SELECT bf_create('common.seen', 100), bf_create('app.seen', 100)""")
+    for table in "other", "t":
+        db.run(f"CREATE TRIGGER zz_seen BEFORE INSERT OR UPDATE ON app.{table}"
+               " FOR EACH ROW EXECUTE FUNCTION bf_dedup('common.seen', 'k')")
+    db.run("INSERT INTO app.other VALUES ('a')")
+    assert db.run("INSERT INTO app.t VALUES ('a')") == 0
+
+
+@pytest.fixture
+def partitions(db):
+    """Three leaves on two levels, one with its columns in another order."""
+    db.run("""
+        CREATE TABLE pages (url text, day int) PARTITION BY RANGE (day);
+        CREATE TABLE first (day int, url text);
+        ALTER TABLE pages ATTACH PARTITION first FOR VALUES FROM (0) TO (1);
+        CREATE TABLE later PARTITION OF pages FOR VALUES FROM (1) TO (3) PARTITION BY LIST (day);
+        CREATE TABLE second PARTITION OF later FOR VALUES IN (1);
+        CREATE TABLE third PARTITION OF later FOR VALUES IN (2)""")
+
+
+def contents(db):
+    return db.rows("SELECT url, day FROM pages ORDER BY url, day")
+
+
+@pytest.mark.parametrize("function", ["bf_dedup", "bf_dedup_verified"])
+@pytest.mark.parametrize("declaration", [
+    "INSERT ON pages FOR EACH ROW", "INSERT OR UPDATE OF url ON pages FOR EACH ROW",
+    "INSERT ON later FOR EACH ROW", "INSERT OR UPDATE ON pages FOR EACH ROW WHEN (NEW.day > 0)"])
+def test_an_update_never_loses_the_row_that_it_moves(db, partitions, function, declaration):
+    db.run(f"""SELECT bf_create('seen', 100); INSERT INTO pages VALUES ('a', 0);
+               CREATE TRIGGER dedup BEFORE {declaration} EXECUTE FUNCTION {function}('seen', 'url');
+               INSERT INTO pages VALUES ('a', 1), ('a', 2)""")
+    assert db.run("UPDATE pages SET day = day + 1") == 2
+    assert contents(db) == [("a", 1), ("a", 2)]
+
+
+def test_rows_move_by_merge_and_by_delete_and_insert(db, partitions):
+    db.run(CREATE_SEEN["sized"])
+    add_trigger(db, "bf_dedup('seen', 'url')")
+    db.run("INSERT INTO pages VALUES ('a', 0), ('b', 0)")
+    move = "INSERT INTO pages VALUES ('a', 1)"
+    assert db.run(f"BEGIN; SAVEPOINT s; SAVEPOINT t; DELETE FROM pages; RELEASE t; ROLLBACK TO s;"
+                  f" {move}") == 0
+    db.run("SAVEPOINT t; DELETE FROM pages WHERE url = 'a'; RELEASE t; SAVEPOINT u")
+    assert [db.run(move), db.run(f"ROLLBACK TO u; {move}"), db.run(move)] == [1, 1, 0]
+    db.run("COMMIT")
+    if version(db) >= 15:
+        merge = """MERGE INTO pages USING unnest('{a,c,b}'::text[]) s (url) ON pages.url = s.url
+                   WHEN MATCHED THEN UPDATE SET day = 2
+                   WHEN NOT MATCHED THEN INSERT VALUES (%s, 0)"""
+        assert db.error(merge, "a").pgcode == "23505"
+        db.run(merge, "c")
+        assert contents(db) == [("a", 2), ("b", 2), ("c", 0)]
+
+
+def test_a_move_too_large_to_remember_is_refused(db, partitions):
+    db.run(CREATE_SEEN["sized"])
+    add_trigger(db, "bf_dedup('seen', 'url')")
+    db.run("INSERT INTO pages SELECT n, 1 FROM generate_series(1, 101) n")
+    db.run("SET bloomredis.max_waiting = 400")
+    move = ("WITH gone AS (DELETE FROM pages {} RETURNING url)"
+            " INSERT INTO pages SELECT url, 2 FROM gone")
+    refused(db, "54000", move.format(""))
+    assert db.run(move.format("WHERE url <> '1'")) == 100
+
+
+@pytest.mark.parametrize("function, timing", [
+    ("bf_dedup", "BEFORE"), ("bf_track", "BEFORE"), ("bf_track", "AFTER")])
+def test_counts_match_the_table_through_random_changes(db, partitions, function, timing):
+    db.run(f"""SELECT bf_create('seen', 1000, 1e-6, counting => true);
+               CREATE TRIGGER follow {timing} INSERT OR UPDATE OR DELETE ON pages
+               FOR EACH ROW EXECUTE FUNCTION {function}('seen', 'url')""")
+    choose = random.Random(3)
+    values = list("abcdefgh")
+    for _ in range(150):
+        url, other, day = choose.choice(values), choose.choice(values), choose.randrange(3)
+        statement = choose.choice([
+            f"INSERT INTO pages VALUES ('{url}', {day}), ('{other}', {day})",
+            f"UPDATE pages SET day = {day} WHERE url = '{url}'",
+            f"UPDATE pages SET day = (day + 1) % 3, url = '{url}' WHERE url = '{other}'",
+            f"DELETE FROM pages WHERE url = '{url}'"])
+        before = len(contents(db))
+        db.run(statement)
+        stored = [url for url, _ in contents(db)]
+        assert len(stored) == before or not statement.startswith("UPDATE")
+        assert db.column("SELECT bf_count('seen', v) FROM unnest(%s) v", values) == [
+            stored.count(value) for value in values], statement

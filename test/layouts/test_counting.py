@@ -131,9 +131,9 @@ def test_trigger_follows_updates_and_deletes(db, nodes):
             del model[value]
         else:
             new = chance.choice(values)
-            db.run("UPDATE pages SET url = %s WHERE url = %s", new, value)
-            moved = model.pop(value, 0)
-            model[new] += moved
+            if not model[new]:
+                db.run("UPDATE pages SET url = %s WHERE url = %s", new, value)
+                model[new] = model.pop(value, 0)
         ledger.step()
         assert Counter(db.column("SELECT url FROM pages")) == +ledger.state
         assert counts(db, values, "pages_seen") == +ledger.state

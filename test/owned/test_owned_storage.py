@@ -201,8 +201,8 @@ def test_storage_of_a_later_version_is_refused(db):
 def test_storage_is_found_after_a_change_that_no_event_trigger_saw(db, change):
     create(db)
     insert(db, 1, 5)
-    for moment in ("before", "after"):
-        db.run(f"ALTER EVENT TRIGGER bf_storage_{moment}_ddl DISABLE")
+    for moment in ("start", "end"):
+        db.run(f"ALTER EVENT TRIGGER bf_ddl_{moment} DISABLE")
     db.run(change)
     reload(db)
     assert insert(db, 1, 6) == 1

@@ -14,6 +14,11 @@ PAGES = ["README.md", *(f"docs/{name}.md" for name in """
 # Words of the change in CHANGELOG.md, the page, and its text before and after taking the step.
 STEPS = [
     ("installs only 2.0", "docs/upgrading.md", "-- gives 1.1", "-- gives 2.0"),
+    ("swapping filters by name", "docs/recipes.md",
+     "SELECT bf_drop('pages_seen');\nALTER FOREIGN TABLE pages_next RENAME TO pages_seen;",
+     "CALL bf_rebuild('pages_seen', capacity => 1e6);"),
+    ("is free again", "docs/getting-started.md", "'b.org';  -- gives 0",
+     "'b.org';  -- gives 1\nDELETE FROM pages WHERE url = 'b.org';"),
     ("refuses new values", "docs/monitoring.md",
      "INSERT INTO seen SELECT generate_series(1, 3000);",
      "ALTER FOREIGN TABLE seen OPTIONS (SET error_rate '0.5');\n"

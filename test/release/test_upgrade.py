@@ -35,7 +35,8 @@ CALLS = f"""
         FROM unnest(proargtypes) WITH ORDINALITY AS argument (type, place) WHERE place <= given))
     FROM pg_proc, unnest(ARRAY[pronargs, pronargs - pronargdefaults]) given
     WHERE oid IN ({MEMBERS}) AND 'internal'::regtype <> ALL (proargtypes) AND prokind <> 'p'
-      AND proname !~ '^bf_(create|attach|dedup|unique|storage|row_stored|filter_status|stats)'
+      AND proname !~ '^bf_(create|attach|dedup|unique|verify|storage|row_stored|stats)'
+      AND proname <> 'bf_filter_status'
       AND prorettype <> ALL ('{{trigger,event_trigger,fdw_handler}}'::regtype[])"""
 
 # Each view of schema `uses` with its definition and the objects that it is bound to.
@@ -124,7 +125,7 @@ def check_database_of_1_1(db):
                       " WITH ORDINALITY AS offered (url, n)", values) == 40, table
     assert db.value("SELECT count(*) FROM guarded_rejects") == 40
     assert db.rows("SELECT (bf_verify(filter)).*, problem FROM bf_unique_keys()"
-                   " WHERE relation <> 'shared'::regclass") == [(80, 0, None)] * 3
+                   " WHERE relation <> 'shared'::regclass") == [(80, 0, 0, None)] * 3
 
 
 CHECK_DATABASE = {"1.0": check_database_of_1_0, "1.1": check_database_of_1_1}
@@ -263,30 +264,44 @@ def test_the_update_uses_nothing_that_others_have_planted(redis, release):
         assert db.run("INSERT INTO pages VALUES ('new'), ('new')") == 1
 
 
-def test_the_update_converts_the_triggers_of_1_0_and_no_hand_written_ones(redis):
-    """Renaming a schema left two tables of 1.0 on one filter, and the update parts them."""
-    with server_of("1.0", redis) as server:
+@each_release
+def test_the_update_makes_guards_of_the_triggers_of_bf_dedup_table(redis, release):
+    with server_of(release, redis) as server:
         db = server.connect()
         install(db)
-        db.run("""CREATE SCHEMA acme; CREATE TABLE acme.t (k text) PARTITION BY LIST (k);
-                  CREATE TABLE acme.rest PARTITION OF acme.t DEFAULT;
-                  CREATE TABLE acme.off PARTITION OF acme.t FOR VALUES IN ('off');
-                  SELECT bf_dedup_table('acme.t', 'k', 100); INSERT INTO acme.t VALUES ('a');
-                  ALTER TABLE acme.off DISABLE TRIGGER zz_t_seen""")
-        db.run("""ALTER SCHEMA acme RENAME TO old; CREATE SCHEMA acme; CREATE TABLE acme.t (k text);
-                  SELECT bf_dedup_table('acme.t', 'k', 100, key => 'second');
-                  CREATE TABLE mine (k text); SELECT bf_create('own', 100);
+        db.run("""CREATE TABLE t (k text) PARTITION BY LIST (k);
+                  CREATE TABLE rest PARTITION OF t DEFAULT; CREATE TABLE spans (k interval);
+                  CREATE TABLE verified (k text); CREATE TABLE counted (k text);
+                  CREATE TABLE off (k text); CREATE TABLE mine (k text);
+                  SELECT bf_dedup_table('t', 'k', 100), bf_dedup_table('spans', 'k', 100),
+                         bf_dedup_table('verified', 'k', 100, verify => true),
+                         bf_dedup_table('counted', 'k', 100, counting => true),
+                         bf_dedup_table('off', 'k', 100), bf_create('own', 100);
                   CREATE TRIGGER dedup BEFORE INSERT OR UPDATE ON mine
-                  FOR EACH ROW EXECUTE FUNCTION bf_dedup('own', 'k')""")
-        mine = "SELECT pg_get_triggerdef(oid) FROM pg_trigger WHERE tgrelid = 'mine'::regclass"
-        before = db.column(mine)
+                  FOR EACH ROW EXECUTE FUNCTION bf_dedup('own', 'k');
+                  ALTER TABLE off DISABLE TRIGGER zz_off_seen""")
+        tables = ["t", "spans", "verified", "counted"]
+        for table in tables:
+            db.run(f"INSERT INTO {table} VALUES ('25 hours'), ('26 hours')")
+            db.run(f"DELETE FROM {table} WHERE k = '25 hours'")
 
         db = install_current(server)
         db.run(UPDATE)
-        assert "now uses filter old.t_seen" in "".join(db.notices())
-        assert db.column(mine) == before
-        assert "D" in db.column("SELECT tgenabled FROM pg_trigger"
-                                " WHERE tgrelid = 'old.off'::regclass")
-        db.run("ALTER TABLE old.t RENAME k TO key; ALTER FOREIGN TABLE old.t_seen RENAME TO seen")
-        assert [db.run(f"INSERT INTO {table} VALUES ('a'), ('b')")
-                for table in ("acme.t", "old.t")] == [2, 1]
+        assert 'trigger "zz_off_seen" on public.off stays as it is' in "".join(db.notices())
+        assert db.rows("SELECT relation::text, exact, remember_deleted, trigger_name"
+                       " FROM bf_guards() ORDER BY 1") == [
+            ("counted", False, False, None), ("mine", False, True, "dedup"),
+            ("off", False, True, "zz_off_seen"), ("spans", False, True, None),
+            ("t", False, True, None), ("verified", True, False, None)]
+        db.run("ALTER TABLE t RENAME k TO key; ALTER FOREIGN TABLE t_seen RENAME TO seen")
+        db.run("TRUNCATE t; SELECT bf_dedup_table('spans', 'k')")
+        assert [db.run(f"INSERT INTO {table} VALUES ('25 hours'), ('26 hours'), ('1 day')")
+                for table in tables] == [1, 1, 2, 2]
+
+
+def test_a_trigger_from_a_dump_of_1_1_follows_a_rename(postgres, db, redis):
+    db.run("DROP EXTENSION bloomredis")
+    restore("1.1", postgres, db, redis)
+    db.run("ALTER TABLE shared RENAME url TO link; ALTER TABLE shared_seen RENAME TO links_seen")
+    assert db.rows("SELECT filter::text, key, trigger_name FROM bf_guards()"
+                   " WHERE relation = 'shared'::regclass") == [("links_seen", "link", None)]

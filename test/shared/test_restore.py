@@ -19,7 +19,7 @@ def pages(db):
     db.run(f"""CREATE TABLE pages (url text) PARTITION BY HASH (url);
                CREATE TABLE even PARTITION OF pages FOR VALUES WITH (MODULUS 2, REMAINDER 0);
                CREATE TABLE odd PARTITION OF pages FOR VALUES WITH (MODULUS 2, REMAINDER 1);
-               SELECT bf_dedup_table('pages', '{{url}}', 100, 1e-9, name => 'seen', key => 'seen');
+               SELECT bf_dedup_table('pages', '{{url}}', 100, 1e-9, false, 'seen', key => 'seen');
                INSERT INTO pages {series(1, 1000)}""")
 
 

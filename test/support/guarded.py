@@ -1,4 +1,6 @@
-"""Tables and steps that the tests of bf_unique share."""
+"""Tables and steps that the tests of guards share."""
+
+import pytest
 
 from harness import wait_until
 
@@ -11,12 +13,36 @@ PARTITIONED = """
     ALTER TABLE t ATTACH PARTITION two FOR VALUES IN (2);
     CREATE INDEX ON t (k)"""
 
+# What becomes of a deleted row's key. A partitioned table is exact unless it is told otherwise.
+FREED = "exact => false"
+EXACT = "exact => true"
+REMEMBER = "remember_deleted => true"
+
+following = pytest.mark.parametrize("mode", [FREED, EXACT], ids=["freed", "exact"])
+every_mode = pytest.mark.parametrize("mode", [FREED, EXACT, REMEMBER],
+                                     ids=["freed", "exact", "remember"])
+owned_only = pytest.mark.parametrize("kind", ["owned"], indirect=True)
+
 AS_A_RESTORE = "SET check_function_bodies = off; SELECT set_config('search_path', '', false)"
 
 
+class Setup:
+    function = "bf_unique"
+
+
+@pytest.fixture(params=["owned", "shared"])
+def kind(request, monkeypatch):
+    """Has guard() make each kind of filter in turn."""
+    if request.param == "shared":
+        monkeypatch.setattr(Setup, "function", "bf_dedup_table")
+    return request.param
+
+
 def guard(db, options="", key="k", table="t", capacity=1000):
-    """Returns the filter's name."""
-    return db.value(f"SELECT bf_unique(%s, %s, capacity => {capacity}"
+    """Returns the filter's name. The options are those of bf_unique."""
+    if Setup.function == "bf_dedup_table":
+        options = options.replace("exact =>", "verify =>")
+    return db.value(f"SELECT {Setup.function}(%s, %s, capacity => {capacity}"
                     f"{options and ', '}{options})::text", table, key)
 
 

@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from checks import refused
-from guarded import PARTITIONED, guard, insert, new_role, start_blocked
+from guarded import (EXACT, FREED, PARTITIONED, REMEMBER, every_mode, following, guard, insert,
+                     new_role, start_blocked)
 from harness import Postgres, wait_until
 
 VERIFY = "SELECT * FROM bf_verify('t_seen')"
@@ -26,10 +27,10 @@ def table(db):
     db.run(PARTITIONED)
 
 
-def pause_rebuild(db):
+def pause_rebuild(db, mode=REMEMBER):
     """Returns the session and the future of a rebuild that waits for `db` to unlock."""
     db.run(GATED)
-    guard(db, key="gated(k)")
+    guard(db, mode, "gated(k)")
     insert(db, "deleted", "a")
     insert(db, "gate", p=2)
     db.run("DELETE FROM t WHERE k = 'deleted'; SELECT pg_advisory_lock(1)")
@@ -37,24 +38,22 @@ def pause_rebuild(db):
     return builder, start_blocked(db, builder, "CALL bf_rebuild('t_seen', 5000)")
 
 
-@pytest.mark.parametrize("mode", ["", "exact => true"])
-def test_verify_finds_rows_loaded_with_triggers_off_and_rebuild_marks_them(db, mode):
+@following
+def test_verify_finds_rows_loaded_with_triggers_off_and_rebuild_marks_them(db, kind, mode):
     guard(db, mode)
     insert(db, "a", None)
     db.run("ALTER TABLE two DISABLE TRIGGER USER")
-    assert ["CALL bf_rebuild" in warning for warning in db.notices()] == [True] * bool(mode)
     insert(db, "a", "b", "c", p=2)
-    assert "ENABLE ALWAYS TRIGGER" in db.value("SELECT problem FROM bf_unique_keys()")
-    db.run("ALTER TABLE two ENABLE TRIGGER USER")
-    assert db.row(VERIFY) == (4, 2)
+    assert "ENABLE TRIGGER" in db.value("SELECT problem FROM bf_guards()")
+    assert db.row(VERIFY) == (4, 2, 1)
     db.run("CALL bf_rebuild('t_seen')")
-    assert ["(k)=(a) is duplicated" in notice for notice in db.notices()] == [True] * bool(mode)
-    assert db.row(VERIFY) == (4, 0)
+    assert ("(k)=(a) is duplicated" in "".join(db.notices())) == (mode == EXACT)
+    assert db.row(VERIFY) == (4, 0, 1)
     assert insert(db, "b", "d") == ["d"]
 
 
-def test_rebuild_resizes_and_keeps_grants_and_counters(db):
-    guard(db, capacity=100)
+def test_rebuild_resizes_and_keeps_grants_and_counters(db, kind):
+    guard(db, REMEMBER, capacity=100)
     reader = new_role(db, "reader", "GRANT SELECT ON t_seen TO {}")
     db.run("INSERT INTO t SELECT n % 1000, 1 FROM generate_series(1, 1007) n")
     info = "SELECT layers, rows_skipped FROM bf_info('t_seen')"
@@ -65,7 +64,7 @@ def test_rebuild_resizes_and_keeps_grants_and_counters(db):
     db.run("CALL bf_rebuild('t_seen', error_rate => 1e-6)")
     assert db.row(SHAPE) == (2000, 1e-6)
     assert reader.value("SELECT bf_exists_many('t_seen', '{1,2}')") == [False, True]
-    assert reader.row(VERIFY) == (999, 0)
+    assert reader.row(VERIFY) == (999, 0, 0)
 
     db.run("SELECT bf_create_owned('loose', 100)")
     for sqlstate, arguments in [("22004", "NULL"), ("42809", "'t'"), ("42809", "'loose'"),
@@ -123,7 +122,7 @@ def test_it_knows_a_partition_that_is_attached_further_down_meanwhile(db, stage)
         _, rebuild = pause_rebuild(db)
         db.run("BEGIN")
     else:
-        guard(db)
+        guard(db, FREED)
         db.run("BEGIN; LOCK t_seen_storage IN SHARE MODE")
         rebuild = start_blocked(db, db.another(), "CALL bf_rebuild('t_seen')")
     db.run("ALTER TABLE rest ATTACH PARTITION three FOR VALUES IN (3); COMMIT;"
@@ -155,8 +154,8 @@ def test_so_does_a_crash(redis):
         assert insert(server.connect(), "a", "during", "deleted", "new") == ["new"]
 
 
-@pytest.mark.parametrize("mode", ["", "exact => true"])
-def test_no_mark_is_lost_under_busy_writers(db, mode):
+@every_mode
+def test_no_mark_is_lost_under_busy_writers(db, kind, mode):
     guard(db, mode)
     stop = threading.Event()
 
@@ -165,7 +164,7 @@ def test_no_mark_is_lost_under_busy_writers(db, mode):
             for n in itertools.takewhile(lambda _: not stop.is_set(), itertools.count()):
                 key = f"{name}{n}"
                 assert insert(session, key, f"{name}{n // 2}") == [key]
-                if mode:
+                if mode != REMEMBER:
                     # A key that the old filter has, and that the rebuild's scan may have missed.
                     session.run("DELETE FROM t WHERE k = %s", key)
                     assert insert(session, key, p=2) == [key]
@@ -183,3 +182,18 @@ def test_no_mark_is_lost_under_busy_writers(db, mode):
             stop.set()
         for writer in writers:
             writer.result()
+
+
+def test_a_rebuild_shortens_the_freed_keys_and_keeps_those_freed_meanwhile(db):
+    insert(db, "twice", "twice", "pair", "pair")
+    _, rebuild = pause_rebuild(db, FREED)
+    db.run("DELETE FROM t WHERE k IN ('a', 'twice')")
+    assert insert(db, "twice", "deleted", "deleted") == ["twice", "deleted"]
+    db.run("SELECT pg_advisory_unlock(1)")
+    rebuild.result()
+    assert db.column("SELECT change FROM t_seen_freed ORDER BY 1") == [-1, 1]
+    assert insert(db, "a", "a", "twice", "deleted", "pair") == ["a"]
+    db.run("DELETE FROM t WHERE k = 'twice'")
+    assert insert(db, "twice") == ["twice"]
+    db.run("DELETE FROM t; CALL bf_rebuild('t_seen')")
+    assert db.rows("TABLE t_seen_freed") == []

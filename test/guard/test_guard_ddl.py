@@ -6,10 +6,10 @@ import subprocess
 import pytest
 
 from checks import refused
-from guarded import AS_A_RESTORE, PARTITIONED, guard, insert, new_role, version
+from guarded import (AS_A_RESTORE, EXACT, FREED, PARTITIONED, REMEMBER, every_mode, following,
+                     guard, insert, new_role, version)
 from harness import Postgres, scratch_directory, wait_until
 
-EXACT = "exact => true"
 RELATIONS = """SELECT relname FROM pg_class WHERE relkind IN ('r', 'p', 'f')
                AND relnamespace = 'public'::regnamespace AND relname !~ '^bf_' ORDER BY 1"""
 
@@ -22,9 +22,9 @@ def table(db):
     insert(db, "a")
 
 
-def test_it_follows_renames_and_leaves_the_old_names_free(db):
+def test_it_follows_renames_and_leaves_the_old_names_free(db, kind):
     db.run("CREATE FUNCTION norm(text) RETURNS text IMMUTABLE LANGUAGE sql RETURN lower($1)")
-    guard(db, "rejects => 'dups'", "norm(k)")
+    guard(db, f"{FREED}, rejects => 'dups'", "norm(k)")
     writer = db.another()
     assert insert(writer, "A") == []
     db.another().run("""
@@ -40,12 +40,13 @@ def test_it_follows_renames_and_leaves_the_old_names_free(db):
         ("moved.u_seen", "fold(key)"), ("t_seen", "k")]
 
 
-def test_it_follows_a_change_of_owner(db):
-    guard(db, "rejects => 'dups'")
+def test_it_follows_a_change_of_owner(db, kind):
+    guard(db, f"{FREED}, rejects => 'dups'")
     owner = new_role(db, "owner")
     db.another().run(f"ALTER TABLE t OWNER TO {owner.value('SELECT current_user')}")
     assert insert(owner, "a", "b") == ["b"]
-    assert owner.row("SELECT *, (SELECT count(*) FROM dups) FROM bf_verify('t_seen')") == (2, 0, 1)
+    assert owner.row("SELECT * FROM bf_verify('t_seen')") == (2, 0, 0)
+    assert owner.row("SELECT (SELECT count(*) FROM dups), count(*) FROM t_seen_freed") == (1, 0)
 
 
 @pytest.mark.parametrize("command, left", [
@@ -53,7 +54,7 @@ def test_it_follows_a_change_of_owner(db):
     ("SELECT bf_drop('t_seen')", ["one", "t", "two"]),
     ("DROP FOREIGN TABLE t_seen CASCADE", ["one", "t", "two"])])
 def test_dropping_leaves_nothing_behind(db, command, left):
-    guard(db)
+    guard(db, FREED)
     db.run(f"BEGIN; {command}; ROLLBACK")
     assert insert(db, "a") == []
     db.another().run(command)
@@ -76,22 +77,19 @@ def test_changes_that_would_defeat_it_are_refused(db):
     guard(db, table="plain")
     for sqlstate, command in [
             ("0A000", "ALTER TABLE t ALTER k TYPE varchar USING upper(k)"),
-            ("0A000", "ALTER TABLE plain SET UNLOGGED"), ("0A000", "ALTER TABLE one SET UNLOGGED"),
-            ("0A000", "CREATE UNLOGGED TABLE three PARTITION OF t DEFAULT"),
+            ("0A000", "ALTER TABLE plain SET UNLOGGED"), ("2BP01", "DROP TABLE plain_seen_freed"),
             ("0A000", "CREATE FOREIGN TABLE three PARTITION OF t DEFAULT SERVER s"),
             ("0A000", "CREATE TABLE child () INHERITS (plain)"),
             ("0A000", "ALTER TABLE orphan INHERIT plain"),
             ("0A000", "ALTER TABLE whole ATTACH PARTITION plain DEFAULT"),
             ("0A000", "ALTER TABLE t ATTACH PARTITION plain DEFAULT"),
             ("2BP01", "DROP FOREIGN TABLE t_seen"), ("2BP01", "DROP TABLE dups"),
-            ("2BP01", "ALTER TABLE t DROP k"), ("55006", "TRUNCATE t_seen")]:
+            ("2BP01", "ALTER TABLE t DROP k"), ("2BP01", "DROP INDEX t_k_idx")]:
         with db.another() as fresh:
             assert fresh.error(command).pgcode == sqlstate, command
     db.run("TRUNCATE plain, plain_seen")
 
-    db.run("DROP INDEX t_k_idx")
-    assert "CREATE INDEX" in refused(db, "55000", "INSERT INTO t VALUES ('a', 2)")
-    db.run("CREATE INDEX ON t (k, p)")
+    db.run("CREATE INDEX ON t (k, p); DROP INDEX t_k_idx")
     assert insert(db, "a", p=2) == []
 
     db.run("DROP TRIGGER zz_t_seen_insert ON t")
@@ -110,26 +108,27 @@ def test_an_exact_guard_does_not_work_with_a_filter_that_forgets(db):
     assert insert(db, "a", "a") == ["a"]
 
 
-@pytest.mark.parametrize("mode", ["", EXACT])
-def test_an_attached_partition_brings_its_keys(db, mode):
+@every_mode
+def test_an_attached_partition_brings_its_keys(db, kind, mode):
     guard(db, mode)
     db.run("""CREATE TABLE more (p int, k text) PARTITION BY LIST (p);
               CREATE TABLE three PARTITION OF more FOR VALUES IN (3);
               CREATE TABLE four PARTITION OF more FOR VALUES IN (4);
               INSERT INTO more VALUES (3, 'a'), (3, 'b'), (4, 'b'), (4, 'c')""")
     attach = "ALTER TABLE t ATTACH PARTITION more FOR VALUES IN (3, 4)"
-    if mode:
+    if mode != REMEMBER:
         for key in "ab":
             assert f"(k)=({key})" in db.error(attach).diag.message_detail
             db.run("DELETE FROM three WHERE k = %s", key)
     db.run(attach)
-    assert ["2 attached rows" in notice for notice in db.notices()] == ([] if mode else [True])
     assert insert(db, "b", "c", "d") == ["d"]
     db.run("ALTER TABLE t DETACH PARTITION more CONCURRENTLY")
     assert db.run("INSERT INTO more VALUES (3, 'd'), (3, 'd')") == 2
+    db.run("TRUNCATE more")
+    assert insert(db, "b", "c", "d") == ([] if mode == REMEMBER else ["b", "c"])
 
 
-@pytest.mark.parametrize("mode", ["", EXACT])
+@following
 def test_a_partition_with_too_many_keys_is_attached_without_the_guard(db, mode):
     guard(db, mode)
     db.run("""CREATE TABLE three AS SELECT n::text AS k, 3 AS p FROM generate_series(1, 200) n;
@@ -144,49 +143,28 @@ def test_a_partition_with_too_many_keys_is_attached_without_the_guard(db, mode):
     assert "Commit more often" in refused(db, "54000", many)
 
 
-def test_too_many_unrecorded_keys_to_become_exact_get_the_same_remedy(db):
-    guard(db)
-    db.run("""ALTER TABLE one DISABLE TRIGGER USER;
-              INSERT INTO one SELECT n, 1 FROM generate_series(1, 200) n;
-              ALTER TABLE one ENABLE TRIGGER USER; SET bloomredis.max_waiting = 100""")
-    call = f"SELECT bf_unique('t', 'k', {EXACT})"
-    assert "SELECT bf_drop('public.t_seen')" in refused(db, "54000", call)
-    db.run(f"SELECT bf_drop('public.t_seen'); {call}")
-    assert insert(db, "200", "201") == ["201"]
-
-
-@pytest.mark.parametrize("how", ["", "CONCURRENTLY"])
-def test_detaching_says_that_the_rows_would_be_skipped(db, how):
-    guard(db)
-    db.run(f"ALTER TABLE t DETACH PARTITION two {how}")
-    assert db.notices() == []
-    db.run(f"ALTER TABLE t DETACH PARTITION one {how}")
-    assert ["CALL bf_rebuild('public.t_seen')" in notice for notice in db.notices()] == [True]
-    db.run("CREATE TABLE rest PARTITION OF t DEFAULT; CALL bf_rebuild('t_seen')")
-    assert db.run("INSERT INTO t TABLE one") == 1
-
-
-def test_an_exact_partition_needs_its_index_once_it_has_rows(db):
+def test_every_partition_of_an_exact_table_keeps_an_index(db):
     db.run("DROP INDEX t_k_idx; CREATE INDEX ON one (k); CREATE INDEX ON two (k)")
     guard(db, EXACT)
-    db.run("CREATE TABLE three PARTITION OF t FOR VALUES IN (3)")
-    assert "has no index" in db.notices()[-1]
-    assert insert(db, "a", p=3) == []
-    db.run("CREATE TABLE four AS SELECT 'b' AS k, 4 AS p")
-    refused(db, "55000", "ALTER TABLE t ATTACH PARTITION four DEFAULT")
+    db.run("CREATE TABLE three PARTITION OF t FOR VALUES IN (3); CREATE INDEX other ON one (p)")
+    for how in "", "CONCURRENTLY":
+        assert "bf_drop" in refused(db, "2BP01", f"DROP INDEX {how} three_k_idx")
+    db.run("DROP INDEX CONCURRENTLY other")
+    db.run("REINDEX TABLE CONCURRENTLY three")
+    assert insert(db, "a", "b", "b", p=3) == ["b"]
+    db.run("DROP TABLE three")
 
 
-def test_keys_that_change_without_an_update_are_marked(db):
-    db.run("""CREATE TYPE mood AS ENUM ('sad'); CREATE TABLE u (k mood); CREATE INDEX ON u (k);
-              CREATE TABLE g (a text, k text GENERATED ALWAYS AS (lower(a)) STORED);
-              INSERT INTO u VALUES ('sad'); INSERT INTO g VALUES ('a')""")
-    guard(db, EXACT, table="u")
-    db.run("ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'")
-    assert db.run("INSERT INTO u VALUES ('blue')") == 0
-    if version(db) >= 17:
-        guard(db, table="g")
-        db.run("ALTER TABLE g ALTER k SET EXPRESSION AS (upper(a))")
-        assert db.run("INSERT INTO g VALUES ('a')") == 0
+def test_a_table_is_dropped_although_its_owner_cannot_use_its_schema(db):
+    owner = new_role(db, "owner").value("SELECT current_user")
+    db.run("CREATE SCHEMA closed; CREATE TABLE closed.u (k text)")
+    guard(db, table="closed.u")
+    db.run(f"ALTER TABLE closed.u OWNER TO {owner}; DROP TABLE closed.u; DROP SCHEMA closed")
+
+
+def test_there_is_one_event_trigger_for_each_event(db):
+    assert db.column("SELECT evtevent FROM pg_event_trigger ORDER BY 1") == [
+        "ddl_command_end", "ddl_command_start", "sql_drop"]
 
 
 def later(on):
@@ -201,16 +179,13 @@ MORE = """CREATE TABLE more (k text, p int) PARTITION BY LIST (p);
 ATTACH_MORE = "ALTER TABLE t ATTACH PARTITION more FOR VALUES IN (3)"
 
 
-@pytest.mark.parametrize("mode", ["", EXACT])
+@following
 def test_a_later_trigger_is_not_seen_by_the_check(db, mode):
     guard(db, mode)
     db.run(f"{PREFIX}; {later('t')}")
     assert insert(db, "a") == []
     assert insert(db, "b") == ["xb"]
-    if mode:
-        assert db.error("INSERT INTO t VALUES ('b', 1)").pgcode == "23505"
-    else:
-        assert insert(db, "b") == ["xb"]
+    assert db.error("INSERT INTO t VALUES ('b', 1)").pgcode == "23505"
 
 
 @pytest.mark.parametrize("before, command, on", [
@@ -255,7 +230,7 @@ def new_copy(db, postgres):
 
 @pytest.mark.parametrize("options", [[], ["--jobs=2"], ["--clean", "--if-exists"]])
 def test_a_restored_table_is_guarded_as_before(db, postgres, options):
-    guard(db, "rejects => 'dups'", "lower(k)")
+    guard(db, f"{FREED}, rejects => 'dups'", "lower(k)")
     guard(db, f"{EXACT}, on_duplicate => 'error'")
     insert(db, "b", "deleted", p=2)
     db.run("DELETE FROM t WHERE k = 'deleted'")
@@ -266,7 +241,7 @@ def test_a_restored_table_is_guarded_as_before(db, postgres, options):
         postgres.run("pg_restore", "--exit-on-error", f"--dbname={copy.database}", *options, dump)
     guards = "SELECT * FROM bf_unique_keys() ORDER BY key"
     assert copy.rows(guards) == db.rows(guards)
-    assert insert(copy, "A", "B", "deleted", "c") == ["c"]
+    assert insert(copy, "A", "B", "deleted", "c") == ["deleted", "c"]
     assert copy.error("UPDATE t SET k = 'a'").pgcode == "23505"
     copy.run("DROP TABLE t")
     assert copy.column(RELATIONS) == ["dups"]
@@ -277,10 +252,11 @@ def test_a_restored_table_is_guarded_as_before(db, postgres, options):
     [["--schema-only"], ["--data-only", "--inserts", "--table=one", "--table=two"]],
     [["--exclude-table-data=t_seen_storage"]],
     [["--exclude-table=t_seen_storage"]]], ids=["data", "rows", "no contents", "no storage"])
-def test_a_partial_restore_stores_every_row_and_knows_its_keys(db, postgres, steps):
-    guard(db)
-    insert(db, "b", "c", p=2)
-    db.run("UPDATE t SET k = 'b' WHERE k = 'c'")
+@pytest.mark.parametrize("mode", [FREED, REMEMBER])
+def test_a_partial_restore_stores_every_row_and_knows_its_keys(db, postgres, steps, mode):
+    insert(db, "b", "b", "c", p=2)
+    guard(db, mode)
+    db.run("DELETE FROM t WHERE k = 'c'")
     copy = new_copy(db, postgres)
     for options in steps:
         postgres.run("psql", "-Xq", "-v", "ON_ERROR_STOP=1", database=copy.database,
@@ -288,11 +264,13 @@ def test_a_partial_restore_stores_every_row_and_knows_its_keys(db, postgres, ste
     assert copy.column("SELECT k FROM t ORDER BY k") == ["a", "b", "b"]
     copy.run("BEGIN; INSERT INTO t VALUES ('d', 1); ROLLBACK")
     assert insert(copy, "a", "b", "d") == ["d"]
-    assert copy.row("SELECT * FROM bf_verify('t_seen')") == (4, 0)
+    assert copy.row("SELECT * FROM bf_verify('t_seen')") == (4, 0, 1)
+    if mode == FREED:
+        assert insert(copy, "c", "c") == ["c"]
 
 
 def test_a_table_with_too_many_keys_to_refill_its_filter_needs_a_rebuild(db, postgres):
-    guard(db)
+    guard(db, REMEMBER)
     insert(db, *map(str, range(200)))
     copy = new_copy(db, postgres)
     dump = postgres.run("pg_dump", "--exclude-table-data=t_seen_storage", database=db.database)
@@ -334,15 +312,15 @@ def test_a_dump_without_the_rejects_restores_a_table_that_refuses_rows(db, postg
 
 
 def test_a_dump_of_the_table_its_filter_and_its_rejects_is_whole(db, postgres):
-    guard(db, "rejects => 'dups'")
+    guard(db, f"{FREED}, rejects => 'dups'")
     insert(db, "deleted")
     db.run("DELETE FROM t WHERE k = 'deleted'")
     copy, succeeded = restore_tables(db, postgres, "t", "one", "two", "t_seen*", "dups")
     assert succeeded
-    assert insert(copy, "a", "deleted", "b") == ["b"]
+    assert insert(copy, "a", "deleted", "b") == ["deleted", "b"]
 
 
-@pytest.mark.parametrize("mode", ["", EXACT])
+@following
 def test_a_pooled_connection_that_has_loaded_a_dump_can_be_reset(db, mode):
     guard(db, mode)
     storage = db.copy("COPY t_seen_storage TO STDOUT")
@@ -369,7 +347,7 @@ def test_an_exact_table_refuses_a_dump_of_rows_that_it_has(db, postgres):
 
 
 def test_rows_that_follow_their_filters_storage_are_all_stored(db):
-    guard(db)
+    guard(db, FREED)
     storage = db.copy("COPY t_seen_storage TO STDOUT")
     db.run("TRUNCATE t")
     db.copy("COPY t_seen_storage FROM STDIN", storage)
@@ -377,8 +355,8 @@ def test_rows_that_follow_their_filters_storage_are_all_stored(db):
     assert insert(db.another(), "a") == []
 
 
-def test_a_session_that_looks_like_a_restore_is_warned(db):
-    guard(db)
+def test_a_session_that_looks_like_a_restore_is_warned(db, kind):
+    guard(db, FREED)
     db.run(AS_A_RESTORE)
     assert db.run("INSERT INTO public.t VALUES ('a', 1), ('b', 1)") == 2
     assert ["RESET ALL" in notice for notice in db.notices()] == [True]
@@ -387,12 +365,14 @@ def test_a_session_that_looks_like_a_restore_is_warned(db):
 
 
 @pytest.mark.once
-def test_a_subscriber_stores_and_records_every_row(db, postgres):
+@pytest.mark.parametrize("mode", ["moves => false", FREED])
+def test_a_subscriber_stores_and_records_every_row(db, postgres, mode):
     db.run("ALTER TABLE one REPLICA IDENTITY FULL; ALTER TABLE two REPLICA IDENTITY FULL;"
            " CREATE PUBLICATION everything FOR TABLE t")
     with Postgres() as server, server.connect() as subscriber:
         subscriber.run(f"CREATE EXTENSION bloomredis; {PARTITIONED}")
-        guard(subscriber, "moves => false")
+        guard(subscriber, mode)
+        subscriber.run("ALTER TABLE t DISABLE TRIGGER ALL; ALTER TABLE t ENABLE TRIGGER ALL")
         subscriber.run("CREATE SUBSCRIPTION s CONNECTION %s PUBLICATION everything",
                        db.connection.dsn)
         try:
@@ -401,19 +381,6 @@ def test_a_subscriber_stores_and_records_every_row(db, postgres):
             rows = "SELECT k, p FROM t ORDER BY k"
             wait_until(lambda: subscriber.rows(rows) == db.rows(rows), "the rows to arrive")
             assert insert(subscriber, "a", "c", "d") == ["d"]
+            assert mode != FREED or insert(subscriber, "b", "b") == ["b"]
         finally:
             subscriber.run("DROP SUBSCRIPTION s")
-
-
-def test_truncating_only_the_filter_gets_a_warning(db):
-    db.run("""CREATE TABLE u (k text) PARTITION BY LIST (k);
-              CREATE TABLE rest PARTITION OF u DEFAULT""")
-    guard(db, table="u")
-    for tables in ("u", "u, u_seen", "u_seen, u", "u_seen, rest"):
-        db.run(f"INSERT INTO u VALUES ('a'); TRUNCATE {tables}")
-        assert db.notices() == [], tables
-    db.run("INSERT INTO u VALUES ('a'); TRUNCATE u_seen")
-    (warning,) = db.notices()
-    assert warning.startswith("WARNING") and "CALL bf_rebuild('public.u_seen')" in warning
-    db.run("CALL bf_rebuild('public.u_seen')")
-    assert db.run("INSERT INTO u VALUES ('a')") == 0

@@ -1,4 +1,4 @@
-"""Random work leaves an exact table as it leaves one with a real unique index."""
+"""Random work leaves a guarded table as it leaves one with a real unique index."""
 
 import contextlib
 import itertools
@@ -8,7 +8,9 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import psycopg2
 import pytest
 
-from guarded import guard, version
+from guarded import EXACT, FREED, guard, version
+
+pytestmark = pytest.mark.usefixtures("kind")
 
 POSTGRES_SETTINGS = {"deadlock_timeout": "10ms"}
 
@@ -22,8 +24,7 @@ def create_tables(db, options, primary_key):
     db.run(f"""CREATE TABLE oracle (id int, k text, p int);
                CREATE UNIQUE INDEX ON oracle (lower(k));
                CREATE TABLE t (id int, k text, p int {', PRIMARY KEY (id, p)' * primary_key})
-                   PARTITION BY LIST (p);
-               CREATE INDEX ON t (lower(k))""")
+                   PARTITION BY LIST (p)""")
     for p in PARTITIONS:
         db.run(f"{new_partition(p)}; {attach(p)}")
     guard(db, options, "lower(k)", capacity=10)
@@ -130,7 +131,7 @@ class Script:
         return (f"MERGE INTO t USING {source} ON t.id = s.id WHEN MATCHED THEN UPDATE SET p = s.p"
                 " WHEN NOT MATCHED AND s.k <> '' THEN INSERT VALUES (s.id, s.k, s.p)",
                 f"UPDATE oracle SET p = s.p FROM {source} WHERE oracle.id = s.id;"
-                f" INSERT INTO oracle SELECT * FROM {source} WHERE k <> '' {self.on_conflict}")
+                f" INSERT INTO oracle SELECT * FROM {source} WHERE k <> ''")
 
     def change_partition(self):
         p = self.random.choice(PARTITIONS[1:])
@@ -161,12 +162,12 @@ def attempt(db, action, in_transaction):
     return None
 
 
-@pytest.mark.parametrize("seed, on_duplicate, error_rate, primary_key", [
-    (1, "skip", 1e-9, False), (2, "skip", 0.1, True), (3, "error", 0.1, False),
-    (4, "error", 1e-9, True)])
-def test_one_session(db, seed, on_duplicate, error_rate, primary_key):
-    options = f"exact => true, on_duplicate => '{on_duplicate}', error_rate => {error_rate}"
-    create_tables(db, options, primary_key)
+@pytest.mark.parametrize("seed, on_duplicate, mode, primary_key", [
+    (1, "skip", FREED, False), (2, "skip", f"{EXACT}, error_rate => 0.1", True),
+    (3, "error", f"{EXACT}, error_rate => 0.1", False), (4, "error", FREED, True),
+    (5, "skip", FREED, True)])
+def test_one_session(db, seed, on_duplicate, mode, primary_key):
+    create_tables(db, f"{mode}, on_duplicate => '{on_duplicate}'", primary_key)
     script = Script(db, seed, on_duplicate == "skip", primary_key)
     depth = 0
     failures = []
@@ -188,7 +189,7 @@ def test_one_session(db, seed, on_duplicate, error_rate, primary_key):
         rows = db.rows("SELECT * FROM oracle ORDER BY id")
         assert db.rows("SELECT * FROM t ORDER BY id") == rows, step
     assert failures.count(UNIQUE_VIOLATION) > 10 and failures.count(None) > 100
-    assert db.value("SELECT rows_unmarked FROM bf_verify('t_seen')") == 0
+    assert db.row("SELECT rows_unmarked, rows_duplicated FROM bf_verify('t_seen')") == (0, 0)
 
 
 class Writer:
@@ -198,12 +199,11 @@ class Writer:
     "stays" are never deleted, so each of them that is offered must be there in the end.
     """
 
-    def __init__(self, db, number, level, churns):
+    def __init__(self, db, number, level):
         self.db = db.another()
         self.random = random.Random(number)
         self.ids = itertools.count(number * 1_000_000)
         self.level = level
-        self.churns = churns
         self.offered = set()
 
     def key(self, progress, kind):
@@ -217,8 +217,8 @@ class Writer:
 
     def step(self, progress):
         """Returns the lasting keys that it offered."""
-        action = self.random.choice(["insert", "insert", "move"]
-                                    + ["refill", "refill", "delete", "rename"] * self.churns)
+        action = self.random.choice(["insert", "insert", "move", "refill", "refill", "delete",
+                                     "rename"])
         partition = self.random.choice(PARTITIONS)
         if action in ("insert", "refill"):
             rows = [(next(self.ids), self.key(progress, "stays" if action == "insert" else "goes"),
@@ -248,8 +248,7 @@ class Writer:
                 self.db.run("COMMIT" if commits else "ROLLBACK")
                 self.offered |= offered | more if commits else set()
             except psycopg2.Error as error:
-                assert error.pgcode in RETRYABLE or (
-                    error.pgcode == UNIQUE_VIOLATION and self.churns), error
+                assert error.pgcode in RETRYABLE | {UNIQUE_VIOLATION}, error
                 self.db.run("ROLLBACK")
 
     def run(self, transactions):
@@ -275,12 +274,11 @@ def maintain(db, writers):
 
 
 @pytest.mark.parametrize("level", ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"])
-@pytest.mark.parametrize("options", ["", "exact => true, error_rate => 0.1"],
-                         ids=["default", "exact"])
+@pytest.mark.parametrize("options", [FREED, f"{EXACT}, error_rate => 0.1"], ids=["freed", "exact"])
 def test_concurrent_sessions(db, level, options):
     create_tables(db, options, primary_key=level == "REPEATABLE READ")
     with ThreadPoolExecutor(5) as pool:
-        writers = [pool.submit(Writer(db, number, level, bool(options)).run, 80)
+        writers = [pool.submit(Writer(db, number, level).run, 80)
                    for number in range(5)]
         with db.another() as maintainer:
             maintain(maintainer, writers)
@@ -289,4 +287,4 @@ def test_concurrent_sessions(db, level, options):
     assert len(offered) > 30
     assert db.rows("SELECT * FROM t ORDER BY id") == db.rows("SELECT * FROM oracle ORDER BY id")
     assert set(db.column("SELECT k FROM t WHERE k LIKE 'stays%'")) == offered
-    assert db.value("SELECT rows_unmarked FROM bf_verify('t_seen')") == 0
+    assert db.row("SELECT rows_unmarked, rows_duplicated FROM bf_verify('t_seen')") == (0, 0)

@@ -1,10 +1,15 @@
 """A duplicate meets row security and ON CONFLICT first, as it would with a unique index."""
 
+from concurrent.futures import wait
+
 import pytest
 
-from guarded import PARTITIONED, guard, insert, new_role, start_blocked, version
+from guarded import (EXACT, FREED, PARTITIONED, REMEMBER, following, guard, insert, new_role,
+                     start_blocked, version)
 
-MODES = ["", "on_duplicate => 'error'", "exact => true", "exact => true, on_duplicate => 'error'"]
+pytestmark = pytest.mark.usefixtures("kind")
+
+MODES = [FREED, f"{FREED}, on_duplicate => 'error'", EXACT, REMEMBER]
 UPSERT = "ON CONFLICT (id, p) DO UPDATE SET note = excluded.note"
 
 
@@ -59,7 +64,7 @@ def test_an_upsert_on_another_key_updates_its_row(db, mode):
 
     # With another id it is a duplicate like any other.
     duplicate = f"INSERT INTO t VALUES ('a', 2, 4, 'second') {UPSERT}"
-    if "error" in mode:
+    if mode != REMEMBER:
         assert db.error(duplicate).pgcode == "23505"
     else:
         assert db.run(duplicate) == 0
@@ -75,9 +80,10 @@ def test_an_upsert_finds_its_row_by_a_generated_column(db):
     assert db.rows("TABLE dups") == []
 
 
-def test_an_exact_upsert_whose_row_vanishes_adds_no_duplicate(db):
+@following
+def test_an_upsert_whose_row_vanishes_adds_no_duplicate(db, mode):
     db.run("ALTER TABLE t ADD id int, ADD note text, ADD UNIQUE (id, p)")
-    guard(db, "exact => true")
+    guard(db, mode)
     db.run("INSERT INTO t VALUES ('a', 1, 1), ('b', 1, 2)")
     db.run("BEGIN; SELECT FROM t FOR UPDATE")
     upsert = start_blocked(db, db.another(), f"INSERT INTO t VALUES ('a', 1, 2) {UPSERT}")
@@ -112,3 +118,83 @@ def test_a_skipped_row_meets_no_constraint(db):
     for n, sqlstate in (None, "23502"), (0, "23514"):
         assert db.run("INSERT INTO t VALUES ('a', 1, %s)", n) == 0
         assert db.error("INSERT INTO t VALUES ('b', 1, %s)", n).pgcode == sqlstate
+
+
+@following
+def test_an_upsert_on_the_key_updates_its_row(db, mode):
+    db.run("CREATE TABLE u (k text PRIMARY KEY, n int)")
+    guard(db, mode, table="u")
+    for n in range(1, 4):
+        assert db.value("INSERT INTO u VALUES ('a', 1) ON CONFLICT (k) DO UPDATE SET n = u.n + 1"
+                        " RETURNING n") == n
+
+
+@following
+def test_of_two_merges_that_insert_one_key_the_second_fails(db, mode):
+    if version(db) < 15:
+        pytest.skip("MERGE came with PostgreSQL 15")
+    db.run("CREATE TABLE u (k text, n int)")
+    guard(db, mode, table="u")
+    merge = ("MERGE INTO u USING (VALUES ('a', {})) s (k, n) ON u.k = s.k WHEN MATCHED THEN"
+             " UPDATE SET n = u.n + s.n WHEN NOT MATCHED THEN INSERT VALUES (s.k, s.n)")
+    db.run(f"BEGIN; {merge.format(10)}")
+    second = start_blocked(db, db.another(), merge.format(5))
+    db.run("COMMIT")
+    assert second.exception().pgcode == "23505"
+    db.run(merge.format(5))
+    assert db.rows("TABLE u") == [("a", 15)]
+
+
+def test_an_insert_that_a_move_feeds_is_still_checked(db):
+    guard(db, REMEMBER)
+    insert(db, "a", "b")
+    assert db.run("WITH moved AS (UPDATE t SET p = 2 RETURNING k)"
+                  " INSERT INTO t SELECT k, 2 FROM moved") == 0
+    assert rows(db) == [("a", 2), ("b", 2)]
+
+
+def interleavings(first, second):
+    if not first or not second:
+        return [first + second]
+    return ([first[:1] + rest for rest in interleavings(first[1:], second)]
+            + [second[:1] + rest for rest in interleavings(first, second[1:])])
+
+
+@pytest.mark.parametrize("level", ["REPEATABLE READ", "SERIALIZABLE"])
+@pytest.mark.parametrize("clause", ["", "ON CONFLICT DO NOTHING"])
+@pytest.mark.parametrize("read", ["SELECT 1", "SELECT FROM {} WHERE k = 1"])
+def test_an_exact_guard_fails_just_where_a_unique_index_does(db, level, clause, read):
+    """Every order of two transactions that take a snapshot, insert one key, and commit."""
+    db.run("CREATE TABLE indexed (k int UNIQUE); CREATE TABLE u (k int)")
+    guard(db, f"{EXACT}, on_duplicate => 'error'", table="u")
+    sessions = [db.another(), db.another()]
+    steps = [f"BEGIN ISOLATION LEVEL {level}; {read}", f"INSERT INTO {{}} VALUES (1) {clause}",
+             "COMMIT"]
+
+    def play(table, order):
+        db.run(f"TRUNCATE {table}")
+        futures = [[], []]
+        for who, sql in order:
+            session = sessions[who]
+            wait(futures[who])
+            futures[who].append(future := session.start(sql.format(table)))
+            while not wait([future], 0.002).done and not is_blocked(session):
+                pass
+        errors = [[error.pgcode for future in own if (error := future.exception())]
+                  for own in futures]
+        for session in sessions:
+            session.run("ROLLBACK")
+        return errors
+
+    def is_blocked(session):
+        return db.value("SELECT pg_blocking_pids(%s)", session.pid)
+
+    # By symmetry the first session starts. No session goes on while its insert has to wait.
+    orders = [order for order in interleavings(*([(who, sql) for sql in steps] for who in (0, 1)))
+              if order[0][0] == 0 and all(
+                  order.index((who, steps[1])) > order.index((1 - who, steps[1]))
+                  or order.index((who, "COMMIT")) < order.index((1 - who, "COMMIT"))
+                  for who in (0, 1))]
+    outcomes = [play("indexed", order) for order in orders]
+    assert [play("u", order) for order in orders] == outcomes
+    assert any(errors for outcome in outcomes for errors in outcome)

@@ -1,0 +1,57 @@
+/*
+ * freed.h
+ *	  The keys that a guard's filter has, although their rows have gone.
+ */
+#ifndef GUARD_FREED_H
+#define GUARD_FREED_H
+
+#include "guard/definition.h"
+#include "guard/key.h"
+
+/* ---- For a guard with a table of freed keys ---- */
+
+/* Create that table beside the filter, for the owner of the guarded table. */
+extern Oid freed_keys_create(const Guard *guard);
+
+/* The table, as one statement uses it.  It holds no resource between calls. */
+typedef struct FreedKeys
+{
+	const Guard *guard;
+	Oid index_id; /* InvalidOid until the table is locked and checked */
+
+	/* Whether the table was empty, and when. */
+	bool is_empty;
+	uint64 changes;
+} FreedKeys;
+
+/* A row with this key has gone. */
+extern void freed_keys_add(FreedKeys *freed, const RowKey *key);
+
+/* Whether no row is left with a key that the filter has.  Waits for a writer of such a row. */
+extern bool freed_keys_have(FreedKeys *freed, const RowKey *key);
+
+/* A row was stored with a key that the filter had already.  The caller holds the key. */
+extern void freed_keys_take(FreedKeys *freed, const RowKey *key);
+
+/*
+ * The filter now has just the keys that the snapshot sees, and those added since.  "repeats" has
+ * the digest of each row whose key an earlier row had.  The caller keeps out the filter's writers.
+ */
+extern void freed_keys_reset(const Guard *guard, Snapshot snapshot, const pg_uuid_t *repeats,
+                             int64 count);
+
+/* The table and its filter are being emptied. */
+extern void freed_keys_truncate(const Guard *guard);
+
+/* ---- For a guard that remembers deleted rows, but lets them move ---- */
+
+extern void deleted_keys_add(const Guard *guard, const RowKey *key);
+
+/* Whether this transaction has deleted more rows with the key than it has put back. */
+extern bool deleted_keys_have(const Guard *guard, const RowKey *key);
+extern void deleted_keys_take(const Guard *guard, const RowKey *key);
+
+/* Call before skipping a row.  Raises an error if there were too many keys to remember. */
+extern void deleted_keys_require_complete(const Guard *guard);
+
+#endif

@@ -1,0 +1,511 @@
+/*
+ * load.c
+ *	  Reading a guarded table, to bring its filter into step with it.
+ *
+ * A filter is derived from its table, like an index.  Its option keys_read says under which
+ * functions and locales the keys were computed, or that something has since parted the two.  If
+ * that is not what holds now, the next writer reads the table before it asks the filter anything.
+ *
+ * Duplicates are found by sorting digests of the keys, which needs no index, spills to disk, and
+ * does not depend on the filter's error rate.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "access/tableam.h"
+#include "access/xact.h"
+#include "catalog/pg_type.h"
+#include "commands/progress.h"
+#include "executor/executor.h"
+#include "foreign/foreign.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "storage/bufmgr.h"
+#include "storage/lmgr.h"
+#include "utils/builtins.h"
+#include "utils/inval.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/rel.h"
+#include "utils/snapmgr.h"
+#include "utils/tuplesort.h"
+#include "utils/typcache.h"
+
+#include "guard/duplicate.h"
+#include "guard/freed.h"
+#include "guard/guarded_table.h"
+#include "guard/load.h"
+#include "guard/relation.h"
+#include "options/catalog.h"
+#include "options/options.h"
+#include "util/compat.h"
+
+#define ROWS_BETWEEN_REPORTS 1024
+
+/* How long a rebuild at first lets writers queue behind its request for the filter's lock. */
+#define FIRST_LOCK_TIMEOUT_MS 200
+
+#define KEYS_READ "keys_read"
+#define STALE "stale"
+
+/* The digest of each row whose key an earlier row had, in order. */
+typedef struct Repeats
+{
+	Tuplesortstate *sort; /* NULL if they are not looked for */
+	pg_uuid_t *digests;
+	int64 count;
+} Repeats;
+
+typedef struct Load
+{
+	FilterRebuild *rebuild;
+	Repeats repeats;
+	int64 unmarked;
+	char *example; /* of a repeated key */
+	MemoryContext context;
+} Load;
+
+/* Only a rebuild shows its progress, and not one that runs within another command, such as COPY. */
+static void
+report_progress(int parameter, int64 value)
+{
+	if (MyBEEntry != NULL && MyBEEntry->st_progress_command == PROGRESS_COMMAND_CREATE_INDEX)
+		pgstat_progress_update_param(parameter, value);
+}
+
+/* Not a synchronized scan: it starts at block 0, so that the block number shows its progress. */
+static TableScanDesc
+begin_table_scan(Relation table)
+{
+	return table_beginscan_strat(table, GetActiveSnapshot(), 0, NULL, true, false);
+}
+
+static void
+scan_leaf(KeyScan *scan, Relation table, MemoryContext row_context)
+{
+	TupleTableSlot *row = table_slot_create(table, NULL);
+	TableScanDesc rows = begin_table_scan(table);
+	KeyReader *reader = key_reader_create(guard_plan_key(scan->guard, table, 0));
+	MemoryContext caller = CurrentMemoryContext;
+
+	scan->leaf_guard = *scan->guard;
+	scan->leaf_guard.table_id = RelationGetRelid(table);
+	scan->leaf_guard.key = key_of_partition(scan->guard->table_id, scan->guard->key, table);
+	scan->row_id = &row->tts_tid;
+	report_progress(PROGRESS_SCAN_BLOCKS_TOTAL, RelationGetNumberOfBlocks(table));
+
+	while (table_scan_getnextslot(rows, ForwardScanDirection, row))
+	{
+		RowKey key;
+
+		CHECK_FOR_INTERRUPTS();
+		MemoryContextSwitchTo(row_context);
+		if (row_key_read(reader, row, &key))
+		{
+			scan->visit(scan, &key);
+			if (scan->keys++ % ROWS_BETWEEN_REPORTS == 0)
+			{
+				report_progress(PROGRESS_CREATEIDX_TUPLES_DONE, scan->keys);
+				report_progress(PROGRESS_SCAN_BLOCKS_DONE, ItemPointerGetBlockNumber(scan->row_id));
+			}
+		}
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(row_context);
+	}
+	table_endscan(rows);
+	ExecDropSingleTupleTableSlot(row);
+}
+
+void
+key_scan_run(KeyScan *scan)
+{
+	MemoryContext row_context =
+		AllocSetContextCreate(CurrentMemoryContext, "bloomredis key scan", ALLOCSET_DEFAULT_SIZES);
+	SavedRole caller = become_owner_of(scan->guard->root_id);
+	ListCell *cell;
+
+	report_progress(PROGRESS_CREATEIDX_PARTITIONS_TOTAL, list_length(scan->leaves));
+	foreach(cell, scan->leaves)
+	{
+		Relation table = table_open(lfirst_oid(cell), NoLock);
+
+		scan_leaf(scan, table, row_context);
+		table_close(table, NoLock);
+		report_progress(PROGRESS_CREATEIDX_PARTITIONS_DONE, foreach_current_index(cell) + 1);
+	}
+	restore_role(caller);
+	MemoryContextDelete(row_context);
+}
+
+static int64
+count_rows_up_to(List *leaves, int64 limit)
+{
+	int64 count = 0;
+	ListCell *cell;
+
+	push_current_snapshot();
+	foreach(cell, leaves)
+	{
+		Relation table = table_open(lfirst_oid(cell), NoLock);
+		TupleTableSlot *row = table_slot_create(table, NULL);
+		TableScanDesc rows = begin_table_scan(table);
+
+		for (; count < limit && table_scan_getnextslot(rows, ForwardScanDirection, row); count++)
+			CHECK_FOR_INTERRUPTS();
+		table_endscan(rows);
+		ExecDropSingleTupleTableSlot(row);
+		table_close(table, NoLock);
+	}
+	PopActiveSnapshot();
+	return count;
+}
+
+int64
+count_rows(List *leaves)
+{
+	return count_rows_up_to(leaves, PG_INT64_MAX);
+}
+
+bool
+has_rows(List *leaves)
+{
+	return count_rows_up_to(leaves, 1) > 0;
+}
+
+const Handle *
+guard_open_filter(const Guard *guard, LOCKMODE mode)
+{
+	if (mode != NoLock)
+		LockRelationOid(guard->filter_id, mode);
+	return handle_get(guard->filter_id, relation_owner(guard->filter_id));
+}
+
+void
+guard_require_no_ttl(const Guard *guard, SizedShape shape)
+{
+	char *filter;
+
+	if (shape.ttl_ms == 0)
+		return;
+	filter = relation_sql_name(guard->filter_id);
+	ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+	                errmsg("filter \"%s\" has a ttl, so it cannot stand for the rows of \"%s\"",
+	                       get_rel_name(guard->filter_id), get_rel_name(guard->root_id)),
+	                errhint("Drop the option ttl with ALTER FOREIGN TABLE %s, if it has it, and "
+	                        "then CALL bf_rebuild(%s).",
+	                        filter, quote_literal_cstr(filter))));
+}
+
+SizedShape
+filter_declared_shape(Oid filter_id)
+{
+	FilterOptions options;
+
+	filter_options_parse(GetForeignTable(filter_id)->options, &options);
+	return options.sized;
+}
+
+static KeyScan
+scan_whole_table(const Guard *guard, KeyVisitor visit, Load *load)
+{
+	return (KeyScan){.guard = guard,
+	                 .leaves = relation_lock_leaves(guard->root_id, AccessShareLock),
+	                 .visit = visit,
+	                 .argument = load};
+}
+
+static void
+repeats_begin(Repeats *repeats)
+{
+	repeats->sort =
+		tuplesort_begin_datum(UUIDOID, lookup_type_cache(UUIDOID, TYPECACHE_LT_OPR)->lt_opr,
+	                          InvalidOid, false, maintenance_work_mem, NULL, 0);
+}
+
+static void
+repeats_add(Repeats *repeats, const RowKey *key)
+{
+	pg_uuid_t digest = row_key_digest(key);
+
+	tuplesort_putdatum(repeats->sort, UUIDPGetDatum(&digest), false);
+}
+
+static void
+repeats_find(Repeats *repeats)
+{
+	pg_uuid_t *previous = NULL;
+	int64 capacity = 64;
+	Datum value;
+	bool is_null;
+
+	repeats->digests = palloc(capacity * sizeof(pg_uuid_t));
+	tuplesort_performsort(repeats->sort);
+	while (tuplesort_getdatum_compat(repeats->sort, &value, &is_null))
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (repeats->count == capacity)
+			repeats->digests = repalloc_huge(repeats->digests, (capacity *= 2) * sizeof(pg_uuid_t));
+		if (previous != NULL && memcmp(previous, DatumGetPointer(value), UUID_LEN) == 0)
+			repeats->digests[repeats->count++] = *previous;
+		if (previous != NULL)
+			pfree(previous);
+		previous = DatumGetUUIDP(value);
+	}
+	tuplesort_end(repeats->sort);
+}
+
+static void
+find_example(KeyScan *scan, RowKey *key)
+{
+	Load *load = scan->argument;
+	char *text;
+
+	if (load->example != NULL ||
+	    memcmp(row_key_digest(key).data, load->repeats.digests, UUID_LEN) != 0)
+		return;
+	text = duplicate_describe(&scan->leaf_guard, key);
+	if (text != NULL)
+		load->example = MemoryContextStrdup(load->context, text);
+}
+
+static void
+report_duplicates(KeyScan scan, int level)
+{
+	Load *load = scan.argument;
+	long long count = load->repeats.count;
+
+	/* An example is worth a second scan only when the user has to act. */
+	scan.visit = find_example;
+	if (level != NOTICE)
+		key_scan_run(&scan);
+	ereport(level,
+	        (errcode(level == NOTICE ? ERRCODE_SUCCESSFUL_COMPLETION : ERRCODE_UNIQUE_VIOLATION),
+	         errmsg_plural("table \"%s\" already has %lld duplicate",
+	                       "table \"%s\" already has %lld duplicates", count,
+	                       get_rel_name(scan.guard->root_id), count),
+	         load->example != NULL ? errdetail("Key %s is duplicated.", load->example) : 0,
+	         level == ERROR ? errhint("Delete the extra rows, or give exact => false.")
+	                        : errhint("They stay until you delete them.")));
+}
+
+static void
+rebuild_key(KeyScan *scan, RowKey *key)
+{
+	Load *load = scan->argument;
+
+	if (load->repeats.sort != NULL)
+		repeats_add(&load->repeats, key);
+	filter_rebuild_add(load->rebuild, &key->value.input);
+}
+
+/*
+ * Take the filter's AccessExclusiveLock, holding up its users as little as possible.
+ *
+ * Writers queue behind a request for the lock.  So wait for the transactions
+ * that use the filter before asking, and step back if a newer one is slow too.
+ * The timeout doubles, so that long transactions that overlap cannot starve us.
+ */
+static void
+lock_out_users(const Guard *guard, FilterRebuild *rebuild)
+{
+	LOCKTAG lock;
+
+	SET_LOCKTAG_RELATION(lock, MyDatabaseId, guard->filter_id);
+	for (int timeout_ms = FIRST_LOCK_TIMEOUT_MS;;
+	     timeout_ms = Min(2 * timeout_ms, PG_INT32_MAX / 2))
+	{
+		/* Giving up rolls back a subtransaction, which ends the report. */
+		pgstat_progress_start_command(PROGRESS_COMMAND_CREATE_INDEX, guard->root_id);
+		report_progress(PROGRESS_CREATEIDX_COMMAND,
+		                PROGRESS_CREATEIDX_COMMAND_REINDEX_CONCURRENTLY);
+		report_progress(PROGRESS_CREATEIDX_INDEX_OID, guard->filter_id);
+		report_progress(PROGRESS_CREATEIDX_PHASE, PROGRESS_CREATEIDX_PHASE_WAIT_4);
+		WaitForLockers(lock, AccessExclusiveLock, true);
+		filter_rebuild_catch_up(rebuild);
+		if (relation_lock_within(guard->filter_id, AccessExclusiveLock, timeout_ms))
+			break;
+	}
+	pgstat_progress_end_command();
+}
+
+/* Push a snapshot of all that is committed, and of this transaction's commands before this one. */
+static void
+push_snapshot_before(CommandId command)
+{
+	push_current_snapshot()->curcid = command;
+}
+
+static void
+rebuild_as_of(const Guard *guard, const SizedShape *shape, int level, CommandId command,
+              bool is_online)
+{
+	Load load = {.context = CurrentMemoryContext};
+	KeyScan scan;
+
+	/* Like a writer, lock the partitions before the filter. */
+	relation_lock_leaves(guard->root_id, AccessShareLock);
+	load.rebuild = filter_rebuild_begin(guard_open_filter(guard, RowExclusiveLock), shape);
+	if (level != 0 || OidIsValid(guard->freed_id))
+		repeats_begin(&load.repeats);
+
+	/*
+	 * List the partitions again, since our lock does not keep a partition from gaining partitions
+	 * of its own.  The filter takes in the keys of any that are attached from now on.
+	 */
+	push_snapshot_before(command);
+	scan = scan_whole_table(guard, rebuild_key, &load);
+	key_scan_run(&scan);
+	if (load.repeats.sort != NULL)
+		repeats_find(&load.repeats);
+	if (level != 0 && load.repeats.count > 0)
+		report_duplicates(scan, level);
+	filter_rebuild_write(load.rebuild);
+
+	if (is_online)
+		lock_out_users(guard, load.rebuild);
+	filter_rebuild_swap(load.rebuild);
+	if (OidIsValid(guard->freed_id))
+		freed_keys_reset(guard, GetActiveSnapshot(), load.repeats.digests, load.repeats.count);
+	PopActiveSnapshot();
+	guard_mark_current(guard);
+}
+
+void
+guard_rebuild(const Guard *guard, const SizedShape *shape, int level)
+{
+	CommandCounterIncrement();
+	rebuild_as_of(guard, shape, level, GetCurrentCommandId(false), true);
+}
+
+static void
+add_missing_key(KeyScan *scan, RowKey *key)
+{
+	const Handle *handle = guard_open_filter(scan->guard, NoLock);
+
+	if (!filter_exists(handle, &key->value))
+		filter_add(handle, &key->value);
+}
+
+/* The usual hint is to commit more often, but one command adds all of these keys. */
+static void
+replace_limit_hint(void *hint)
+{
+	if (geterrcode() == ERRCODE_PROGRAM_LIMIT_EXCEEDED)
+		errhint("%s", (const char *) hint);
+}
+
+static void
+add_missing_keys(const Guard *guard, CommandId command)
+{
+	KeyScan scan = scan_whole_table(guard, add_missing_key, NULL);
+	ErrorContextCallback on_error = {
+		error_context_stack, replace_limit_hint,
+		psprintf("The filter lacks that many keys of its table.  First CALL bf_rebuild(%s), which "
+	             "has no limit, but forgets deleted keys.",
+	             quote_literal_cstr(relation_sql_name(guard->filter_id)))};
+
+	LockRelationOid(guard->filter_id, RowExclusiveLock);
+	push_snapshot_before(command);
+	error_context_stack = &on_error;
+	key_scan_run(&scan);
+	error_context_stack = on_error.previous;
+	PopActiveSnapshot();
+	if (!filter_is_complete(guard_open_filter(guard, NoLock)))
+		filter_declare_complete(guard_open_filter(guard, NoLock));
+	guard_mark_current(guard);
+}
+
+static void
+verify_key(KeyScan *scan, RowKey *key)
+{
+	Load *load = scan->argument;
+
+	repeats_add(&load->repeats, key);
+	load->unmarked += !filter_exists(guard_open_filter(scan->guard, NoLock), &key->value);
+}
+
+Verification
+guard_verify(const Guard *guard)
+{
+	Load load = {0};
+	KeyScan scan = scan_whole_table(guard, verify_key, &load);
+
+	LockRelationOid(guard->filter_id, AccessShareLock);
+	repeats_begin(&load.repeats);
+	push_current_snapshot();
+	key_scan_run(&scan);
+	PopActiveSnapshot();
+	repeats_find(&load.repeats);
+	return (Verification){scan.keys, load.unmarked, load.repeats.count};
+}
+
+static const char *
+get_keys_read(const Guard *guard)
+{
+	return option_text(GetForeignTable(guard->filter_id)->options, KEYS_READ, "");
+}
+
+/* The lock does not conflict with those of the filter's users. */
+static void
+set_keys_read(const Guard *guard, const char *value)
+{
+	if (strcmp(get_keys_read(guard), value) == 0)
+		return;
+	LockRelationOid(guard->filter_id, ShareUpdateExclusiveLock);
+	CacheInvalidateRelcacheByRelid(guard->filter_id);
+	table_set_option(guard->filter_id, KEYS_READ, value[0] != '\0' ? value : NULL);
+}
+
+void
+guard_mark_current(const Guard *guard)
+{
+	set_keys_read(guard, key_dependencies(guard->key));
+}
+
+void
+guard_mark_stale(const Guard *guard)
+{
+	set_keys_read(guard, STALE);
+}
+
+/* Keeps no lock, which would hold up another writer that is already reading the table. */
+bool
+guard_is_current(const Guard *guard)
+{
+	const Handle *handle = guard_open_filter(guard, AccessShareLock);
+	bool is_current = strcmp(get_keys_read(guard), key_dependencies(guard->key)) == 0 &&
+	                  filter_is_complete(handle);
+
+	UnlockRelationOid(guard->filter_id, AccessShareLock);
+	return is_current;
+}
+
+void
+guard_catch_up(const Guard *guard)
+{
+	CommandId command = running_command();
+	SizedShape shape;
+
+	if (guard_is_current(guard))
+		return;
+
+	/* One writer reads the table, and the others wait here until it commits. */
+	LockRelationOid(guard->root_id, AccessShareLock);
+	LockRelationOid(guard->filter_id, ShareUpdateExclusiveLock);
+	if (guard_is_current(guard))
+	{
+		UnlockRelationOid(guard->filter_id, ShareUpdateExclusiveLock);
+		return;
+	}
+	guard = guard_of_table(guard->root_id, guard->filter_id);
+	shape = filter_declared_shape(guard->filter_id);
+	if (guard_follows_table(guard))
+		rebuild_as_of(guard, &shape, 0, command, false);
+	else if (shape.ttl_ms == 0 || !filter_is_complete(guard_open_filter(guard, NoLock)))
+		add_missing_keys(guard, command);
+	else
+	{
+		/* The table cannot tell which of its keys have expired. */
+		guard_mark_current(guard);
+	}
+}
