@@ -14,6 +14,7 @@
 #include "access/parallel.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
+#include "optimizer/optimizer.h"
 #include "utils/guc.h"
 
 #include "options/settings.h"
@@ -174,6 +175,7 @@ typedef struct ReadAhead
 	Rows rows;
 	Probe *probes;
 	OfferList offers;
+	bool calls_late; /* calls are made for a row even after it has met the conditions */
 	MemoryContextCallback on_release;
 	Meter meter;
 
@@ -238,11 +240,11 @@ readahead_begin(CustomScanState *scan, EState *estate, int flags)
 
 	memcpy(&node->spec, VARDATA_ANY(DatumGetPointer(spec)), sizeof(ReadAheadSpec));
 	outerPlanState(scan) = ExecInitNode(outerPlan(plan), estate, flags);
-	rows_init(&node->rows, scan, node->spec.scans_table);
+	rows_init(&node->rows, scan, &node->spec);
 	scan->ss.ps.ps_ExprContext->ecxt_scantuple = node->rows.slot;
-	if (node->spec.match.screen != SCREEN_NONE)
-		node->rows.matcher = matcher_create(node->spec.match, scan);
 
+	node->calls_late =
+		node->spec.feeds_parent || contain_volatile_functions((Node *) plan->scan.plan.targetlist);
 	node->offers.count = node->spec.probe_count;
 	node->offers.renew = node->spec.feeds_triggers ? renew_offers : NULL;
 	node->offers.owner = node;
@@ -253,7 +255,6 @@ readahead_begin(CustomScanState *scan, EState *estate, int flags)
 		node->probes[p] = (Probe){.spec = node->spec.probes[p],
 		                          .offer = &node->offers.offers[p],
 		                          .context = estate->es_query_cxt};
-		node->rows.columns[node->spec.probes[p].column].looked_up = true;
 	}
 
 	/* After an error the node is never ended, only freed. */
@@ -271,7 +272,7 @@ reads_all(const ReadAhead *node)
 
 /* The size of the next batch, or 0 to pass rows straight through. */
 static int
-choose_batch_rows(ReadAhead *node)
+choose_batch_rows(ReadAhead *node, bool *is_local)
 {
 	int most = node->rows.matcher != NULL ? LOCAL_BATCH_ROWS : 0;
 
@@ -284,13 +285,14 @@ choose_batch_rows(ReadAhead *node)
 
 		most = Max(most, wanted);
 	}
+	*is_local = most == LOCAL_BATCH_ROWS;
 	if (node->spec.bound > 0)
 		most = (int) Min(most, Max(node->spec.bound - node->rows_read, 0));
 	return Min(most, node->batch_rows);
 }
 
 static void
-read_batch(ReadAhead *node, int wanted)
+read_batch(ReadAhead *node, int wanted, bool is_local)
 {
 	bool to_end = reads_all(node);
 	double expected_rows = to_end ? node->scan.ss.ps.plan->plan_rows : 0;
@@ -298,7 +300,7 @@ read_batch(ReadAhead *node, int wanted)
 
 	if (node->rows.matcher != NULL && node->rows_read == 0)
 		node->rows.matcher->expected_rows = expected_rows;
-	rows_begin_batch(&node->rows, wanted);
+	rows_begin_batch(&node->rows, wanted, is_local);
 	for (int p = 0; p < node->spec.probe_count; p++)
 	{
 		Probe *probe = &node->probes[p];
@@ -323,12 +325,13 @@ read_batch(ReadAhead *node, int wanted)
 static pg_noinline void
 refill_batch(ReadAhead *node)
 {
-	int wanted = choose_batch_rows(node);
+	bool is_local = false;
+	int wanted = choose_batch_rows(node, &is_local);
 
 	withdraw_offers(node);
 	if (wanted > 0)
 	{
-		read_batch(node, wanted);
+		read_batch(node, wanted, is_local);
 		return;
 	}
 	rows_discard(&node->rows);
@@ -419,7 +422,7 @@ readahead_execute(CustomScanState *scan)
 		if (metered)
 			meter_start(&node->meter);
 
-		if (node->rows.count > 0 && node->offers.count > 0)
+		if (node->rows.count > 0 && node->offers.count > 0 && (!passes || node->calls_late))
 			post_offers(node);
 		if (passes || ExecQual(state->qual, state->ps_ExprContext))
 			break;

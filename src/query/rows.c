@@ -5,10 +5,13 @@
 #include "postgres.h"
 
 #include "access/detoast.h"
+#include "access/heapam.h"
 #include "access/relscan.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
 #include "optimizer/optimizer.h"
+#include "pgstat.h"
+#include "storage/bufmgr.h"
 #include "utils/datum.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
@@ -24,7 +27,7 @@
  * ----
  */
 
-Matcher *
+static Matcher *
 matcher_create(MatchSpec spec, CustomScanState *node)
 {
 	List *columns = ((CustomScan *) node->ss.ps.plan)->custom_scan_tlist;
@@ -144,8 +147,31 @@ matcher_answer(Matcher *matcher, TupleTableSlot *row)
 #define BATCH_BLOCK_BYTES (64 * 1024)
 #define SPACE_BYTES 8192
 
+/* Whether the child is a sequential scan of a heap, from which we take only stored columns. */
+static bool
+find_attributes(Rows *rows)
+{
+	if (!IsA(rows->child, SeqScanState) ||
+	    rows->table_scan->ss_currentRelation->rd_tableam != GetHeapamTableAmRoutine() ||
+	    !IsMVCCSnapshot(rows->child->state->es_snapshot))
+		return false;
+	for (int i = 0; i < rows->width; i++)
+	{
+		RowColumn *column = &rows->columns[i];
+		Expr *value =
+			list_nth_node(TargetEntry, rows->child->plan->targetlist, column->source)->expr;
+
+		if (!IsA(value, Var) || ((Var *) value)->varattno <= 0)
+			return false;
+		column->attribute = ((Var *) value)->varattno;
+		if (!column->looked_up)
+			rows->last_other = Max(rows->last_other, column->attribute);
+	}
+	return true;
+}
+
 void
-rows_init(Rows *rows, CustomScanState *node, bool scans_table)
+rows_init(Rows *rows, CustomScanState *node, const ReadAheadSpec *spec)
 {
 	List *columns = ((CustomScan *) node->ss.ps.plan)->custom_scan_tlist;
 	ListCell *cell;
@@ -162,16 +188,26 @@ rows_init(Rows *rows, CustomScanState *node, bool scans_table)
 		Form_pg_attribute attribute = TupleDescAttr(rows->slot->tts_tupleDescriptor, i);
 		int source = ((Var *) linitial(pull_var_clause((Node *) column, 0)))->varattno - 1;
 
-		rows->columns[i] = (RowColumn){source, attribute->attlen, attribute->attbyval, false};
+		rows->columns[i] =
+			(RowColumn){source, .length = attribute->attlen, .by_value = attribute->attbyval};
 		rows->last_source = Max(rows->last_source, source);
 	}
 
+	for (int p = 0; p < spec->probe_count; p++)
+		rows->columns[spec->probes[p].column].looked_up = true;
+	if (spec->match.screen != SCREEN_NONE)
+	{
+		rows->matcher = matcher_create(spec->match, node);
+		rows->columns[spec->match.column].looked_up = true;
+	}
+
 	/* WHERE CURRENT OF takes us for the table's scan, and looks in our slot for the position. */
-	if (scans_table)
+	if (spec->scans_table)
 	{
 		rows->table_scan = (ScanState *) rows->child;
 		node->ss.ss_currentRelation = rows->table_scan->ss_currentRelation;
 		rows->slot->tts_tableOid = RelationGetRelid(node->ss.ss_currentRelation);
+		rows->scans_heap = find_attributes(rows);
 	}
 }
 
@@ -224,13 +260,14 @@ rows_discard(Rows *rows)
 }
 
 void
-rows_begin_batch(Rows *rows, int wanted)
+rows_begin_batch(Rows *rows, int wanted, bool is_local)
 {
 	Size affordable = work_mem * (Size) 1024 / 2 / (rows->width * sizeof(NullableDatum));
 	int capacity = (int) Max(Min((Size) wanted, affordable), 1);
 
 	Assert(rows->next == rows->count && !rows->ended);
 	rows->capacity = capacity;
+	rows->in_place = is_local && rows->scans_heap;
 	ExecClearTuple(rows->slot);
 	rows_discard(rows);
 	if (rows->context == NULL)
@@ -306,21 +343,137 @@ read_row(Rows *rows)
 	return true;
 }
 
-bool
-rows_read(Rows *rows, int most)
+static inline bool
+batch_has_room(const Rows *rows)
 {
-	Size allowed_bytes = work_mem * (Size) 1024;
+	return rows->count < rows->capacity &&
+	       rows->context->mem_allocated + rows->expanded_bytes <= work_mem * (Size) 1024;
+}
+
+static bool
+copy_rows(Rows *rows, int most)
+{
 	bool has_room;
 
 	do
 	{
 		rows->ended = !read_row(rows);
-		has_room = !rows->ended && ++rows->count < rows->capacity &&
-		           rows->context->mem_allocated + rows->expanded_bytes <= allowed_bytes;
+		rows->count += !rows->ended;
+		has_room = !rows->ended && batch_has_room(rows);
 	} while (has_room && --most > 0);
-	if (!has_room && rows->matcher != NULL)
-		matcher_finish_batch(rows->matcher, rows->cells, rows->width);
 	return has_room;
+}
+
+/* Make a tuple of the scan's page its current one, as heap_getnext() does. */
+static inline HeapTuple
+page_tuple(HeapScanDesc scan, OffsetNumber offset)
+{
+	Page page = BufferGetPage(scan->rs_cbuf);
+	ItemId item = PageGetItemId(page, offset);
+
+	scan->rs_ctup.t_data = (HeapTupleHeader) PageGetItem(page, item);
+	scan->rs_ctup.t_len = ItemIdGetLength(item);
+	ItemPointerSetOffsetNumber(&scan->rs_ctup.t_self, offset);
+	return &scan->rs_ctup;
+}
+
+static inline void
+take_in_place(Rows *rows, HeapTuple tuple)
+{
+	TupleDesc description = RelationGetDescr(rows->table_scan->ss_currentRelation);
+	NullableDatum *cells = rows->cells + rows->count * rows->width;
+
+	for (int i = 0; i < rows->width; i++)
+	{
+		if (!rows->columns[i].looked_up)
+			continue;
+		cells[i].value =
+			heap_getattr(tuple, rows->columns[i].attribute, description, &cells[i].isnull);
+		if (!cells[i].isnull && unlikely(value_is_toasted(cells[i].value)))
+			rows->expanded_bytes += toast_raw_datum_size(cells[i].value);
+	}
+	rows->positions[rows->count++] = tuple->t_self;
+	if (rows->matcher != NULL)
+		matcher_take(rows->matcher, cells);
+}
+
+static bool
+meets_scan_conditions(const Rows *rows, HeapScanDesc scan)
+{
+	ExprContext *expressions = rows->child->ps_ExprContext;
+
+	ResetExprContext(expressions);
+	expressions->ecxt_scantuple =
+		ExecStoreBufferHeapTuple(&scan->rs_ctup, rows->table_scan->ss_ScanTupleSlot, scan->rs_cbuf);
+	if (ExecQual(rows->child->qual, expressions))
+		return true;
+	InstrCountFiltered1(rows->child, 1);
+	return false;
+}
+
+/*
+ * On coming to a page, a scan lists all of its visible tuples, and keeps it pinned.  So we ask the
+ * scan for the first row of a batch, which leaves to it the choice of pages, also among parallel
+ * workers.  The other rows we take from its list, and neither copy them nor take them apart.
+ */
+static bool
+read_page(Rows *rows, int most)
+{
+	HeapScanDesc scan;
+	int first;
+
+	if (rows->count == 0)
+	{
+		rows->ended = next_from_child(rows) == NULL;
+		if (rows->ended)
+			return false;
+		take_in_place(rows, &((HeapScanDesc) rows->table_scan->ss_currentScanDesc)->rs_ctup);
+		most--;
+	}
+	scan = (HeapScanDesc) rows->table_scan->ss_currentScanDesc;
+	first = rows->count;
+	while (rows->count - first < most && scan->rs_cindex + 1 < scan->rs_ntuples &&
+	       batch_has_room(rows))
+	{
+		HeapTuple tuple = page_tuple(scan, scan->rs_vistuples[++scan->rs_cindex]);
+
+		pgstat_count_heap_getnext(scan->rs_base.rs_rd);
+		if (rows->child->qual == NULL || meets_scan_conditions(rows, scan))
+			take_in_place(rows, tuple);
+	}
+	rows->child_rows += rows->count - first;
+	if (rows->child->instrument != NULL)
+		InstrUpdateTupleCount(rows->child->instrument, rows->count - first);
+	return scan->rs_cindex + 1 < scan->rs_ntuples && batch_has_room(rows);
+}
+
+bool
+rows_read(Rows *rows, int most)
+{
+	bool has_more = rows->in_place ? read_page(rows, most) : copy_rows(rows, most);
+
+	if (!has_more && rows->matcher != NULL)
+		matcher_finish_batch(rows->matcher, rows->cells, rows->width);
+	return has_more;
+}
+
+void
+rows_complete(Rows *rows, int row)
+{
+	HeapScanDesc scan = (HeapScanDesc) rows->table_scan->ss_currentScanDesc;
+	TupleTableSlot *from = ExecStoreBufferHeapTuple(
+		page_tuple(scan, ItemPointerGetOffsetNumber(&rows->positions[row])),
+		rows->table_scan->ss_ScanTupleSlot, scan->rs_cbuf);
+	NullableDatum *cells = rows->cells + row * rows->width;
+
+	slot_getsomeattrs(from, rows->last_other);
+	for (int i = 0; i < rows->width; i++)
+	{
+		int index = rows->columns[i].attribute - 1;
+
+		if (!rows->columns[i].looked_up)
+			cells[i] = (NullableDatum){from->tts_values[index], from->tts_isnull[index]};
+	}
 }
 
 /*

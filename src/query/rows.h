@@ -81,11 +81,10 @@ typedef struct Matcher
 	                                    "count" */
 } Matcher;
 
-extern Matcher *matcher_create(MatchSpec spec, CustomScanState *node);
-
 typedef struct RowColumn
 {
-	int source; /* the child's column, from 0 */
+	int source;           /* the child's column, from 0 */
+	AttrNumber attribute; /* the table's, if rows can be read in place */
 	int16 length;
 	bool by_value;
 	bool looked_up;
@@ -101,6 +100,9 @@ typedef struct Rows
 	const ScanState *table_scan; /* the child, if WHERE CURRENT OF could ask for its position */
 	Matcher *matcher;            /* if not NULL, it replaces the values of one column by answers */
 
+	AttrNumber last_other; /* the table's last column that is wanted and not looked up */
+	bool scans_heap;       /* the child can be read a page at a time */
+
 	int64 child_rows; /* taken from the child since its scan began, until the scan turns */
 
 	/* The batch. */
@@ -113,20 +115,26 @@ typedef struct Rows
 	int capacity;
 	int count;
 	int next;
-	bool ended; /* the child has said that there are no more */
+	bool in_place; /* its rows are on the scan's page, and only values to look up are in cells */
+	bool ended;    /* the child has said that there are no more */
 } Rows;
 
-/* "scans_table" says whether the node's child is the scan of a table. */
-extern void rows_init(Rows *rows, CustomScanState *node, bool scans_table);
+extern void rows_init(Rows *rows, CustomScanState *node, const ReadAheadSpec *spec);
 
 /* Make the child's next row the current one, without copying it.  False at the end. */
 extern bool rows_pass(Rows *rows);
 
-/* Start a new batch, for up to "wanted" further rows or as many as fill work_mem. */
-extern void rows_begin_batch(Rows *rows, int wanted);
+/*
+ * Start a new batch, for up to "wanted" further rows or as many as fill work_mem.  "is_local" says
+ * that a batch costs no round trip, and so may as well end with a page of the table.
+ */
+extern void rows_begin_batch(Rows *rows, int wanted, bool is_local);
 
 /* Append up to "most" rows to it.  Returns false once it is complete. */
 extern bool rows_read(Rows *rows, int most);
+
+/* For rows_advance(): fill in the cells that a row which was read in place still lacks. */
+extern void rows_complete(Rows *rows, int row);
 
 /* Make the batch's next row the current one. */
 static inline void
@@ -136,6 +144,8 @@ rows_advance(Rows *rows)
 	const NullableDatum *cells = rows->cells + rows->next * rows->width;
 
 	Assert(rows->next < rows->count);
+	if (rows->in_place && rows->last_other > 0)
+		rows_complete(rows, rows->next);
 
 	/* Clearing matters only if the node above has made the slot keep a copy. */
 	if (unlikely(TTS_SHOULDFREE(slot) || TTS_EMPTY(slot)))
