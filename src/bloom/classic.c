@@ -19,12 +19,14 @@
 
 static const char hex_digits[] = "0123456789abcdef";
 
-/* Seeds whose terms are added together, in a loop that compilers vectorise. */
+/* Seeds whose terms are added together, as one vector. */
 #define LANES 8
+
+typedef uint32_t Terms __attribute__((vector_size(LANES * sizeof(uint32_t)), aligned(4)));
 
 typedef struct DigitTerms
 {
-	uint32_t of[16][LANES];
+	Terms of[16];
 } DigitTerms;
 
 typedef struct Classic
@@ -68,30 +70,45 @@ mark_many_md5(const Layout *layout, const HashInput *inputs, int count, uint8_t 
 	return usable;
 }
 
-static uint32_t
-locate_digest(const Layout *layout, const Layer *layer, const uint8_t *mark, uint32_t *cells)
+static inline __attribute__((always_inline)) uint32_t
+add_up_terms(const Classic *classic, const Layer *layer, const uint8_t *mark, uint32_t *cells)
 {
-	const Classic *classic = (const Classic *) layout;
 	const DigitTerms *terms = classic->terms;
+	int mark_bytes = classic->layout.mark_bytes;
 
 	for (int first = 0; first < layer->hashes; first += LANES)
 	{
-		uint32_t sums[LANES] = {0};
+		Terms sums = {0};
 
-		for (int i = 0; i < layout->mark_bytes; i++, terms += 2)
-		{
-			const uint32_t *high = terms[0].of[mark[i] >> 4];
-			const uint32_t *low = terms[1].of[mark[i] & 15];
+		/* Both digests are whole words long. */
+		for (int i = 0; i < mark_bytes; i += 4, terms += 8)
+			sums += terms[0].of[mark[i] >> 4] + terms[1].of[mark[i] & 15] +
+			        terms[2].of[mark[i + 1] >> 4] + terms[3].of[mark[i + 1] & 15] +
+			        terms[4].of[mark[i + 2] >> 4] + terms[5].of[mark[i + 2] & 15] +
+			        terms[6].of[mark[i + 3] >> 4] + terms[7].of[mark[i + 3] & 15];
 
-#pragma GCC unroll 8
-			for (int lane = 0; lane < LANES; lane++)
-				sums[lane] += high[lane] + low[lane];
-		}
 		/* Whole groups fit, as MAX_HASHES is a multiple of LANES. */
-		for (int lane = 0; lane < LANES; lane++)
-			cells[first + lane] = sums[lane] & classic->mask;
+		*(Terms *) (cells + first) = sums & classic->mask;
 	}
-	return mark[0] % layer->blocks;
+	return layer->blocks > 1 ? mark[0] % layer->blocks : 0;
+}
+
+#ifdef __x86_64__
+__attribute__((target("avx2"))) static uint32_t
+add_up_terms_avx2(const Classic *classic, const Layer *layer, const uint8_t *mark, uint32_t *cells)
+{
+	return add_up_terms(classic, layer, mark, cells);
+}
+#endif
+
+static uint32_t
+locate_digest(const Layout *layout, const Layer *layer, const uint8_t *mark, uint32_t *cells)
+{
+#ifdef __x86_64__
+	if (__builtin_cpu_supports("avx2"))
+		return add_up_terms_avx2((const Classic *) layout, layer, mark, cells);
+#endif
+	return add_up_terms((const Classic *) layout, layer, mark, cells);
 }
 
 /* Decode the character at *position and step past it. */

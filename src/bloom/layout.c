@@ -9,48 +9,76 @@
  * ----
  */
 
-/* Marks between one stage of a probe and the next, whose cache misses overlap. */
-#define STAGE_MARKS 16
-#define PROBED_MARKS (2 * STAGE_MARKS)
+/* Marks that go through the stages of a probe together, so that their cache misses overlap. */
+#define GROUP_MARKS 16
+
+typedef struct ProbedGroup
+{
+	int count; /* of the marks that may still be present */
+	int positions[GROUP_MARKS];
+	const uint8_t *blocks[GROUP_MARKS];
+	const uint32_t *cells[GROUP_MARKS];
+	uint32_t space[GROUP_MARKS * MAX_HASHES];
+} ProbedGroup;
 
 /*
- * Each cell is a cache miss, so a mark goes through three stages.  First the cell of best_hash is
- * prefetched.  If that is set, the others are prefetched.  Last, they are all tested.
+ * Each cell is a cache miss, so a group goes through three stages, and three groups are under way.
+ * First the cell of best_hash is prefetched.  Where that is set, the others are prefetched.  Last,
+ * they are all tested.  No branch depends on a cell, since half of them would be mispredicted.
  */
 void
 probe_scattered(const Layout *layout, const Layer *layer, const uint8_t *bytes,
                 const uint8_t *marks, int count, int *counts)
 {
-	uint32_t cells[PROBED_MARKS][MAX_HASHES];
-	const uint8_t *blocks[PROBED_MARKS]; /* NULL once the mark is known to be absent */
+	const int hashes = layer->hashes;
+	const int best = layout->best_hash;
+	ProbedGroup groups[3];
 
-	for (int i = 0; i < count + PROBED_MARKS; i++)
+	groups[1].count = groups[2].count = 0;
+	for (int step = 0; (step - 2) * GROUP_MARKS < count; step++)
 	{
-		int slot = i % PROBED_MARKS;
-		int middle = (i + STAGE_MARKS) % PROBED_MARKS;
+		ProbedGroup *first = &groups[step % 3];
+		ProbedGroup *last = &groups[(step + 1) % 3];
+		ProbedGroup *second = &groups[(step + 2) % 3];
+		int kept = 0;
 
-		if (i >= PROBED_MARKS && blocks[slot] != NULL)
+		for (int i = 0; i < second->count; i++)
+		{
+			second->positions[kept] = second->positions[i];
+			second->blocks[kept] = second->blocks[i];
+			second->cells[kept] = second->cells[i];
+			kept += cell_get(second->blocks[i], second->cells[i][best], 1);
+		}
+		second->count = kept;
+
+		/* The prefetches are spread among the arithmetic, as the processor can queue only a few. */
+		first->count = 0;
+		for (int i = 0; i < GROUP_MARKS && (i < kept || step * GROUP_MARKS + i < count); i++)
+		{
+			int position = step * GROUP_MARKS + i;
+			uint32_t *cells = first->space + i * hashes;
+			size_t block;
+
+			for (int h = 0; i < kept && h < hashes; h++)
+				__builtin_prefetch(second->blocks[i] + second->cells[i][h] / 8);
+			if (position >= count)
+				continue;
+			block = layout->locate(layout, layer, marks + (size_t) position * layout->mark_bytes,
+			                       cells);
+			first->positions[i] = position;
+			first->blocks[i] = bytes + block * layer->block_bytes;
+			first->cells[i] = cells;
+			first->count++;
+			__builtin_prefetch(first->blocks[i] + cells[best] / 8);
+		}
+
+		for (int i = 0; i < last->count; i++)
 		{
 			int present = 1;
 
-			for (int h = 0; h < layer->hashes; h++)
-				present &= cell_get(blocks[slot], cells[slot][h], 1);
-			counts[i - PROBED_MARKS] += present;
-		}
-		if (i >= STAGE_MARKS && i - STAGE_MARKS < count)
-		{
-			if (!cell_get(blocks[middle], cells[middle][layout->best_hash], 1))
-				blocks[middle] = NULL;
-			for (int h = 0; blocks[middle] != NULL && h < layer->hashes; h++)
-				__builtin_prefetch(blocks[middle] + cells[middle][h] / 8);
-		}
-		if (i < count)
-		{
-			const uint8_t *mark = marks + (size_t) i * layout->mark_bytes;
-			size_t block = layout->locate(layout, layer, mark, cells[slot]);
-
-			blocks[slot] = bytes + block * layer->block_bytes;
-			__builtin_prefetch(blocks[slot] + cells[slot][layout->best_hash] / 8);
+			for (int h = 0; h < hashes; h++)
+				present &= cell_get(last->blocks[i], last->cells[i][h], 1);
+			counts[last->positions[i]] += present;
 		}
 	}
 }

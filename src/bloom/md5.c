@@ -3,7 +3,7 @@
  *	  MD5 digests of many values at once.
  *
  * Each step of MD5 needs the result of the one before, so one digest cannot use vector
- * instructions.  Sixteen can: each value has a lane of the vectors, and when its last block is
+ * instructions.  Many can: each value has a lane of the vectors, and when its last block is
  * done the next value takes over the lane.  The algorithm is that of RFC 1321.
  */
 #include "bloom/md5.h"
@@ -28,7 +28,8 @@ md5_one(const HashInput *input, uint8_t *digest)
 
 #ifdef __x86_64__
 
-#define LANES 16
+/* Two vectors of AVX-512, so that one is worked on while the other waits for its last step. */
+#define LANES 32
 #define STATE_WORDS 4
 #define BLOCK_BYTES 64
 #define BLOCK_WORDS 16

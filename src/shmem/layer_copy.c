@@ -127,7 +127,9 @@ map_pinned(LayerCopy *copy)
 		if (!region_ids_equal(other->region.id, other->slot->region))
 			region_detach(&other->region);
 	}
-	return copy->region.address != NULL || region_attach(copy->slot->region, &copy->region);
+	if (copy->region.address == NULL && region_attach(copy->slot->region, &copy->region))
+		region_prefer_huge_pages(&copy->region);
+	return copy->region.address != NULL;
 }
 
 void
@@ -323,6 +325,7 @@ create_copy(uint64 filter, const Layer *layer, int64 chunks, uint64 most_memory)
 
 	if (copy == NULL)
 		return NULL;
+	region_prefer_huge_pages(&copy->region);
 	slot = copy->slot;
 	LWLockAcquire(&directory->lock, LW_EXCLUSIVE);
 	slot->region = copy->region.id;

@@ -430,6 +430,14 @@ region_prefault(const Region *region)
 }
 
 void
+region_prefer_huge_pages(const Region *region)
+{
+#ifdef MADV_HUGEPAGE
+	(void) madvise(region->address, region->id.size, MADV_HUGEPAGE);
+#endif
+}
+
+void
 region_erase(const Region *region)
 {
 #ifdef MADV_REMOVE

@@ -59,6 +59,9 @@ extern void region_detach(Region *region);
 /* A hint that all of the region is about to be written, which spares a fault for each page. */
 extern void region_prefault(const Region *region);
 
+/* A hint that the region is written in long runs, for which huge pages spare most faults. */
+extern void region_prefer_huge_pages(const Region *region);
+
 /*
  * Give back a region's memory at once, even if idle backends still map it.  They may read zeros
  * from then on.  Raises no error.
