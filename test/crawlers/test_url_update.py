@@ -48,3 +48,37 @@ def test_the_update_names_what_it_outdates(redis):
                       " ON CONFLICT DO NOTHING") == 2
         assert db.value("SELECT bf_fingerprint('http://a/#/1', scheme => 'scrapy-2.6')") == (
             fingerprint)
+
+
+GUARDS = {"plain": "", "exact": ", exact => true"}
+
+
+def test_guards_read_their_tables_after_the_update(redis):
+    """1.1 marked the one stored row as http://a/, so its filters do not know it by its new key."""
+    def offer(table, url):
+        return db.run(f"INSERT INTO {table} VALUES (%s)", url)
+
+    with server_of("1.1", redis) as server:
+        db = server.connect()
+        db.run("CREATE EXTENSION bloomredis; CREATE TABLE printed (url text);"
+               " SELECT bf_unique('printed', 'bf_fingerprint(url)')")
+        for table, options in GUARDS.items():
+            db.run(f"CREATE TABLE {table} (url text); CREATE INDEX ON {table} (bf_url(url))")
+            db.run(f"SELECT bf_unique('{table}', 'bf_url(url)', capacity => 1000{options})")
+            assert [offer(table, "http://a/#/1"), offer(table, "http://a/#/2")] == [1, 0]
+        db = install_current(server)
+        db.run("ALTER EXTENSION bloomredis UPDATE")
+        said = "".join(db.notices())
+        assert "on table public.printed calls bf_fingerprint" in said
+        for step in re.findall("Run: (.*);", said):
+            db.run(step)
+
+        for table in GUARDS:
+            assert [offer(table, "HTTP://A/#/1"), offer(table, "http://a/#/2")] == [0, 1], table
+            db.run(f"CALL bf_rebuild('{table}_seen')")
+            assert [offer(table, "http://a/"), offer(table, "http://a/#/2")] == [1, 0], table
+
+        assert "needs the argument scheme" in db.error("INSERT INTO printed VALUES ('a')").pgerror
+        db.run("SELECT bf_drop('printed_seen')")
+        db.run("SELECT bf_unique('printed', %s)", "bf_fingerprint(url, scheme => 'scrapy-2.6')")
+        assert [offer("printed", "http://a/"), offer("printed", "http://A")] == [1, 0]
