@@ -16,7 +16,7 @@
  * If a guarded table were renamed or gained a partition now, its guard would not follow, and the
  * update would convert a guard that no longer fits.  So we refuse every ALTER but the update.
  */
-static inline Datum
+static Datum
 retired_function(FunctionCallInfo fcinfo)
 {
 	CommandTag tag;

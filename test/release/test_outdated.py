@@ -22,7 +22,7 @@ CALLS = f"""
             END, ', ') FROM unnest(proargtypes::oid[]::regtype[]) type))
     FROM ({FUNCTIONS}) f WHERE provolatile <> 'i' AND 'internal'::regtype <> ALL (proargtypes)
       AND prorettype <> ALL ('{{trigger,event_trigger,fdw_handler}}'::regtype[])
-      AND proname !~ '^bf_(validator|key|unique|dedup|row_stored|rebuild|verify)'"""
+      AND proname NOT IN ('bf_validator', 'bf_key', 'bf_unique_definition')"""
 
 
 @pytest.fixture(params=RELEASES)
@@ -51,7 +51,11 @@ def test_one_error_until_the_update(server, release):
     db = install_current(server)
     calls = db.column(CALLS)
     assert len(calls) > 30
-    calls += ["INSERT INTO bf_default VALUES ('a')", "TRUNCATE pages_seen"]
+    calls += ["INSERT INTO bf_default VALUES ('a')", "TRUNCATE pages_seen",
+              "INSERT INTO pages VALUES ('b')", "INSERT INTO links VALUES ('b')",
+              "UPDATE links SET url = 'b'"]
+    if release != "1.0":
+        calls += ["TABLE bf_status", "TRUNCATE links", "ALTER TABLE pages RENAME url TO address"]
     errors = {call: db.error(call) for call in calls}
     assert {call: error.pgerror for call, error in errors.items()
             if error.pgcode != "55000" or UPDATE not in error.diag.message_hint} == {}
@@ -101,5 +105,15 @@ def test_owned_filters_need_a_restart(server):
         for path in replaced:
             path.with_name(f"{path.name}.old").rename(path)
     db = install_current(server)
+    db.run(UPDATE)
+    assert offer(db) == [1, 1]
+
+
+def test_the_update_names_a_view_that_is_in_its_way(server):
+    server.connect().run("CREATE VIEW set_up AS SELECT bf_dedup_table('pages', 'url')")
+    db = install_current(server)
+    error = db.error(UPDATE)
+    assert error.pgcode == "2BP01" and "view public.set_up" in error.diag.message_detail
+    db.run("DROP VIEW set_up")
     db.run(UPDATE)
     assert offer(db) == [1, 1]
