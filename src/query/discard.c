@@ -235,7 +235,10 @@ returns_array(const Plan *plan)
 
 	foreach(cell, plan->targetlist)
 	{
-		if (type_is_array(exprType((Node *) lfirst_node(TargetEntry, cell)->expr)))
+		Node *value = (Node *) lfirst_node(TargetEntry, cell)->expr;
+		Oid type = exprType(value);
+
+		if (type_is_array(type) || (IsA(value, Aggref) && (type == JSONOID || type == JSONBOID)))
 			return true;
 	}
 	return false;
@@ -285,10 +288,46 @@ store_rows(Check *check, ModifyTable *plan, const Flow *flow)
 	return NULL;
 }
 
-/*
- * The rows of a function in FROM, as in unnest(urls, bf_insert_many(urls)) AS u (url, is_new).
- * Its boolean columns are taken for answers.  NULL is never marked, so url may be tested for it.
- */
+/* The boolean columns of a scan, less those of any functions beside the one that makes a call. */
+static Bitmapset *
+scanned_answers(Plan *plan, Scope *scope)
+{
+	Bitmapset *booleans = NULL;
+	Bitmapset *of_calls = NULL;
+	int column = 1;
+	ListCell *cell;
+
+	foreach(cell, pull_var_clause((Node *) list_make2(plan->qual, plan->targetlist), 0))
+	{
+		if (lfirst_node(Var, cell)->vartype == BOOLOID)
+			booleans = bms_add_member(booleans, lfirst_node(Var, cell)->varattno);
+	}
+	foreach(cell, IsA(plan, FunctionScan) ? ((FunctionScan *) plan)->functions : NIL)
+	{
+		RangeTblFunction *function = lfirst(cell);
+
+		if (has_call(function->funcexpr, scope))
+			of_calls = bms_add_member(of_calls, column);
+		column += function->funccolcount;
+	}
+	return of_calls != NULL ? bms_intersect(booleans, of_calls) : booleans;
+}
+
+/* Either url IS NOT NULL, since NULL is never marked, or answers[i] beside generate_subscripts. */
+static bool
+is_part_of_unnesting(const Plan *plan, const Node *condition)
+{
+	const NullTest *test = (const NullTest *) condition;
+
+	if (!IsA(plan, FunctionScan))
+		return false;
+	if (IsA(condition, SubscriptingRef))
+		return IsA(((const SubscriptingRef *) condition)->refexpr, Param);
+	return IsA(test, NullTest) && test->nulltesttype == IS_NOT_NULL && IsA(test->arg, Var) &&
+	       list_length(((const FunctionScan *) plan)->functions) == 2;
+}
+
+/* The rows of a function in FROM, as in unnest(urls, bf_insert_many(urls)) AS u (url, is_new). */
 static Discarder
 leave_function_scan(Check *check, const Step *step, Flow flow)
 {
@@ -296,20 +335,10 @@ leave_function_scan(Check *check, const Step *step, Flow flow)
 	Scope scope = {check, .varno = (int) ((Scan *) plan)->scanrelid};
 	ListCell *cell;
 
-	foreach(cell, pull_var_clause((Node *) list_make2(plan->qual, plan->targetlist), 0))
-	{
-		if (lfirst_node(Var, cell)->vartype == BOOLOID)
-			scope.columns =
-				bms_add_member((Bitmapset *) scope.columns, ((Var *) lfirst(cell))->varattno);
-	}
+	scope.columns = scanned_answers(plan, &scope);
 	foreach(cell, plan->qual)
 	{
-		NullTest *test = lfirst(cell);
-		bool drops_nulls = IsA(plan, FunctionScan) && IsA(test, NullTest) && IsA(test->arg, Var) &&
-		                   test->nulltesttype == IS_NOT_NULL &&
-		                   list_length(((FunctionScan *) plan)->functions) == 2;
-
-		if (!drops_nulls && !tests_answer(lfirst(cell), &scope))
+		if (!tests_answer(lfirst(cell), &scope) && !is_part_of_unnesting(plan, lfirst(cell)))
 			return "another condition";
 	}
 	flow.answers = answer_columns(plan, &scope);
@@ -323,9 +352,11 @@ leave_function_scan(Check *check, const Step *step, Flow flow)
 
 /* Whether this is a LATERAL join that returns each row of its inner side once. */
 static bool
-is_plain_lateral(const Join *join)
+is_lateral(const Plan *plan)
 {
-	return IsA(join, NestLoop) && ((const NestLoop *) join)->nestParams != NIL &&
+	const Join *join = (const Join *) plan;
+
+	return IsA(plan, NestLoop) && ((const NestLoop *) plan)->nestParams != NIL &&
 	       join->joinqual == NIL && !join->inner_unique &&
 	       (join->jointype == JOIN_INNER || join->jointype == JOIN_LEFT);
 }
@@ -364,7 +395,7 @@ enter_node(Plan *plan, const Plan *child, Flow *flow)
 		case T_NestLoop:
 		case T_HashJoin:
 		case T_MergeJoin:
-			if (child == plan->righttree && is_plain_lateral((Join *) plan) && !flow->is_condition)
+			if (child == plan->righttree && is_lateral(plan) && !flow->is_condition)
 				return NULL;
 			*flow = held_back(*flow);
 			return ((Join *) plan)->jointype == JOIN_FULL ||
@@ -420,7 +451,7 @@ follow_into(Check *check, const Step *step, const Plan *child, Flow flow)
 
 	if (IsA(plan, ModifyTable))
 		return store_rows(check, (ModifyTable *) plan, &flow);
-	if (flow.in_arrays && child == plan->lefttree && is_plain_lateral((Join *) plan) &&
+	if (flow.in_arrays && is_lateral(plan) && child == plan->lefttree &&
 	    IsA(plan->righttree, FunctionScan))
 		return leave_function_scan(check, &(Step){plan->righttree, step, step->plan_id}, flow);
 	discarder = enter_node(plan, child, &flow);
@@ -549,6 +580,9 @@ check_conditions(Check *check, const Step *step, List *conditions, Scope *scope)
 		return NULL;
 	if (any_may_overrule(conditions, scope))
 		return "another condition";
+	if (has_aggregated_call((Node *) conditions, scope) &&
+	    (list_length(conditions) > 1 || has_other_input(linitial(conditions), scope)))
+		return "HAVING";
 	flow = start_flow((Node *) conditions, scope);
 	flow.is_condition = true;
 	flow.in_arrays = false;

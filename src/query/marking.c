@@ -19,7 +19,6 @@
 #include "optimizer/optimizer.h"
 #include "optimizer/paths.h"
 #include "optimizer/planmain.h"
-#include "parser/parsetree.h"
 
 #include "query/calls.h"
 #include "query/marking.h"
@@ -77,34 +76,56 @@ may_fan_out(PlannerInfo *root, Relids relids)
 	return !bms_is_empty(others);
 }
 
+/* LIMIT NULL is none, and a GROUP BY whose aggregates go unused is only a DISTINCT. */
 static bool
-reads_cte(Node *node, void *context)
+lets_conditions_out(PlannerInfo *root, const Query *query)
 {
-	if (node == NULL)
-		return false;
-	if (IsA(node, RangeTblEntry))
-		return ((RangeTblEntry *) node)->rtekind == RTE_CTE;
-	if (IsA(node, Query))
-		return query_tree_walker((Query *) node, reads_cte, context, QTW_EXAMINE_RTES_BEFORE);
-	return expression_tree_walker(node, reads_cte, context);
+	Node *limit = eval_const_expressions(root, query->limitCount);
+
+	return query->commandType == CMD_SELECT &&
+	       (limit == NULL || (IsA(limit, Const) && ((Const *) limit)->constisnull)) &&
+	       (!query->hasAggs || query->groupClause != NIL || query->havingQual != NULL);
 }
 
-/* The subquery or WITH query that a range table entry stands for, or NULL. */
-static Query *
-query_of(PlannerInfo *root, const RangeTblEntry *entry)
+typedef struct CteSearch
 {
+	PlannerInfo *root;
+	List *visited;
+} CteSearch;
+
+/*
+ * Whether a range table entry reads, however indirectly, a WITH query that a condition could move
+ * out of.  To be safe, we try each of the WITH queries in scope that have the name.
+ */
+static bool
+reads_marking_cte(Node *node, void *context)
+{
+	CteSearch *search = context;
 	ListCell *cell;
 
-	if (entry->rtekind != RTE_CTE)
-		return entry->subquery;
-	for (Index up = 0; up < entry->ctelevelsup; up++)
-		root = root->parent_root;
-	foreach(cell, root->parse->cteList)
+	if (node == NULL)
+		return false;
+	if (IsA(node, Query))
+		return query_tree_walker((Query *) node, reads_marking_cte, context,
+		                         QTW_EXAMINE_RTES_BEFORE);
+	if (!IsA(node, RangeTblEntry))
+		return expression_tree_walker(node, reads_marking_cte, context);
+	for (PlannerInfo *root = search->root; root != NULL; root = root->parent_root)
 	{
-		if (strcmp(lfirst_node(CommonTableExpr, cell)->ctename, entry->ctename) == 0)
-			return (Query *) lfirst_node(CommonTableExpr, cell)->ctequery;
+		foreach(cell, ((RangeTblEntry *) node)->rtekind == RTE_CTE ? root->parse->cteList : NIL)
+		{
+			CommonTableExpr *cte = lfirst(cell);
+
+			if (strcmp(cte->ctename, ((RangeTblEntry *) node)->ctename) != 0 ||
+			    !lets_conditions_out(root, (Query *) cte->ctequery) ||
+			    list_member_ptr(search->visited, cte))
+				continue;
+			search->visited = lappend(search->visited, cte);
+			if (marking_calls(cte->ctequery) != NIL || reads_marking_cte(cte->ctequery, context))
+				return true;
+		}
 	}
-	return NULL;
+	return false;
 }
 
 void
@@ -121,17 +142,15 @@ note_fan_out(PlannerInfo *root)
 	for (int id = -1; (id = bms_next_member(root->all_baserels, id)) >= 0;)
 	{
 		RangeTblEntry *entry = root->simple_rte_array[id];
-		Query *query = query_of(root, entry);
+		CteSearch search = {.root = root};
+		Query *query = entry->subquery;
 
-		/* No condition moves out of these. */
-		if (query == NULL || query->commandType != CMD_SELECT || query->limitCount != NULL ||
+		if ((entry->rtekind != RTE_CTE && (query == NULL || !lets_conditions_out(root, query))) ||
 		    !may_fan_out(root, bms_make_singleton(id)))
 			continue;
-		if (marking_calls((Node *) query) != NIL && !query->hasAggs)
-			flags |= entry->rtekind == RTE_CTE ? MARKER_CTE_FANS_OUT : MARKER_FANS_OUT;
-		if (marking_calls(query->havingQual) != NIL)
-			flags |= MARKER_FANS_OUT | MARKER_CTE_FANS_OUT;
-		if (reads_cte((Node *) query, NULL))
+		if (marking_calls((Node *) query) != NIL)
+			flags |= MARKER_FANS_OUT;
+		if (reads_marking_cte(query != NULL ? (Node *) query : (Node *) entry, &search))
 			flags |= MARKER_CTE_FANS_OUT;
 	}
 	marker_set(&root->glob->invalItems, NULL, flags);
@@ -175,6 +194,16 @@ is_tied_to_node(const Node *node)
 }
 
 static Node *
+carry_value(Lift *lift, Node *value)
+{
+	TargetEntry *entry =
+		makeTargetEntry((Expr *) value, list_length(lift->targets) + 1, carried_name, true);
+
+	lift->targets = lappend(lift->targets, entry);
+	return (Node *) makeVarFromTargetEntry(lift->varno, entry);
+}
+
+static Node *
 lift_value(Node *node, void *context)
 {
 	Lift *lift = context;
@@ -189,10 +218,7 @@ lift_value(Node *node, void *context)
 	}
 	if (!is_tied_to_node(node))
 		return expression_tree_mutator(node, lift_value, context);
-	lift->targets =
-		lappend(lift->targets,
-	            makeTargetEntry((Expr *) node, list_length(lift->targets) + 1, carried_name, true));
-	return (Node *) makeVarFromTargetEntry(lift->varno, llast(lift->targets));
+	return carry_value(lift, node);
 }
 
 /*
@@ -214,15 +240,30 @@ has_volatile_output(const Plan *plan)
 	return false;
 }
 
-/* Changes nothing yet.  The result has no condition if the child has none that can move. */
+/*
+ * Changes nothing yet.  The result has no condition if the child has none that can move.  With
+ * "whole", the child computes the call's value, so the condition does not show how.
+ */
 static Lift
-plan_lift(const Plan *plan, Plan *child)
+plan_lift(const Plan *plan, Plan *child, bool whole)
 {
 	List *conditions = *plan_conditions(child);
+	Node *last = conditions != NIL ? llast(conditions) : NULL;
 	Lift lift = {plan_input_varno(plan, child), .targets = list_copy(child->targetlist)};
 
-	if (conditions != NIL && marking_calls(llast(conditions)) != NIL && !has_volatile_output(child))
-		lift.condition = lift_value(llast(conditions), &lift);
+	if (marking_calls(last) == NIL || has_volatile_output(child))
+		return lift;
+	if (whole && is_marking_call(last))
+	{
+		FuncExpr *call = copyObject((FuncExpr *) last);
+		Node *value = carry_value(&lift, llast(call->args));
+
+		call->args =
+			lappend((List *) lift_value((Node *) list_delete_last(call->args), &lift), value);
+		lift.condition = (Node *) call;
+	}
+	else
+		lift.condition = lift_value(last, &lift);
 	return lift;
 }
 
@@ -380,38 +421,46 @@ wish_of(const Mover *mover, Plan *plan, const Plan *child, Wish parents)
 	}
 }
 
+/* A Lift for each of these children, or NULL unless they all give the same condition. */
+static Lift *
+plan_lifts(Plan *plan, List *places, bool whole)
+{
+	Lift *lifts = palloc(list_length(places) * sizeof(Lift));
+
+	for (int i = 0; i < list_length(places); i++)
+	{
+		lifts[i] = plan_lift(plan, *(Plan **) list_nth(places, i), whole);
+		if (lifts[i].condition == NULL || !equal(lifts[i].condition, lifts[0].condition))
+			return NULL;
+	}
+	return stays_the_same_above(plan, lifts[0].condition) ? lifts : NULL;
+}
+
 /*
- * Take the condition of these children, if they all have the same.  There are several only under
- * an Append: each partition of a table has its own copy.
+ * Take the condition of these children.  There are several only under an Append.  Each partition of
+ * a table has a copy, and so has each branch of a UNION ALL, though with its own way to the value.
  */
 static void
 move_from(Mover *mover, Plan *plan, List *places, Wish parents)
 {
 	Wish wish = wish_of(mover, plan, *(Plan **) linitial(places), parents);
-	Lift *lifts = palloc(list_length(places) * sizeof(Lift));
-	bool moves = wish == WISH_CONDITION;
+	Lift *lifts = NULL;
 	ListCell *cell;
 
 	foreach(cell, places)
-	{
-		Plan *child = *(Plan **) lfirst(cell);
-		Lift *lift = &lifts[foreach_current_index(cell)];
-
-		move_within(mover, child, wish);
-		if (!moves)
-			continue;
-		*lift = plan_lift(plan, child);
-		moves = lift->condition != NULL && equal(lift->condition, lifts[0].condition) &&
-		        stays_the_same_above(plan, lift->condition);
-	}
+		move_within(mover, *(Plan **) lfirst(cell), wish);
+	if (wish == WISH_CONDITION)
+		lifts = plan_lifts(plan, places, false);
+	if (wish == WISH_CONDITION && lifts == NULL && list_length(places) > 1)
+		lifts = plan_lifts(plan, places, true);
 	foreach(cell, places)
 	{
-		if (moves)
+		if (lifts != NULL)
 			finish_lift(*(Plan **) lfirst(cell), &lifts[foreach_current_index(cell)]);
 		else
 			settle_condition(lfirst(cell));
 	}
-	if (moves)
+	if (lifts != NULL)
 		add_condition(plan, &lifts[0]);
 }
 

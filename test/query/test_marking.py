@@ -61,6 +61,10 @@ EVERYDAY = {
     f"WITH w AS (SELECT * FROM s WHERE {M}) SELECT url FROM w WHERE status = 200": 750,
     f"WITH w AS (SELECT * FROM s WHERE {M}) SELECT url FROM w JOIN sites USING (site) WHERE active":
         500,
+    f"WITH w AS (SELECT * FROM s WHERE {M}), v AS MATERIALIZED (TABLE w)"
+    " SELECT url FROM v LEFT JOIN tags USING (site)": 2000,
+    f"WITH v AS MATERIALIZED (TABLE s), w AS (SELECT * FROM v JOIN tags USING (site) WHERE {M})"
+    " SELECT url FROM w WHERE status = 200": 750,
     f"WITH w AS (SELECT *, {M} is_new FROM s) SELECT url FROM w WHERE is_new": 1000,
     f"WITH w AS (SELECT * FROM s WHERE {M}) SELECT url FROM w"
     " WHERE (SELECT count(*) FROM w WHERE site = 1) IS NULL OR true": 1000,
@@ -77,6 +81,10 @@ EVERYDAY = {
     " unnest(urls, answers) u (url, is_new) WHERE is_new": 750,
     "SELECT url FROM (SELECT unnest(urls) url, unnest(bf_insert_many('seen', urls)) is_new"
     f" FROM {ARRAYS}) u WHERE is_new": 750,
+    f"SELECT urls[i] FROM (SELECT urls, bf_insert_many('seen', urls) answers FROM {ARRAYS}) b,"
+    " generate_subscripts(urls, 1) i WHERE answers[i]": 750,
+    "SELECT url FROM (SELECT url, site FROM s WHERE site IN (1, 7) UNION ALL SELECT"
+    f" 'https://example.org/2', 2) u JOIN sites USING (site) WHERE active AND {M}": 101,
     f"SELECT url FROM (SELECT 'https://example.org/1' url) one WHERE {M}"
     " AND NOT EXISTS (SELECT FROM s WHERE s.url = one.url)": 0,
 }
@@ -109,6 +117,11 @@ LOSING = {
     f"SELECT url FROM {ARRAYS}, unnest(urls, bf_claim_many('seen', urls)) u (url, is_new)"
     " WHERE is_new AND url LIKE '%1'": "another condition",
     f"SELECT min(url) FROM s WHERE {M} GROUP BY site HAVING count(*) > 100": "HAVING",
+    f"SELECT url FROM s GROUP BY url HAVING min(status) = 200 AND bool_or({M})": "HAVING",
+    f"SELECT page ->> 'url' FROM jsonb_array_elements((SELECT jsonb_agg(s) FROM s WHERE {M})) page"
+    " WHERE page ->> 'status' = '200'": "another condition",
+    f"SELECT url FROM {ARRAYS}, unnest(urls, '{{f}}'::bool[], bf_insert_many('seen', urls))"
+    " u (url, wanted, is_new) WHERE is_new AND wanted": "another condition",
     f"SELECT url FROM s WHERE {M} OFFSET 10": "OFFSET",
     f"SELECT url FROM s WHERE {M} ORDER BY site FETCH FIRST 3 ROWS WITH TIES": "LIMIT",
     f"SELECT min(url) FROM s WHERE {M} GROUP BY site LIMIT 3": "LIMIT",
@@ -116,6 +129,9 @@ LOSING = {
     f"SELECT url || unnest(ARRAY[]::text[]) FROM s WHERE {M}": "a set-returning function",
     f"SELECT url FROM s WHERE {M} EXCEPT SELECT url FROM s WHERE site = 1": "EXCEPT or INTERSECT",
     "SELECT url FROM new JOIN tags USING (site)": "a join",
+    "SELECT url FROM (TABLE new LIMIT ALL) n JOIN tags USING (site)": "a join",
+    f"SELECT url FROM (SELECT url, site, count(*) FROM s WHERE {M} GROUP BY 1, 2) n"
+    " JOIN tags USING (site)": "a join",
     f"SELECT url FROM sites LEFT JOIN s ON s.site = sites.site AND {M} WHERE s.ts IS NULL":
         "a join",
     "SELECT url FROM s WHERE url IN (SELECT url FROM new)": "a join",
