@@ -98,6 +98,16 @@ COMMENT ON OPERATOR || (bloomfilter, bloomfilter) IS 'a filter with the values o
 -- Making and dropping filters.
 --
 
+-- Its start is random, and tells this database from one that is restored from its dump.
+DO $$
+BEGIN
+    EXECUTE pg_catalog.format('CREATE SEQUENCE bf_history START %s',
+        pg_catalog.int8or(1, pg_catalog.int8and(9223372036854775807,
+            pg_catalog.uuid_hash_extended(pg_catalog.gen_random_uuid(), 0))));
+END
+$$;
+COMMENT ON SEQUENCE bf_history IS 'how far this database has come in writing to shared filters';
+
 CREATE FUNCTION bf_create(
     name text,
     capacity double precision,
@@ -195,6 +205,10 @@ CREATE FUNCTION bf_attach_scrapy(
 AS 'MODULE_PATHNAME' LANGUAGE c;
 COMMENT ON FUNCTION bf_attach_scrapy(text, text, text, integer, integer, text, text, float8) IS
 'name the filter of a spider that uses ScrapyRedisBloomFilter';
+
+CREATE FUNCTION bf_accept(filter regclass) RETURNS void
+AS 'MODULE_PATHNAME' LANGUAGE c;
+COMMENT ON FUNCTION bf_accept(regclass) IS 'use a shared filter as Redis has it now';
 
 CREATE FUNCTION bf_drop(filter regclass) RETURNS void
 AS 'MODULE_PATHNAME' LANGUAGE c;

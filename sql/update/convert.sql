@@ -24,3 +24,29 @@ CREATE FUNCTION @extschema@.bf_convert_triggers() RETURNS void
 AS 'MODULE_PATHNAME' LANGUAGE c;
 SELECT @extschema@.bf_convert_triggers();
 DROP FUNCTION @extschema@.bf_convert_triggers();
+
+-- Register each shared filter here, unless 1.1's option "database" shows that this is a copy.  That
+-- option then stays, and has the copy refused.  bf_default goes to the first database that writes.
+DO $$
+DECLARE
+    f record;
+BEGIN
+    FOR f IN
+        SELECT filter, options ? 'database' AS has_option, here,
+            (SELECT seqstart FROM pg_sequence
+             WHERE seqrelid = '@extschema@.bf_history'::regclass) AS installation
+        FROM @extschema@.bf_filters, format('%s/%s/%s/%s', (pg_control_system()).system_identifier,
+            (SELECT oid FROM pg_database WHERE datname = current_database()), filter::oid,
+            hashtext(key)) AS here
+        WHERE NOT options ? 'owned' AND coalesce(options ->> 'database', here) = here
+    LOOP
+        IF f.has_option THEN
+            EXECUTE format('ALTER FOREIGN TABLE %s OPTIONS (DROP database)', f.filter);
+        END IF;
+        IF f.filter <> '@extschema@.bf_default'::regclass THEN
+            EXECUTE format('ALTER FOREIGN TABLE %s OPTIONS (ADD registered ''%s/%s/0/0'')',
+                f.filter, f.here, f.installation);
+        END IF;
+    END LOOP;
+END
+$$;

@@ -57,14 +57,10 @@ filter_own(const Handle *handle)
 		table_set_option(table_id, lfirst_node(DefElem, cell)->defname, defGetString(lfirst(cell)));
 	table_set_option(table_id, "generation", NULL);
 	table_set_option(table_id, "database", NULL);
+	table_set_option(table_id, "registered", NULL);
 	owned_convert(table_id);
-
-	/* In a copy of a database, the key and the right to replace it belong to the original. */
-	if (handle->origin != ORIGIN_ELSEWHERE)
-	{
-		publish_target_adopt(table_id, NULL);
-		publish_target_replace(table_id, definition->layers[definition->layer_count - 1].id);
-	}
+	publish_target_adopt(table_id, NULL);
+	publish_target_replace(table_id, definition->layers[definition->layer_count - 1].id);
 
 	rebuild = rebuild_begin(table_id, &definition->shape);
 	for (const Layer *layer = definition->layers;

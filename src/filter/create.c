@@ -99,7 +99,7 @@ create_table(const NewTable *table)
 		ddl_create_filter(RangeVarGetCreationNamespace(table->name), table->name->relname,
 	                      table->server != NULL ? table->server : "bf_server", table->options);
 
-	origin_record(table_id);
+	registration_write(table_id, 0, false);
 	return table_id;
 }
 

@@ -267,8 +267,6 @@ filter_drop(Oid table_id)
 	LockRelationOid(table_id, AccessExclusiveLock);
 	handle = handle_get(table_id, GetUserId());
 	handle_require_writable(handle);
-	if (handle->origin == ORIGIN_ELSEWHERE)
-		origin_warn_of_emptying(table_id);
 	ddl_run(psprintf("DROP FOREIGN TABLE %s", relation_sql_name(table_id)));
 	if (!handle->options.owned)
 		replacement_begin(handle, REPLACEMENT_DROP);

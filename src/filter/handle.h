@@ -11,6 +11,7 @@
 
 #include "options/catalog.h"
 #include "options/deployment.h"
+#include "options/registration.h"
 #include "shmem/counters.h"
 #include "store/store.h"
 
@@ -31,6 +32,9 @@ typedef struct Filter
 	struct Outage *outage;
 	struct Changes *changes;
 	struct Replacement *replacement;
+	struct RegisterState *register_state;
+	struct Staging *staging;
+	char *register_key;
 
 	double spent_without_copy_us; /* on fetches, by the statements since the last copy */
 	double copy_us_per_byte;      /* how fast the last large copy was made, or 0 */
@@ -40,22 +44,6 @@ typedef struct Filter
 /* Whether this backend is waiting out an outage of any filter. */
 extern bool filters_have_outage(void);
 
-typedef enum Origin
-{
-	ORIGIN_UNRECORDED,
-	ORIGIN_HERE,
-	ORIGIN_ELSEWHERE
-} Origin;
-
-/* Warn of a write to a filter that was made elsewhere, once for each table in a session. */
-extern void origin_warn_of_copy(Oid table_id);
-
-/* Warn, every time, that such a filter is being truncated or dropped. */
-extern void origin_warn_of_emptying(Oid table_id);
-
-/* Record that a table was made here, unless it says otherwise or that would mean waiting. */
-extern void origin_record(Oid table_id);
-
 typedef struct Handle
 {
 	Oid table_id;
@@ -63,7 +51,7 @@ typedef struct Handle
 	char *name;
 	char *sql_name; /* with its schema, for hints */
 	FilterOptions options;
-	Origin origin;
+	Registration registration; /* of a shared filter */
 	AclMode rights;
 	Counters *counters; /* NULL to count nothing, in a copy of a handle */
 
@@ -97,14 +85,6 @@ extern Handle *handle_get(Oid table_id, Oid role_id);
  * copy is missing, a write would take the key from its owner.  handle_open() does this for writers.
  */
 extern void handle_require_writable(const Handle *handle);
-
-/* Call this before adding to a shared filter or removing from it. */
-static inline void
-handle_note_write(const Handle *handle)
-{
-	if (unlikely(handle->origin == ORIGIN_ELSEWHERE))
-		origin_warn_of_copy(handle->table_id);
-}
 
 /* The filter that bloomredis.filter names. */
 extern Oid default_filter_id(void);

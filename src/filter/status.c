@@ -18,6 +18,7 @@
 #include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
+#include "utils/lsyscache.h"
 #include "utils/resowner.h"
 #include "utils/timestamp.h"
 
@@ -29,6 +30,7 @@
 #include "owned/publish.h"
 #include "owned/workers.h"
 #include "shared/lifecycle.h"
+#include "shared/register.h"
 #include "shared/store_call.h"
 #include "shmem/counters.h"
 #include "store/capacity.h"
@@ -57,6 +59,7 @@ typedef enum FilterState
 	STATE_FAILING,
 	STATE_UNREACHABLE,
 	STATE_PASSING,
+	STATE_REWOUND,
 	STATE_LOST
 } FilterState;
 
@@ -102,6 +105,7 @@ static const char *const filter_state_names[] = {
 	[STATE_FAILING] = "failing",
 	[STATE_UNREACHABLE] = "unreachable",
 	[STATE_PASSING] = "passing",
+	[STATE_REWOUND] = "rewound",
 	[STATE_LOST] = "lost",
 };
 
@@ -349,6 +353,7 @@ typedef struct KeyspaceFailure
 
 typedef struct Examination
 {
+	const Handle *handle;
 	FilterInfo info;
 	bool is_published;
 	double latency_ms;
@@ -360,7 +365,10 @@ examine_store(StoreCall *call, void *argument)
 	Examination *found = argument;
 	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_READS);
 
+	register_check(call, found->handle);
 	call->store->methods->describe(call, &found->info);
+	if (register_last_refusal(found->handle->filter) == REFUSAL_GAP)
+		register_refuse(found->handle, REFUSAL_GAP);
 	for (int i = 0; i < LATENCY_SAMPLES; i++)
 	{
 		int64 started_us = clock_us();
@@ -431,13 +439,21 @@ try_to_examine(const Handle *handle, Failures *failures, Examination *found)
 	return &earlier->error;
 }
 
+static const FilterState refusal_states[] = {
+	[REFUSAL_NONE] = STATE_LOST,       [REFUSAL_COPY] = STATE_COPY,
+	[REFUSAL_BACKUP] = STATE_COPY,     [REFUSAL_TAKEN] = STATE_COPY,
+	[REFUSAL_REWOUND] = STATE_REWOUND, [REFUSAL_LOST] = STATE_LOST,
+	[REFUSAL_GAP] = STATE_INCOMPLETE,
+};
+
 static void
 report_failure(const Handle *handle, const ErrorData *error, Report *report)
 {
 	int code = error->sqlerrcode;
+	Refusal refusal = register_last_refusal(handle->filter);
 
 	if (code == ERRCODE_FILTER_LOST || code == ERRCODE_REBUILD_UNFINISHED)
-		report_error(report, STATE_LOST, error);
+		report_error(report, refusal_states[refusal], error);
 	else if (redis_error_is_unreachable(error))
 		report_error(report, handle->options.pass ? STATE_PASSING : STATE_UNREACHABLE, error);
 	else
@@ -445,6 +461,8 @@ report_failure(const Handle *handle, const ErrorData *error, Report *report)
 		report_error(report, STATE_FAILING, error);
 		return;
 	}
+	if (handle->options.pass && refusal == REFUSAL_GAP)
+		return;
 	report->detail = psprintf("%s  %s", report->detail,
 	                          handle->options.pass ? "Every row is let through."
 	                                               : "Statements that use the filter fail.");
@@ -454,10 +472,16 @@ report_failure(const Handle *handle, const ErrorData *error, Report *report)
 static void
 status_examine_shared(const Handle *handle, Failures *failures, Report *report)
 {
-	Examination found = {.info.shape = handle->options.sized};
+	Examination found = {handle, .info.shape = handle->options.sized};
 	const ErrorData *error = try_to_examine(handle, failures, &found);
 	int64 failed_at_us = report->totals.failed_at_us;
 
+	/* Every database has bf_default, and one that only has owned filters may have no Redis. */
+	if (error != NULL && redis_error_is_unreachable(error) &&
+	    handle->registration.state == REGISTERED_NOWHERE &&
+	    report->totals.counts[COUNTER_LOOKUPS] == 0 &&
+	    handle->table_id == get_relname_relid("bf_default", extension_schema()))
+		return;
 	if (error != NULL)
 	{
 		report_failure(handle, error, report);
@@ -486,12 +510,6 @@ status_examine_shared(const Handle *handle, Failures *failures, Report *report)
 			"Its key now holds an owned filter's published copy.  If Redis loses that, a "
 			"TRUNCATE of this table would take the key from its owner.",
 			psprintf("ALTER FOREIGN TABLE %s OPTIONS (ADD published 'true');", report->name));
-	if (handle->origin == ORIGIN_ELSEWHERE && !found.is_published)
-		report_problem(report, STATE_COPY,
-		               "This database is a copy, and shares the filter's keys with the original.",
-		               psprintf("Give the filter a key of its own.  If the original is gone: ALTER "
-		                        "FOREIGN TABLE %s OPTIONS (DROP database);",
-		                        report->name));
 }
 
 /* ----

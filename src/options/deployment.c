@@ -58,6 +58,7 @@ parse_options(List *options, RedisConfig *config)
 	config->cert_file = option_text(options, "sslcert", NULL);
 	config->key_file = option_text(options, "sslkey", NULL);
 	config->wait_replicas = (int) option_integer(options, "wait_replicas", 0, MAX_WAIT_REPLICAS, 0);
+	config->has_wait_replicas = option_find(options, "wait_replicas") != NULL;
 
 	if (config->key_file != NULL && config->cert_file == NULL)
 		option_invalid("sslkey", config->key_file, "It needs sslcert as well.");

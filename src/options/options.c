@@ -161,7 +161,7 @@ option_choice(List *options, const char *name, const char *const *choices, int a
  * ----
  */
 
-#define COMMON_OPTIONS "layout", "key", "on_error", "generation", "database"
+#define COMMON_OPTIONS "layout", "key", "on_error", "generation", "registered", "database"
 
 /* Other programs make native filters too, so these are as wide as the modules safely allow. */
 #define NATIVE_MIN_ERROR_RATE 1e-100

@@ -70,6 +70,13 @@ typedef struct FilterOptions
 	GenerationHistory history;
 } FilterOptions;
 
+/* Whether Redis has only the filter's bits, and no record of its shape. */
+static inline bool
+options_are_flat(const FilterOptions *options)
+{
+	return options->kind == LAYOUT_CLASSIC || options->kind == LAYOUT_KEYED;
+}
+
 /* Raises an error if the options are not valid. */
 extern void filter_options_parse(List *list, FilterOptions *options);
 

@@ -23,6 +23,7 @@ typedef struct RequestList
 	StringInfoData arguments; /* of all the requests, in the form in which they are sent */
 	Request *items;
 	int length;
+	int first; /* the one to send first; after the last come those before it */
 } RequestList;
 
 /* A copy of the request's first key. */
@@ -163,7 +164,9 @@ build_pipelines(Delivery *delivery)
 
 	for (int i = 0; i < requests->length; i++)
 	{
-		Request *request = &requests->items[i];
+		int position = requests->first + i;
+		Request *request =
+			&requests->items[position < requests->length ? position : position - requests->length];
 
 		if (request->answered_in > 0)
 			continue;
@@ -197,7 +200,8 @@ replicas_wanted(const Delivery *delivery)
 static bool
 takes_values_away(const Delivery *delivery)
 {
-	return delivery->requests->effect != REDIS_READS && delivery->client->stake == STAKE_ROWS;
+	return delivery->requests->effect != REDIS_READS &&
+	       (delivery->client->stake == STAKE_ROWS || delivery->client->stake == STAKE_FILTER);
 }
 
 static bool
@@ -247,7 +251,8 @@ handle_error_reply(Delivery *delivery, Request *request, RedirectSource *source)
 	Failure *failure = &delivery->failure;
 
 	failure_from_reply(failure, request->node->name, text);
-	if (failure->retry == RETRY_NEVER && request->error_allowed)
+	if (failure->retry == RETRY_NEVER &&
+	    (request->error_allowed || (request->denial_allowed && failure->kind == FAILURE_DENIED)))
 		return true;
 	if (failure->kind == FAILURE_WRONG_TYPE && request->key_length >= 0)
 		failure_set(failure, FAILURE_WRONG_TYPE, request->node->name, "Key \"%s\" is not a string.",
@@ -350,8 +355,10 @@ pipeline_check_replies(Delivery *delivery, const Pipeline *pipeline)
 	delivery->unanswered -= answered;
 	if (log_in_again)
 		connection_close(&node->connection);
-	if (answered > 0 && takes_values_away(delivery))
-		failover_secure_removal(delivery->client, node, &pipeline->position.reply);
+	if (answered > 0 && takes_values_away(delivery) &&
+	    !failover_secure_removal(delivery->client, node, &pipeline->position.reply,
+	                             &delivery->failure))
+		abandon_delivery(delivery);
 	if (answered > 0 && writes_under_sentinel(delivery))
 		pipeline_check_failover(delivery, pipeline);
 	else if (answered > 0)
@@ -603,13 +610,19 @@ redis_allow_error(RedisBatch *batch)
 }
 
 void
+redis_allow_denial(RedisBatch *batch)
+{
+	latest_request(batch)->denial_allowed = true;
+}
+
+void
 redis_never_repeat(RedisBatch *batch)
 {
 	latest_request(batch)->never_repeated = true;
 }
 
-void
-redis_batch_run(RedisBatch *batch)
+static void
+deliver_batch(RedisBatch *batch)
 {
 	MemoryContext caller = MemoryContextSwitchTo(batch->reply_context);
 
@@ -624,6 +637,83 @@ redis_batch_run(RedisBatch *batch)
 	}
 	PG_END_TRY();
 	MemoryContextSwitchTo(caller);
+}
+
+/* The rider's requests are added at the end, so that the batch's own keep their numbers. */
+static void
+deliver_with_rider(RedisBatch *batch, RedisRider *rider)
+{
+	RequestList *requests = &batch->requests;
+	RedisEffect effect = requests->effect;
+	int length = requests->length;
+	int bytes = requests->arguments.len;
+	bool again = true;
+
+	batch->client.server->rider = NULL;
+	while (again)
+	{
+		rider->request(rider, batch);
+		requests->first = length;
+		requests->effect = effect == REDIS_READS ? rider->effect : effect;
+		deliver_batch(batch);
+		again = rider->receive(rider, batch, length) && requests->effect == REDIS_READS;
+
+		requests->first = 0;
+		requests->effect = effect;
+		requests->length = length;
+		requests->arguments.len = bytes;
+		for (int i = 0; again && i < length; i++)
+			requests->items[i].answered_in = 0;
+	}
+}
+
+void
+redis_batch_run(RedisBatch *batch)
+{
+	if (batch->client.server->rider != NULL && batch->requests.length > 0)
+		deliver_with_rider(batch, batch->client.server->rider);
+	else
+		deliver_batch(batch);
+}
+
+void
+redis_set_rider(const RedisClient *client, RedisRider *rider)
+{
+	client->server->rider = rider;
+}
+
+void
+redis_run_rider(const RedisClient *client)
+{
+	RedisBatch *batch;
+
+	if (client->server->rider == NULL)
+		return;
+	batch = redis_batch_create(client, REDIS_READS);
+	deliver_with_rider(batch, client->server->rider);
+	redis_batch_free(batch);
+}
+
+bool
+redis_batch_send(RedisBatch *batch)
+{
+	const RequestList *requests = &batch->requests;
+	RedisServer *server = batch->client.server;
+	int slot = server->by_slot != NULL ? redis_key_slot(request_key(requests, requests->items)) : 0;
+	RedisNode *node = topology_route(server, slot);
+	Exchange exchange;
+	Failure failure;
+
+	if (node == NULL || !connection_is_ready(&node->connection))
+		return false;
+	exchange_init(&exchange, &node->connection, 0, batch->client.timeout_ms);
+	for (const Request *each = requests->items; each < requests->items + requests->length; each++)
+	{
+		wire_append_count(&exchange.requests, each->argument_count);
+		appendBinaryStringInfo(&exchange.requests, requests->arguments.data + each->start,
+		                       each->end - each->start);
+	}
+	return exchange_send_unawaited(&exchange, requests->length, &failure);
 }
 
 const RedisReply *

@@ -18,6 +18,7 @@ typedef struct Request
 	int key_length;
 	int slot; /* -1 until needed */
 	bool error_allowed;
+	bool denial_allowed;
 	bool never_repeated;
 
 	RedisNode *node;   /* where it was last sent */
@@ -51,6 +52,7 @@ extern void redis_arg_text(RedisBatch *batch, const char *text);
 extern void redis_arg_int(RedisBatch *batch, int64 number);
 extern void redis_reply_into(RedisBatch *batch, void *destination, size_t size);
 extern void redis_allow_error(RedisBatch *batch);
+extern void redis_allow_denial(RedisBatch *batch); /* only the error of an ACL */
 
 /*
  * Do not send the latest request again if the connection is lost and the others are
@@ -65,6 +67,31 @@ extern bool redis_batch_is_full(const RedisBatch *batch);
 
 /* Send the requests and receive their replies.  An error reply is raised, unless allowed. */
 extern void redis_batch_run(RedisBatch *batch);
+
+/*
+ * Send requests for one cluster slot over the open connection, and do not wait for their replies,
+ * which must be integers.  Returns false if they were not sent.  True does not mean that they ran.
+ */
+extern bool redis_batch_send(RedisBatch *batch);
+
+/* Requests that travel with another caller's batch, and so cost no round trip. */
+typedef struct RedisRider
+{
+	RedisEffect effect;
+	void (*request)(struct RedisRider *rider, RedisBatch *batch);
+
+	/*
+	 * Called before the batch's owner sees a reply, and may raise an error or run other batches.
+	 * If it returns true, a batch of reads is run again, with its rider.
+	 */
+	bool (*receive)(struct RedisRider *rider, const RedisBatch *batch, int first);
+} RedisRider;
+
+/* Have the server's next batch carry these requests ahead of its own.  NULL withdraws them. */
+extern void redis_set_rider(const RedisClient *client, RedisRider *rider);
+
+/* If the rider is still waiting for a batch, send it alone. */
+extern void redis_run_rider(const RedisClient *client);
 
 /* All but the first of these raise an error if the reply has another shape. */
 extern const RedisReply *redis_reply(const RedisBatch *batch, int request);

@@ -196,13 +196,8 @@ connection_close(Connection *connection)
 		redisReaderFree(connection->reader);
 	connection->reader = NULL;
 	connection->busy = false;
-}
-
-/* Input on an idle connection means that it was closed, or is out of step. */
-bool
-connection_is_ready(const Connection *connection)
-{
-	return connection->reader != NULL && !connection->busy && !socket_has_input(&connection->sock);
+	connection->unawaited = 0;
+	connection->in_unawaited = false;
 }
 
 bool
@@ -262,14 +257,32 @@ exchange_add(Exchange *exchange, const char *const *words, ReplyTarget *target)
 	exchange->targets[exchange->expected++] = target;
 }
 
+/* Returns how many bytes belong to unawaited replies, or -1 if one of those is not a single line.
+ */
+static ssize_t
+skip_unawaited(Connection *connection, const char *input, size_t length)
+{
+	size_t skipped = 0;
+
+	for (; skipped < length && connection->unawaited > 0; skipped++)
+	{
+		if (!connection->in_unawaited && input[skipped] != ':' && input[skipped] != '-')
+			return -1;
+		connection->in_unawaited = input[skipped] != '\n';
+		connection->unawaited -= !connection->in_unawaited;
+	}
+	return (ssize_t) skipped;
+}
+
 static bool
 exchange_parse_input(Exchange *exchange, const char *input, size_t length, Failure *failure)
 {
 	Connection *connection = exchange->connection;
 	redisReader *reader = connection->reader;
+	ssize_t skipped = skip_unawaited(connection, input, length);
 	WireStatus status = WIRE_REPLY;
 
-	if (redisReaderFeed(reader, input, length) != REDIS_OK)
+	if (skipped < 0 || redisReaderFeed(reader, input + skipped, length - skipped) != REDIS_OK)
 		status = WIRE_MALFORMED;
 	while (status == WIRE_REPLY && exchange->received < exchange->expected)
 	{
@@ -306,6 +319,23 @@ exchange_receive(Exchange *exchange, Failure *failure)
 		}
 	} while (sock->ssl != NULL && SSL_pending(sock->ssl) > 0);
 	return true;
+}
+
+/* Input on an idle connection that is no unawaited reply means that it is closed or out of step. */
+bool
+connection_is_ready(Connection *connection)
+{
+	Failure failure;
+
+	if (connection->reader == NULL || connection->busy)
+		return false;
+	if (connection->unawaited > 0 &&
+	    !exchange_receive(&(Exchange){.connection = connection}, &failure))
+	{
+		connection_close(connection);
+		return false;
+	}
+	return connection->unawaited > 0 || !socket_has_input(&connection->sock);
 }
 
 /* Go on until all is sent and "replies" replies are in.  Each reply restarts the timeout. */
@@ -369,4 +399,12 @@ exchange_finish(Exchange *exchange, Failure *failure)
 		connection_close(exchange->connection);
 	exchange->connection->busy = false;
 	return finished;
+}
+
+bool
+exchange_send_unawaited(Exchange *exchange, int count, Failure *failure)
+{
+	Assert(exchange->expected == 0);
+	exchange->connection->unawaited += count;
+	return exchange_send(exchange, failure) && exchange_finish(exchange, failure);
 }

@@ -73,6 +73,10 @@ typedef struct Connection
 	Socket sock;
 	redisReader *reader;
 	bool busy; /* in an exchange, or opened and not yet through its first */
+
+	/* Replies that nobody waits for.  They are skipped when they come. */
+	int unawaited;
+	bool in_unawaited; /* the first has begun to arrive */
 } Connection;
 
 /* Requests for one connection, and the places for their replies. */
@@ -92,7 +96,7 @@ extern bool connection_open(Connection *connection, const RedisAddress *address,
                             const List *aliases, const RedisConfig *config, int timeout_ms,
                             Failure *failure);
 extern void connection_close(Connection *connection);
-extern bool connection_is_ready(const Connection *connection);
+extern bool connection_is_ready(Connection *connection);
 
 extern void exchange_init(Exchange *exchange, Connection *connection, int max_requests,
                           int timeout_ms);
@@ -103,5 +107,8 @@ extern void exchange_add(Exchange *exchange, const char *const *words, ReplyTarg
 /* Exchanges with several nodes overlap if all are sent before any is finished. */
 extern bool exchange_send(Exchange *exchange, Failure *failure);
 extern bool exchange_finish(Exchange *exchange, Failure *failure);
+
+/* Send requests that have no targets, and are each answered by an integer or an error. */
+extern bool exchange_send_unawaited(Exchange *exchange, int count, Failure *failure);
 
 #endif

@@ -15,7 +15,8 @@
  *
  * If a removal or a TRUNCATE is lost, its values come back and new rows are taken
  * for duplicates.  So after such a write we always poll the Sentinels and, in every
- * kind of deployment, wait for all the replicas.
+ * kind of deployment, wait for all the replicas.  A removal that they do not confirm
+ * fails, since nothing would show its loss afterwards.
  *
  * The warnings may come after a commit, so they are plain ASCII.
  */
@@ -147,38 +148,31 @@ failover_await_outcome(const RedisClient *client, const WriteRecord *write, int6
 	return WRITE_LOST;
 }
 
-void
-failover_secure_removal(const RedisClient *client, RedisNode *node, const RedisReply *position)
+bool
+failover_secure_removal(const RedisClient *client, RedisNode *node, const RedisReply *position,
+                        Failure *failure)
 {
-	RedisServer *server = client->server;
 	int replicas = failover_record_write(node, position).replicas;
 	const char *cause = "Its replicas have disconnected, and one may be taking over.";
-	char *name;
 
 	/* A primary keeps its backlog for a while after its last replica has gone. */
 	if (replicas == 0 && redis_info_number(info_text(position), "repl_backlog_active") == 0)
-		return;
+		return true;
 	if (replicas > 0)
 	{
 		RedisReply reply = replicas_await(node, replicas, client->timeout_ms);
-		bool refused = reply.type == REPLY_ERROR && strncmp(reply.string, "UNBLOCKED", 9) != 0;
 
-		if ((reply.type == REPLY_INTEGER && reply.integer >= replicas) ||
-		    (refused && server->warned_of_wait))
-			return;
-		server->warned_of_wait |= refused;
-		cause = refused ? "It refuses WAIT, so its replicas cannot confirm a removal or a TRUNCATE."
-		                : "Not every replica has confirmed the write.";
+		if (reply.type == REPLY_INTEGER && reply.integer >= replicas)
+			return true;
+		cause = reply.type == REPLY_ERROR && strncmp(reply.string, "UNBLOCKED", 9) != 0
+		            ? "It refuses WAIT."
+		            : "Not every replica has answered in time.";
 	}
-	server->stale = true;
-	name = pstrdup(node->name);
-	make_printable(name);
-	ereport(
-		WARNING,
-		(errmsg_internal("a failover of Redis at %s may bring back values that were removed", name),
-	     errdetail_internal("%s", cause),
-	     errhint("Such values drop rows.  If it fails over before its replicas catch up, "
-	             "rebuild the filter.")));
+	client->server->stale = true;
+	return client->stake != STAKE_ROWS || client->server->config->has_wait_replicas ||
+	       failure_set(failure, FAILURE_UNCONFIRMED, node->name,
+	                   "%s  A failover could bring the values back, and they would drop rows.",
+	                   cause);
 }
 
 bool

@@ -31,10 +31,10 @@ extern WriteOutcome failover_await_outcome(const RedisClient *client, const Writ
 
 /*
  * Call this after a write that takes values away.  It waits for every replica,
- * whatever wait_replicas says, and gives a WARNING if one may lack the write.
+ * whatever wait_replicas says, and returns false if the write must count as failed.
  */
-extern void failover_secure_removal(const RedisClient *client, RedisNode *node,
-                                    const RedisReply *position);
+extern bool failover_secure_removal(const RedisClient *client, RedisNode *node,
+                                    const RedisReply *position, Failure *failure);
 
 /*
  * Call this on a connected primary before using it.  If the connection is not

@@ -106,6 +106,10 @@ static const struct
          "Drop the server's wait_replicas option, which needs the command WAIT."},
 	[FAILURE_REPLICAS] = {ERRCODE_CANNOT_CONNECT_NOW, "too few replicas confirmed a write to",
                           "Restore the replicas, or lower the server's wait_replicas option."},
+	[FAILURE_UNCONFIRMED] =
+		{ERRCODE_CANNOT_CONNECT_NOW, "the replicas did not confirm a removal from",
+         "Restore the replicas, and allow WAIT.  Or, to take that risk, set the "
+         "server's option wait_replicas, if need be to 0."},
 	[FAILURE_FAILOVER] = {ERRCODE_CANNOT_CONNECT_NOW,
                           "a failover may have lost a write to Redis at",
                           "Retry once the failover has finished."},

@@ -41,10 +41,11 @@ typedef struct RedisServer
 	bool stale;          /* the topology must be learned again before it is used */
 	int64 check_due;     /* when the Sentinels are next to be asked */
 
+	struct RedisRider *rider; /* for the next batch; see redis_set_rider() */
+
 	/* For failover.c. */
 	WriteRecord last_write; /* its node is NULL if there is none to look after */
 	bool warned_of_sentinels;
-	bool warned_of_wait;
 } RedisServer;
 
 /* NULL if nobody serves the slot. */
@@ -64,6 +65,7 @@ typedef enum RedisStake
 {
 	STAKE_MARKS,  /* duplicates get through */
 	STAKE_ROWS,   /* removed values come back, so rows are taken for duplicates */
+	STAKE_FILTER, /* a filter that was replaced comes back, and is refused until it is rebuilt */
 	STAKE_NOTHING /* the client detects the loss itself, and writes again */
 } RedisStake;
 

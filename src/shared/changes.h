@@ -31,7 +31,8 @@ typedef struct Changes
 
 	/* The net effect of the marks. */
 	Marks inserts;
-	Marks removals;              /* those still to be made */
+	Marks removals; /* those still to be made */
+	struct Staged *staged;
 	struct Rehearsal *rehearsal; /* what the store read when it checked the inserts, or NULL */
 
 	/* For an abort: the removals that Redis has made, and how many more it may have. */

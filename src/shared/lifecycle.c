@@ -4,15 +4,19 @@
  */
 #include "postgres.h"
 
+#include "miscadmin.h"
+#include "storage/lmgr.h"
 #include "utils/lsyscache.h"
 
 #include "options/settings.h"
 #include "shared/lifecycle.h"
 #include "shared/merge.h"
+#include "shared/register.h"
 #include "shared/store_call.h"
 #include "store/flat_keys.h"
 #include "store/native_store.h"
 #include "store/store.h"
+#include "util/argument.h"
 
 /* ----
  * What operations on a filter need from the current transaction.
@@ -60,8 +64,6 @@ transaction_make_room(const Handle *handle)
 {
 	Changes *changes = changes_open(handle);
 	int waiting = changes_waiting(handle->filter);
-
-	handle_note_write(handle);
 
 	/* The commit would be refused, so refuse the statement. */
 	if (unlikely(handle->filter->generation->definition.published))
@@ -119,7 +121,7 @@ shared_create(const Handle *handle)
 {
 	Creation creation = {.dropped = replacements_dropped_key(handle->filter)};
 
-	store_call_run(handle, prepare_create, &creation);
+	store_call_unchecked(handle, prepare_create, &creation);
 	if (creation.needs_draft)
 		replacement_begin(handle, REPLACEMENT_CREATE);
 }
@@ -142,7 +144,7 @@ shared_key_is_native(const Handle *handle)
 	bool found = false;
 
 	if (handle->filter->replacement == NULL)
-		store_call_run(handle, look_for_native_filter, &found);
+		store_call_unchecked(handle, look_for_native_filter, &found);
 	return found;
 }
 
@@ -197,10 +199,56 @@ void
 shared_truncate(const Handle *handle)
 {
 	handle_require_writable(handle);
-	if (handle->origin == ORIGIN_ELSEWHERE)
-		origin_warn_of_emptying(handle->table_id);
 	replacement_begin(handle, REPLACEMENT_TRUNCATE);
 	changes_open(handle)->pending.changes_all = true;
+}
+
+/* A filter that has been lost since, or has filled up. */
+static bool
+refuses_staged_marks(const ErrorData *error)
+{
+	return is_loss(error) ||
+	       (redis_error_is_ours(error) && error->sqlerrcode == ERRCODE_INSUFFICIENT_RESOURCES);
+}
+
+/*
+ * Only the table changes, so a rollback undoes this and a read-only Redis user can do it.  Where
+ * our entry in the register is at fault, we go on as a new user, and leave that entry to whoever
+ * may still be writing under it.
+ */
+static void
+accept_filter(const Handle *handle)
+{
+	Oid table_id = handle->table_id;
+	Registration registration = handle->registration;
+	Refusal refusal = REFUSAL_GAP;
+
+	if (store_call_try(handle, filter_settings.timeout_ms, register_find_refusal,
+	                   unconstify(Handle *, handle), refuses_staged_marks) == NULL)
+		refusal = register_last_refusal(handle->filter);
+	if (refusal != REFUSAL_NONE && refusal != REFUSAL_LOST)
+		registration.user.branch = random_id();
+	registration_write(table_id, registration.user.branch,
+	                   registration.has_written && refusal == REFUSAL_NONE);
+	table_set_option(table_id, "generation", NULL);
+}
+
+BF_FUNCTION_INFO_V1(bf_accept);
+
+/* An owned filter goes back in time with its database, and a published copy has one writer. */
+Datum
+bf_accept(PG_FUNCTION_ARGS)
+{
+	Oid table_id = filter_argument(fcinfo, 0);
+	const Handle *handle;
+
+	PreventCommandIfReadOnly("bf_accept()");
+	table_require_own_filter(table_id, "accept it");
+	LockRelationOid(table_id, AccessExclusiveLock);
+	handle = handle_get(table_id, GetUserId());
+	if (!handle->options.owned && !handle->options.published)
+		accept_filter(handle);
+	PG_RETURN_VOID();
 }
 
 static void

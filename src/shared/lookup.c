@@ -18,6 +18,7 @@
 #include "shared/lifecycle.h"
 #include "shared/lookup.h"
 #include "shared/reading.h"
+#include "shared/register.h"
 #include "shared/store_call.h"
 #include "store/capacity.h"
 
@@ -251,6 +252,7 @@ apply_with_answer(const Handle *handle, Operation operation, Answer answer)
 
 typedef struct ClaimBatch
 {
+	const Handle *handle;
 	Marks marks;
 	Claim *claims;
 } ClaimBatch;
@@ -260,6 +262,7 @@ run_claims(StoreCall *call, void *argument)
 {
 	ClaimBatch *batch = argument;
 
+	register_before_claim(call, batch->handle, batch->marks);
 	call->store->methods->claim(call, batch->marks, batch->claims);
 }
 
@@ -268,12 +271,11 @@ static void
 claim_marks(const Handle *handle, Marks marks, bool *results)
 {
 	Filter *filter = handle->filter;
-	ClaimBatch batch = {marks, palloc(marks.count * sizeof(Claim))};
+	ClaimBatch batch = {handle, marks, palloc(marks.count * sizeof(Claim))};
 	const Layout *layout = filter->store->layout;
 	bool answered;
 	bool wrote = false;
 
-	handle_note_write(handle);
 	reading_forget_other_views(filter);
 
 	answered = store_call_unless_outage(handle, true, run_claims, &batch);

@@ -15,6 +15,7 @@
 
 #include "shared/merge.h"
 #include "shared/reading.h"
+#include "shared/register.h"
 #include "store/store.h"
 
 /* All that the transaction has made, in its memory. */
@@ -282,12 +283,27 @@ merge_layers_pre_commit(void)
 		if (!is_due(merge))
 			continue;
 		store_call_run(merge->handle, check_merge_layer, merge);
+		if (merge == linitial(merge->generation->merge_layers))
+		{
+			merge->staged = staging_for_other(merge->handle);
+			store_call_unchecked(merge->handle, register_stage_alone, merge->staged);
+		}
 
 		/* Other transactions may have filled the target since the merge. */
 		if (merge == llast(merge->generation->merge_layers) &&
 		    merge->generation->definition.shape.growth)
 			merge_layers_check_union(merge->handle);
 	}
+}
+
+static void
+fold_committed_layer(StoreCall *call, void *argument)
+{
+	MergeLayer *merge = argument;
+
+	if (merge->staged != NULL)
+		staging_before_write(call, merge->staged);
+	fold_merge_layer(call, merge);
 }
 
 void
@@ -303,7 +319,7 @@ merge_layers_after_commit(void)
 
 		if (!is_due(merge))
 			continue;
-		cause = after_end_run(merge->handle, fold_merge_layer, merge);
+		cause = after_end_run(merge->handle, fold_committed_layer, merge);
 		finish_merge_layer(merge);
 		if (cause == NULL)
 			continue;

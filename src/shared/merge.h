@@ -23,6 +23,7 @@ typedef struct MergeLayer
 	SubTransactionId born_in;
 	MergeLayerState state;
 	bool *used_blocks;
+	struct Staged *staged; /* in the first of those that a commit folds into a filter */
 } MergeLayer;
 
 /* The merge layer that is to take in a layer like this one.  It is made if need be. */

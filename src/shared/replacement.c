@@ -14,6 +14,7 @@
 #include "shared/copy.h"
 #include "shared/merge.h"
 #include "shared/reading.h"
+#include "shared/register.h"
 #include "shared/replacement.h"
 #include "shared/store_call.h"
 #include "store/store.h"
@@ -59,9 +60,14 @@ replacement_begin(const Handle *handle, ReplacementKind kind)
 {
 	Filter *filter = handle->filter;
 	Replacement *older = filter->replacement;
-	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
-	Replacement *replacement = palloc0(sizeof(Replacement));
+	MemoryContext caller;
+	Replacement *replacement;
 
+	if (kind != REPLACEMENT_CREATE && older == NULL)
+		store_call_unchecked(handle, register_check_emptying, unconstify(Handle *, handle));
+
+	caller = MemoryContextSwitchTo(TopTransactionContext);
+	replacement = palloc0(sizeof(Replacement));
 	replacement->handle = handle;
 	replacement->born_in = GetCurrentSubTransactionId();
 	replacement->generation.kind = kind == REPLACEMENT_DROP ? GENERATION_DROPPED : GENERATION_DRAFT;
@@ -131,8 +137,12 @@ replacements_list(void)
 static void
 prepare_switch(StoreCall *call, void *change)
 {
+	/* The generation number shows a switch that was lost, but only on the node that keeps it. */
+	bool is_spread = options_are_flat(call->options) && call->options->classic.blocks > 1 &&
+	                 redis_may_be_cluster(&call->redis);
+
 	if (!((Switch *) change)->creates)
-		call->redis.stake = STAKE_ROWS;
+		call->redis.stake = is_spread ? STAKE_ROWS : STAKE_FILTER;
 	call->store->methods->prepare_switch(call, change);
 }
 
@@ -168,6 +178,13 @@ replacements_pre_commit(void)
 		if (replacement->state != REPLACEMENT_VISIBLE)
 			continue;
 		replacement->change.now_ms = clock_wall_ms();
+
+		/* A filter that is made and dropped again has never had the key. */
+		if (generation_is_draft(&replacement->generation) || !replacement->change.creates)
+		{
+			replacement->staged = staging_for_switch(replacement->handle);
+			store_call_run(replacement->handle, register_stage_alone, replacement->staged);
+		}
 		store_call_run(replacement->handle, prepare_switch, &replacement->change);
 		shared_copy_discard(replacement->handle->filter);
 
@@ -177,9 +194,14 @@ replacements_pre_commit(void)
 }
 
 static void
-finish_switch(StoreCall *call, void *change)
+finish_switch(StoreCall *call, void *argument)
 {
-	call->store->methods->finish_switch(call, change);
+	Replacement *replacement = argument;
+
+	staging_before_write(call, replacement->staged);
+	if (replacement->change.state == SWITCH_PREPARED)
+		call->store->methods->finish_switch(call, &replacement->change);
+	staging_after_write(call, replacement->staged);
 }
 
 static void
@@ -203,13 +225,13 @@ replacements_after_commit(void)
 		if (replacement->state != REPLACEMENT_VISIBLE)
 			continue;
 		replacement->state = REPLACEMENT_COMMITTED;
-		if (replacement->change.state == SWITCH_PREPARED)
-			cause = after_end_run(handle, finish_switch, &replacement->change);
+		if (replacement->staged != NULL)
+			cause = after_end_run(handle, finish_switch, replacement);
 		if (cause != NULL)
 		{
 			after_commit_warn(handle, "could not be switched over in Redis", cause,
 			                  drops ? "Some of its keys may be left, to be deleted by hand."
-			                        : "TRUNCATE it and load it again.");
+			                        : "It refuses to be used.  TRUNCATE it and load it again.");
 			continue;
 		}
 		outage_end(handle->filter);
@@ -236,10 +258,11 @@ replacements_after_abort(void)
 
 		if (replacement->change.state == SWITCH_PREPARED)
 			cause = after_end_run(replacement->handle, cancel_switch, &replacement->change);
+		if (cause == NULL && replacement->staged != NULL)
+			after_end_clean_up(replacement->handle, staging_withdraw, replacement->staged);
 		if (cause != NULL && !replacement->change.creates)
-			after_abort_warn(
-				replacement->handle, "could not be switched back in Redis", cause,
-				"It may be empty, or refuse to be used.  TRUNCATE it and load it again.");
+			after_abort_warn(replacement->handle, "could not be switched back in Redis", cause,
+			                 "It may refuse to be used.  TRUNCATE it and load it again.");
 	}
 }
 

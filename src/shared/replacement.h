@@ -29,6 +29,7 @@ typedef struct Replacement
 	SubTransactionId born_in;
 	Generation generation; /* a draft, or dropped */
 	Switch change;
+	struct Staged *staged; /* once the commit has begun to switch */
 
 	/* What it hides.  "older" is NULL for the live generation. */
 	struct Replacement *older;

@@ -6,16 +6,13 @@
  * its mark only lets a duplicate through.  So whatever takes marks away goes
  * before the commit, where a failure aborts.  Whatever adds them goes after the
  * commit is durable, since even the serialization check comes after our
- * pre-commit callback.
+ * pre-commit callback.  staging.c sees to it that a crash in between loses no mark.
  */
 #include "postgres.h"
 
-#include "access/xact.h"
-#include "access/xlog.h"
-#include "access/xlog_internal.h"
-
 #include "shared/merge.h"
 #include "shared/reading.h"
+#include "shared/register.h"
 #include "shared/replacement.h"
 #include "shared/shared_commit.h"
 #include "shared/store_call.h"
@@ -59,47 +56,23 @@ flush_drafts(void)
 	}
 }
 
-/*
- * Have the WAL on disk before any mark is written.  Otherwise a crash could undo
- * an asynchronous commit, ours or one whose rows we read, and leave its marks.
- */
-static void
-make_rows_durable(void)
-{
-	XLogRecPtr end;
-
-	if (TransactionIdIsValid(GetTopTransactionIdIfAny()))
-	{
-		ForceSyncCommit();
-		return;
-	}
-
-	/* There will be no commit record.  The insert position can lie just past a page's header. */
-	end = GetXLogInsertRecPtr();
-	if (XLogSegmentOffset(end, wal_segment_size) == SizeOfXLogLongPHD ||
-	    end % XLOG_BLCKSZ == SizeOfXLogShortPHD)
-		end -= end % XLOG_BLCKSZ;
-	XLogFlush(end);
-}
-
 void
 shared_pre_commit(void)
 {
-	if (find_changed_filter() == NULL)
-		return;
-
 	/* Writing wants the memory that copies have. */
-	reading_forget_all();
+	if (find_changed_filter() != NULL)
+		reading_forget_all();
 
 	/* First all that can fail and leaves nothing to undo. */
 	merge_layers_pre_commit();
 	flush_drafts();
 	write_check_inserts();
+	write_check_claims();
 
 	replacements_pre_commit();
 	write_removals();
 
-	make_rows_durable();
+	register_pre_commit();
 }
 
 void
@@ -121,6 +94,7 @@ shared_end_transaction(bool committed)
 	after_end_begin();
 	if (committed)
 	{
+		staging_after_commit();
 		replacements_after_commit();
 		merge_layers_after_commit();
 		write_after_commit();
@@ -130,6 +104,8 @@ shared_end_transaction(bool committed)
 		replacements_after_abort();
 		write_after_abort();
 	}
+	staging_end_transaction();
+	register_end_transaction();
 	replacements_remove_keys();
 	merge_layers_remove_keys();
 

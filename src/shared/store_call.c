@@ -10,6 +10,7 @@
 #include "utils/memutils.h"
 
 #include "options/settings.h"
+#include "shared/register.h"
 #include "shared/store_call.h"
 #include "store/store.h"
 #include "util/clock.h"
@@ -55,6 +56,7 @@ run_task(const Handle *handle, int timeout_ms, StoreTask task, void *argument)
 	}
 	PG_FINALLY();
 	{
+		redis_set_rider(&call.redis, NULL);
 		count_round_trips(handle, &before);
 	}
 	PG_END_TRY();
@@ -63,8 +65,30 @@ run_task(const Handle *handle, int timeout_ms, StoreTask task, void *argument)
 	MemoryContextDelete(scratch);
 }
 
+typedef struct CheckedTask
+{
+	const Handle *handle;
+	StoreTask task;
+	void *argument;
+} CheckedTask;
+
+static void
+run_checked(StoreCall *call, void *argument)
+{
+	const CheckedTask *checked = argument;
+
+	register_check(call, checked->handle);
+	checked->task(call, checked->argument);
+}
+
 void
 store_call_run(const Handle *handle, StoreTask task, void *argument)
+{
+	store_call_unchecked(handle, run_checked, &(CheckedTask){handle, task, argument});
+}
+
+void
+store_call_unchecked(const Handle *handle, StoreTask task, void *argument)
 {
 	run_task(handle, filter_settings.timeout_ms, task, argument);
 }
@@ -261,7 +285,8 @@ store_call_unless_outage(const Handle *handle, bool writes, StoreTask task, void
 	if (error != NULL)
 		writes = false;
 	else
-		error = store_call_try(handle, timeout_ms, task, argument, is_outage);
+		error = store_call_try(handle, timeout_ms, run_checked,
+		                       &(CheckedTask){handle, task, argument}, is_outage);
 
 	if (error != NULL)
 	{

@@ -14,8 +14,14 @@
  */
 typedef void (*StoreTask)(StoreCall *call, void *argument);
 
-/* Run a task with the handle's login, on the generation that the transaction sees. */
+/*
+ * Run a task with the handle's login, on the generation that the transaction sees.  If that is the
+ * live one, the task's first exchange with Redis checks the register.
+ */
 extern void store_call_run(const Handle *handle, StoreTask task, void *argument);
+
+/* The same without that check. */
+extern void store_call_unchecked(const Handle *handle, StoreTask task, void *argument);
 
 /*
  * The same with a timeout of the caller's, and an error that "catches" accepts

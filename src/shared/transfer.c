@@ -354,7 +354,6 @@ merge_filter(const Handle *target, const Handle *from)
 	shape_require_same(target, shape_of_filter(target, &generation->definition.shape),
 	                   psprintf("filter \"%s\"", from->name), source->shape);
 
-	handle_note_write(target);
 	reading_forget(target->filter);
 	changes_open(target)->pending.changes_all = true;
 	for (int l = 0; l < source->definition.layer_count; l++)

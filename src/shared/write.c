@@ -12,6 +12,7 @@
 
 #include "options/settings.h"
 #include "shared/reading.h"
+#include "shared/register.h"
 #include "shared/store_call.h"
 #include "shared/write.h"
 #include "store/store.h"
@@ -19,7 +20,8 @@
 #include "util/memory.h"
 
 /* ----
- * Committed inserts that Redis did not take, and sending them again.
+ * Committed inserts that Redis did not take and that are not staged, and sending them again.
+ * They were too many to stage, or on_error 'pass' let them commit during an outage.
  *
  * A mark that arrives after its filter was emptied would drop a reloaded row,
  * while one that never arrives only lets a duplicate through.  So marks are
@@ -45,6 +47,7 @@ typedef struct Backlog
 	Oid role_id;
 	char *keyspace;
 	char *filter_identity;
+	Staged staged; /* of the latest commit, or of the only one if the register has its entry */
 
 	/* The generation that they are for, as far as we knew, and when the first was committed. */
 	uint64 generation;
@@ -118,6 +121,13 @@ take_over_log(Changes *changes)
 		markset_init(marks, NULL, marks->mark_bytes);
 }
 
+/* Whether the register has an entry that only this session can see to. */
+static bool
+leaves_gap(const Staged *staged)
+{
+	return staged->is_sent && staged->entry.kind == STAGED_TOO_MANY;
+}
+
 typedef struct Keeping
 {
 	Changes *changes;
@@ -128,10 +138,17 @@ static void
 keep_inserts(void *argument)
 {
 	const Keeping *keeping = argument;
+	const Staged *staged = keeping->changes->staged;
 	Marks inserts = keeping->changes->inserts;
+	Backlog *backlog = keeping->backlog;
 
-	if (keeping->backlog == NULL)
+	if (backlog == NULL)
+	{
 		take_over_log(keeping->changes);
+		backlog = llast(unsent_backlogs);
+	}
+	backlog->staged =
+		(Staged){.entry = staged->entry, .user = staged->user, .is_sent = staged->is_sent};
 	for (int i = 0; keeping->backlog != NULL && i < inserts.count; i++)
 		markset_add(&keeping->backlog->marks,
 		            store_mark(keeping->changes->handle->filter->store, inserts, i), 1);
@@ -156,7 +173,8 @@ unsent_keep(Changes *changes)
 		if (backlog->table_id != handle->table_id)
 			continue;
 		kept += markset_weight(&backlog->marks);
-		if (changes->inserts.count <= MAX_MARKS_COPIED && backlog->role_id == handle->role_id &&
+		if (changes->inserts.count <= MAX_MARKS_COPIED && !leaves_gap(changes->staged) &&
+		    !leaves_gap(&backlog->staged) && backlog->role_id == handle->role_id &&
 		    backlog->generation == known_generation(changes) &&
 		    strcmp(backlog->filter_identity, handle->filter->identity) == 0)
 			keeping.backlog = backlog;
@@ -186,8 +204,12 @@ send_backlog(StoreCall *call, void *argument)
 {
 	Backlog *backlog = argument;
 	MarkSet *marks = &backlog->marks;
+	Staged joining = backlog->staged;
 	const SizedShape *shape = &call->generation->definition.shape;
 
+	/* Our own entry is no gap to us, and must stay as it is until the marks are written. */
+	joining.entry.kind = STAGED_NOTHING;
+	register_stage_alone(call, &joining);
 	if (!is_same_generation(call, backlog) || shape->counting)
 		markset_clear(marks);
 	else if (shape->ttl_ms > 0 && clock_wall_ms() - backlog->since_ms >= slice_ms(shape))
@@ -211,11 +233,15 @@ send_backlog(StoreCall *call, void *argument)
 		MemoryContext caller = MemoryContextSwitchTo(scratch);
 
 		call->store->methods->check_add(call, step);
+		staging_before_write(call, &backlog->staged);
 		call->store->methods->add(call, step);
+		redis_run_rider(&call->redis);
 		markset_truncate(marks, rest);
 		MemoryContextSwitchTo(caller);
 		MemoryContextDelete(scratch);
 	}
+	if (leaves_gap(&backlog->staged))
+		staging_withdraw(call, &backlog->staged);
 	discard_backlog(backlog);
 }
 
@@ -232,6 +258,7 @@ try_to_send(const Handle *handle, Backlog *backlog)
 {
 	ErrorData *error = NULL;
 
+	backlog->staged.handle = handle;
 	reading_forget(handle->filter);
 	if (handle->options.pass)
 		store_call_unless_outage(handle, true, send_backlog, backlog);
@@ -314,8 +341,11 @@ check_inserts(StoreCall *call, void *argument)
 {
 	Changes *changes = argument;
 
+	staging_add_blocks(call, changes->staged, changes->inserts);
+	register_stage(call, changes->staged);
 	call->rehearsal_context = TopTransactionContext;
 	call->store->methods->check_add(call, changes->inserts);
+	redis_run_rider(&call->redis);
 	changes->rehearsal = call->rehearsal;
 }
 
@@ -328,8 +358,11 @@ add_inserts(StoreCall *call, void *argument)
 	call->rehearsal = changes->rehearsal;
 	call->skipped = changes->pending.skipped;
 	changes->pending.skipped = 0;
-	call->store->methods->add(call, changes->inserts);
+	staging_before_write(call, changes->staged);
+	if (changes->inserts.count > 0)
+		call->store->methods->add(call, changes->inserts);
 	changes->pending.skipped = call->skipped;
+	staging_after_write(call, changes->staged);
 }
 
 static void
@@ -355,12 +388,26 @@ write_check_inserts(void)
 		MemoryContextSwitchTo(caller);
 		changes->state = CHANGES_SETTLED;
 
-		/* For a table that was made by hand, or has been accepted in a copy. */
-		if (changes->handle->origin == ORIGIN_UNRECORDED)
-			origin_record(changes->handle->table_id);
+		if (changes->inserts.count == 0 && changes->removals.count == 0)
+			continue;
+		changes->staged = staging_for_marks(changes->handle, changes->inserts, changes->removals);
+		changes->handle = changes->staged->handle;
 		if (changes->inserts.count > 0 &&
 		    store_call_unless_outage(changes->handle, true, check_inserts, changes))
 			changes->state = CHANGES_CHECKED;
+	}
+}
+
+void
+write_check_claims(void)
+{
+	Staged *staged;
+	bool is_new;
+
+	while ((staged = register_next_claims(&is_new)) != NULL)
+	{
+		if (is_new)
+			store_call_unless_outage(staged->handle, true, register_stage_alone, staged);
 	}
 }
 
@@ -377,6 +424,8 @@ remove_some_marks(StoreCall *call, void *argument)
 	Marks step = {changes->removals.bytes, Min(changes->removals.count, REMOVALS_PER_STEP)};
 	bool *was_removed = palloc(step.count * sizeof(bool));
 
+	if (!changes->staged->is_staged)
+		register_stage(call, changes->staged);
 	call->store->methods->refresh(call);
 
 	call->redis.stake = STAKE_ROWS;
@@ -430,11 +479,18 @@ write_inserts(Changes *changes)
 	const char *cause = NULL;
 	bool kept;
 
-	if (changes->state == CHANGES_CHECKED)
+	if (changes->state == CHANGES_CHECKED || changes->inserts.count == 0)
 	{
+		/* If this fails, the filter's next user writes what is staged. */
 		cause = after_end_run(handle, add_inserts, changes);
-		if (cause == NULL)
+		if (cause == NULL || changes->staged->entry.kind == STAGED_MARKS)
 			return;
+	}
+	else if (changes->staged->is_staged)
+	{
+		/* The filter has refused them, as a full one does, and would refuse the next user too. */
+		after_end_clean_up(handle, staging_withdraw, changes->staged);
+		changes->staged->is_sent = !changes->staged->is_finished;
 	}
 
 	/* Adding to a counter twice would keep a removed value from being forgotten. */
@@ -445,9 +501,8 @@ write_inserts(Changes *changes)
 		cause = "Redis is out of service, and this session has no room for more unsent values.";
 	if (cause != NULL)
 		after_commit_warn(handle, "could not record its values", cause,
-		                  kept ? "This session sends them again when it next uses a filter.  Until "
-		                         "then, or if it ends first, duplicates of them can get through."
-		                       : "Duplicates of them can get through until the filter is rebuilt.");
+		                  kept ? "This session sends them again when it next uses a filter."
+		                       : "Rebuild the filter.");
 }
 
 static void
@@ -466,11 +521,18 @@ write_after_commit(void)
 	{
 		Changes *changes = lfirst(cell);
 
-		if (changes->state != CHANGES_OPEN && changes->inserts.count > 0)
+		if (changes->staged != NULL)
 			write_inserts(changes);
 		if (changes->pending.skipped > 0 && changes_are_visible(changes) &&
 		    changes->handle->filter->outage == NULL)
 			after_end_run(changes->handle, add_skipped, changes);
+	}
+	foreach(cell, staging_list())
+	{
+		Staged *staged = lfirst(cell);
+
+		if (staged->has_claims && staged->is_sent == staged->is_staged)
+			after_end_run(staged->handle, staging_note_commit, staged);
 	}
 }
 
@@ -483,16 +545,13 @@ write_after_abort(void)
 	{
 		Changes *changes = lfirst(cell);
 		Marks removed = {changes->removed.log, changes->removed.length};
-		const char *cause = NULL;
 
-		if (removed.count > 0)
-			cause = after_end_run(changes->handle, add_marks, &removed);
+		if (changes->staged == NULL || !changes->staged->is_sent)
+			continue;
 
-		/* Putting back a mark that was never taken would count its row twice. */
-		if (cause == NULL && changes->removals_in_doubt > 0)
-			cause = "Redis failed in the middle of the removals.";
-		if (cause != NULL)
-			after_abort_warn(changes->handle, "may have lost the values that it removed", cause,
-			                 "Duplicates of them can get through until the filter is rebuilt.");
+		/* If we cannot put back exactly what was taken, the next user sees what is missing. */
+		if ((removed.count == 0 || after_end_run(changes->handle, add_marks, &removed) == NULL) &&
+		    changes->removals_in_doubt == 0 && changes->staged->is_staged)
+			after_end_clean_up(changes->handle, staging_withdraw, changes->staged);
 	}
 }

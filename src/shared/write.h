@@ -7,7 +7,7 @@
 
 #include "shared/changes.h"
 
-/* Private to unsent.c, except that callers may compare it with NIL. */
+/* Private to write.c, except that callers may compare it with NIL. */
 extern List *unsent_backlogs;
 
 /*
@@ -26,8 +26,11 @@ changes_are_due(const Changes *changes)
 	       changes->handle->filter->replacement == NULL && changes_are_visible(changes);
 }
 
-/* Before the commit: raise the error that writing the inserts would. */
+/* Before the commit: stage the changes, and raise the error that writing the inserts would. */
 extern void write_check_inserts(void);
+
+/* Before the commit: see to it that the register will account for the transaction's claims. */
+extern void write_check_claims(void);
 
 /* Before the commit, and after every check: take the counting locks, and make the removals. */
 extern void write_removals(void);

@@ -33,6 +33,7 @@ typedef struct CounterSlot
 typedef struct Totals
 {
 	LWLock lock;
+	pg_atomic_uint64 handovers;
 	CounterSlot slots[SLOTS + CANDIDATE_SLOTS];
 } Totals;
 
@@ -57,6 +58,7 @@ initialize(void *area)
 	Totals *created = area;
 
 	area_init_lock(&created->lock);
+	pg_atomic_init_u64(&created->handovers, 0);
 	for (size_t i = 0; i < lengthof(created->slots); i++)
 		reset_slot(&created->slots[i], InvalidOid, InvalidOid);
 }
@@ -142,6 +144,19 @@ counters_note_outage(Counters *counters, bool is_over)
 {
 	pg_atomic_write_u64(&flush_and_lock(counters)->failed_at_us, is_over ? 0 : clock_us());
 	LWLockRelease(&totals->lock);
+}
+
+void
+counters_count_handover(void)
+{
+	pg_atomic_fetch_add_u64(&totals->handovers, 1);
+}
+
+uint64
+counters_handovers(void)
+{
+	pg_read_barrier();
+	return pg_atomic_read_u64(&totals->handovers);
 }
 
 void

@@ -51,6 +51,10 @@ counters_add(Counters *counters, Counter counter, int64 amount)
 /* Record at once that the filter is letting rows through, or no longer is. */
 extern void counters_note_outage(Counters *counters, bool is_over);
 
+/* How often any backend has left staged marks to others, or has finished such marks. */
+extern void counters_count_handover(void);
+extern uint64 counters_handovers(void);
+
 extern void counters_end_transaction(void);
 
 #endif

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "port/pg_bitutils.h"
+#include "utils/builtins.h"
 
 #include "store/capacity.h"
 #include "store/flat_keys.h"
@@ -117,21 +118,15 @@ flat_read_marker(StoreCall *call)
 	return strtoull(redis_reply_string(batch, 0, MARKER_DIGITS)->string, NULL, 16);
 }
 
-static RedisBatch *
-request_marker_write(StoreCall *call, uint64 number, int lease_ms)
+void
+flat_write_marker(StoreCall *call, uint64 number, int lease_ms)
 {
 	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_WRITES);
 
 	redis_script(batch, marker_script, 1, marker_key(call));
 	redis_arg_text(batch, psprintf("%0*llx", MARKER_DIGITS, (unsigned long long) number));
 	redis_arg_int(batch, lease_ms);
-	return batch;
-}
-
-void
-flat_write_marker(StoreCall *call, uint64 number, int lease_ms)
-{
-	redis_batch_run(request_marker_write(call, number, lease_ms));
+	redis_batch_run(batch);
 }
 
 /* Whether the call is on the live generation of a table that has truncated these keys. */
@@ -140,12 +135,6 @@ expects_marker(const StoreCall *call)
 {
 	return call->generation->kind == GENERATION_LIVE &&
 	       generation_number_is_ordered(call->store->key, call->history.latest);
-}
-
-static bool
-has_live_cells(StoreCall *call)
-{
-	return layer_has_cells(call, &flat_state(call->store)->layer);
 }
 
 void
@@ -162,32 +151,16 @@ flat_check_marker(StoreCall *call)
 		return;
 	number = flat_read_marker(call);
 	refuse_replaced_generation(call, number);
-
-	/* This is also what a flush looks like once another program has written, so it is no error. */
-	if (number == 0 && has_live_cells(call))
-		ereport(WARNING,
-		        (errcode(ERRCODE_FILTER_LOST),
-		         errmsg("Redis may hold values of filter \"%s\" from before its last TRUNCATE",
-		                call->name),
-		         errdetail("It has no record of that TRUNCATE.  It was flushed, restarted from an "
-		                   "old snapshot, or failed over to a replica that lagged."),
-		         errhint("Old values drop rows, so TRUNCATE the filter and load it again.  Or, to "
-		                 "keep them: ALTER FOREIGN TABLE %s OPTIONS (DROP generation);",
-		                 call->sql_name)));
+	if (number == 0)
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_FILTER_LOST),
+		     errmsg("filter \"%s\" has lost its data in Redis", call->name),
+		     errdetail("Redis has no record of its last TRUNCATE.  It was flushed, restarted from "
+		               "an old snapshot, or failed over to a replica that lagged."),
+		     errhint(REBUILD_HINT ACCEPT_HINT, call->sql_name, call->sql_name,
+		             quote_literal_cstr(call->sql_name))));
 	*last = now;
-}
-
-/* Call this before allocating a live block.  If Redis was flushed, it puts the marker back. */
-static void
-flat_restore_marker(StoreCall *call)
-{
-	RedisBatch *batch;
-
-	if (!expects_marker(call) || flat_read_marker(call) != 0 || has_live_cells(call))
-		return;
-	batch = request_marker_write(call, call->history.latest, 0);
-	redis_allow_error(batch);
-	redis_batch_run(batch);
 }
 
 /* ----
@@ -418,7 +391,6 @@ flat_allocate(StoreCall *call, const Layer *layer, const bool *wanted)
 	}
 	if (!any_short)
 		return;
-	flat_restore_marker(call);
 	redis_require_room(&call->redis, new_keys, new_count, layer->block_bytes * ALLOCATION_EXCESS);
 	for (uint32 block = 0; block < layer->blocks; block++)
 	{

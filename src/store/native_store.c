@@ -7,6 +7,7 @@
 #include <math.h>
 
 #include "miscadmin.h"
+#include "utils/builtins.h"
 
 #include "store/native_store.h"
 #include "util/clock.h"
@@ -193,9 +194,9 @@ refuse_unmarked_filter(StoreCall *call, uint64 generation)
 	         errdetail("Key \"%s\" has gone back to before a TRUNCATE, or was lost and has been "
 	                   "made again by another program.",
 	                   call->store->options.key),
-	         errhint("To use it as it is: ALTER FOREIGN TABLE %s OPTIONS (DROP generation);  "
+	         errhint("To use it as it is: SELECT bf_accept(%s);  "
 	                 "Otherwise it needs a rebuild, agreed with the programs that share it.",
-	                 call->sql_name)));
+	                 quote_literal_cstr(call->sql_name))));
 }
 
 /*

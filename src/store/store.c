@@ -358,9 +358,7 @@ refuse_replaced_generation(const StoreCall *call, uint64 number)
 	                call->name),
 	         errdetail("Redis may have restarted from an old snapshot, or failed over to a replica "
 	                   "that lagged."),
-	         errhint(REBUILD_HINT "  Or, to use those values: "
-	                              "ALTER FOREIGN TABLE %s OPTIONS (DROP generation);",
-	                 name, name, name)));
+	         errhint(REBUILD_HINT ACCEPT_HINT, name, name, quote_literal_cstr(name))));
 }
 
 void

@@ -117,6 +117,9 @@ extern void generation_forget_definition(Generation *generation);
 	"Rebuild it: BEGIN; TRUNCATE %s; INSERT INTO %s SELECT ...; COMMIT;  "                         \
 	"For a trigger's filter, select bf_key() of its columns."
 
+/* To follow that.  It takes the same name as a literal. */
+#define ACCEPT_HINT "  Or, to use it as it is: SELECT bf_accept(%s);"
+
 /* How often a draft's lease is renewed in the time that it lasts. */
 #define RENEWALS_PER_LEASE 4
 

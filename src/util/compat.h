@@ -21,6 +21,9 @@ typedef size_t HiredisArrayLength;
 
 #if PG_VERSION_NUM < 150000
 #define MarkGUCPrefixReserved(prefix) EmitWarningsOnPlaceholders(prefix)
+#define GetWALInsertionTimeLine() ThisTimeLineID
+#else
+#include "access/xlogrecovery.h"
 #endif
 
 #if PG_VERSION_NUM < 150000

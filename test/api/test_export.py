@@ -6,7 +6,7 @@ import struct
 import pytest
 import xxhash
 
-from checks import URL, refused, without_markers
+from checks import URL, data_keys, refused, without_markers
 from harness import scratch_directory
 from variants import (SHAPES, cells, contents, create, is_as_before, lasting_keys, leaves_no_key,
                       load, numbers, seen)
@@ -157,7 +157,7 @@ def test_export_of_a_changing_or_lost_filter(db, far):
            " TRUNCATE original")
     refused(db, "40001", "FETCH parts")
     db.run("ROLLBACK")
-    far.delete(max(far.keys()))
+    far.delete(max(data_keys(far)))
     refused(db, "55000", "SELECT bf_export('original')")
 
 

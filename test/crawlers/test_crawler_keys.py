@@ -85,5 +85,10 @@ def test_a_long_key_that_comes_later_is_noticed_once(db, redis, use):
     db.run("SELECT bf_exists('f', 'a')")
     spider(redis, bits=22)
     db.run(use)
-    db.run(use)
     assert said(db).count(LONGER) == 1
+
+    # The first write alters the table, which makes a session look at the keys afresh.
+    db.run(use)
+    db.notices()
+    db.run(use)
+    assert db.notices() == []

@@ -23,7 +23,7 @@ from redis.retry import Retry
 from bloom_module import module_options
 from bloomredis import (AsyncFilter, Classic, Filter, FilterBusy, FilterFull, FilterLost, Keyed,
                         ReadOnlyFilter, UnknownFormat)
-from checks import at_most_by_chance, urls
+from checks import at_most_by_chance, data_keys, urls
 from current_scrapy import current_python
 from harness import ROOT, Fault, wait_until
 from harness import Redis as RedisServer
@@ -293,12 +293,12 @@ def test_slices_expire(db, redis, repeat, ttl_from, lasts):
 def test_a_slice_that_python_adds_goes_by_itself(db, redis):
     create(db, "capacity => 100, ttl => '400 ms'")
     client = Filter(redis.client, "k")
-    wait_until(lambda: redis.client.keys() == [b"k"], "the first slice to expire")
+    wait_until(lambda: data_keys(redis.client) == [b"k"], "the first slice to expire")
     start = time.time()
     assert client.claim("a")
     wait_until(lambda: "a" not in client, "the value to expire")
     assert time.time() - start >= 0.4
-    wait_until(lambda: redis.client.keys() == [b"k"], "its slice to expire")
+    wait_until(lambda: data_keys(redis.client) == [b"k"], "its slice to expire")
 
 
 @pytest.mark.parametrize("arguments", ["", ", ttl => '4000 days'"])

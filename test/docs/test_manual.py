@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from checks import URL, urls
+from checks import URL, data_keys, urls
 from examples import PAGES
 from harness import ROOT
 
@@ -79,7 +79,7 @@ def test_the_python_of_the_layouts_gives_the_same_bits(db, redis, code, create, 
     places = [scope["locate"](url, "k", **parameters) for url in urls(1, 50)]
     bits = {(key, offset) for key, offsets in places for offset in offsets}
     assert all(redis.client.getbit(*bit) for bit in bits)
-    assert sum(map(redis.client.bitcount, redis.client.keys())) == len(bits)
+    assert sum(map(redis.client.bitcount, data_keys(redis.client))) == len(bits)
 
 
 def test_seed_zero_is_as_weak_as_the_layouts_say(db):

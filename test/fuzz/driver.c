@@ -28,6 +28,7 @@ static const struct
 	{"side_key", fuzz_side_key}, {"bloomfilter", fuzz_bloomfilter},
 	{"part", fuzz_part},         {"import", fuzz_import},
 	{"storage", fuzz_storage},   {"link", fuzz_link},
+	{"register", fuzz_register}, {"staged", fuzz_staged},
 };
 
 static FuzzTarget *target;

@@ -32,5 +32,7 @@ extern FuzzTarget fuzz_part;
 extern FuzzTarget fuzz_import;
 extern FuzzTarget fuzz_storage;
 extern FuzzTarget fuzz_link;
+extern FuzzTarget fuzz_register;
+extern FuzzTarget fuzz_staged;
 
 #endif

@@ -14,7 +14,7 @@ from harness import ROOT, Postgres, Redis, scratch_directory, wait_until
 # Inputs in the short, repeatable run.
 RUNS = {"url": 100_000, "reply": 30_000, "definition": 100_000, "bloomfilter": 50_000,
         "part": 100_000, "import": 5_000, "link": 30_000, "native": 50_000,
-        "storage": 50_000, "side_key": 30_000}
+        "storage": 50_000, "side_key": 30_000, "register": 50_000, "staged": 30_000}
 
 URLS = [
     b"redis://host", b"rediss://user:p%40ss@[::1]:7000, b:7001/2/", b"redis://:secret@h?db=3",
@@ -85,6 +85,10 @@ def make_seeds(db, redis):
         "native": native_seeds(),
         "definition": redis.client.mget("target", "grown", "counts", "recent", "owned"),
         "side_key": [redis.client.get("owned:owner"), *MARKERS],
+        "register": [redis.client.get(key) + b"staged 1 2 3 0 5 6 1 0 7 8\n"
+                     for key in redis.client.keys("*:register*")],
+        "staged": [bytes([layout]) + bytes(11) + b"\1" + bytes(4 + size)
+                   for layout in range(4) for size in (4, 9, 12, 16)],
         "bloomfilter": [*map(bytes, values), *(value.hex().encode() for value in values)],
         "part": list(map(bytes, parts)),
         "import": list(map(bytes, parts)),

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from checks import refused, urls
+from checks import data_keys, refused, urls
 from crawler import Crawler
 from filters import lasting_keys
 
@@ -41,7 +41,7 @@ def look_up(db, values):
 
 
 def contents(client):
-    return {key: client.get(key).rstrip(b"\0") for key in client.keys()}
+    return {key: client.get(key).rstrip(b"\0") for key in data_keys(client)}
 
 
 @pytest.mark.parametrize("layout, vectors", pinned_vectors().items(), ids=lambda p: str(p[0])[:20])
@@ -52,8 +52,8 @@ def test_pinned_vectors(db, redis, layout, vectors):
         assert crawler.locate(value) == (key, offsets)
     # Every 512 MB block takes Redis a while to allocate; the unit tests cover all the rows.
     for value, key, offsets in vectors[-1:] if crawler.bits > 30 else vectors:
-        assert db.value("SELECT bf_insert('f', %s)", value)
-        assert redis.client.keys() == [key.encode()]
+        assert db.value("SELECT bf_accept('f'); SELECT bf_insert('f', %s)", value)
+        assert data_keys(redis.client) == [key.encode()]
         assert db.value("SELECT bf_exists('f', %s)", value)
         assert all(redis.client.setbit(key, offset, 0) for offset in set(offsets))
         assert redis.client.bitpos(key, 1) == -1
@@ -67,7 +67,7 @@ def test_default_filter_is_the_crawlers_default(db, redis):
     assert db.row("SELECT bf_exists('from python'), bf_exists('from sql')") == (True, False)
     assert db.value("SELECT bf_insert('from sql')")
     assert crawler.has("from sql")
-    assert redis.client.keys() == [b"bloomfilter0"]
+    assert data_keys(redis.client) == [b"bloomfilter0"]
 
 
 @pytest.mark.parametrize("layout", LAYOUTS, ids=str)
@@ -123,7 +123,8 @@ def test_keys_and_names_are_data(db, redis):
         crawler = Crawler(redis.client, text, bits=16).create(db, name)
         assert db.value("SELECT bf_insert(%s, 'x')", name)
         assert crawler.has("x")
-    assert set(redis.client.keys()) == {b"bystander", *(f"{text}0".encode() for text in AWKWARD)}
+    assert set(data_keys(redis.client)) == {b"bystander",
+                                            *(f"{text}0".encode() for text in AWKWARD)}
 
 
 @pytest.mark.parametrize("encoding, value", [("LATIN1", "é"), ("EUC_JP", "布"), ("WIN1251", "ж")])
@@ -143,7 +144,7 @@ def test_missing_and_short_blocks_read_as_zeros(db, redis):
     for copy_cost in (1, 0):
         db.run("SET bloomredis.copy_cost = %s", copy_cost)
         assert look_up(db, urls(1, 50)) == [True] * 2 + [False] * 48
-    assert redis.client.dbsize() <= 2
+    assert len(data_keys(redis.client)) <= 2
 
 
 @pytest.mark.parametrize("parameters, allowed", [
@@ -170,7 +171,7 @@ def test_bf_drop_removes_only_its_own_keys_and_only_at_commit(db, redis):
     Crawler(redis.client, "f", blocks=3, bits=16).create(db, "f").add(*urls(1, 50))
     redis.client.mset({"f": 1, "f3": 1})
     db.run("BEGIN; SELECT bf_drop('f')")
-    assert redis.client.dbsize() == 5
+    assert len(data_keys(redis.client)) == 5
     db.run("ROLLBACK")
     db.run("BEGIN; SAVEPOINT s; SELECT bf_drop('f'); ROLLBACK TO s; COMMIT")
     assert all(look_up(db, urls(1, 50)))

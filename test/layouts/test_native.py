@@ -9,7 +9,7 @@ import re
 import pytest
 
 from bloom_module import module_options, raw_reply, recorded_replies
-from checks import counting, refused, urls
+from checks import counting, data_keys, refused, urls
 from deployments import least_acl
 from filters import found, info, lasting_keys, load, series
 from harness import ROOT, Cluster, Fault, Redis, wait_until
@@ -217,7 +217,7 @@ def test_creating_truncating_and_dropping_follow_the_transaction(db, redis, bf):
         assert bf("MEXISTS", *urls(100, 101)) == [1, 0]
         db.run(end)
         assert bf("MEXISTS", *urls(100, 101)) == kept
-        assert len(lasting_keys(redis)) == redis.client.dbsize() == 2
+        assert len(lasting_keys(redis)) == len(data_keys(redis.client)) == 2
     assert bf("INFO")[1] == 5000
 
     db.run("BEGIN; SELECT bf_drop('seen'); ROLLBACK")
@@ -247,7 +247,7 @@ def test_an_unfinished_truncate_is_loud_here_and_invisible_to_others(db, proxy, 
     db.run("TRUNCATE seen")
     assert "could not be switched over" in db.notices()[0]
     assert bf("MEXISTS", *urls(10, 11)) == [1, 0]
-    refused(db, "55006", USES[0])
+    refused(db, "55000", USES[0])
     db.run("RESET bloomredis.timeout; TRUNCATE seen")
     assert found(db, 1, 10) == 0
 
@@ -265,13 +265,13 @@ def test_a_lost_key_is_an_error_and_is_not_made_again(db, redis, bf):
 
 def test_a_loss_after_the_last_check_does_not_make_the_key_again(db, redis, proxy):
     create(db)
-    stall = proxy.inject(Fault("stall", b"last-value", side="request"))
+    stall = proxy.inject(Fault("stall", b"$10\r\nlast-value", side="request"))
     commit = db.start("INSERT INTO seen VALUES ('last-value')")
     assert stall.struck.wait(30)
     redis.client.delete("k")
     stall.release()
     commit.result()
-    assert "lost its data" in db.notices()[0] and not redis.client.exists("k")
+    assert "lost its data" in refused(db, "55000", USES[0]) and not redis.client.exists("k")
 
 
 @pytest.mark.parametrize("attached", [False, True])
@@ -287,7 +287,7 @@ def test_a_loss_that_another_program_covers_up(db, redis, bf, attached):
         refused(db, "55000", sql)
     assert bf("INFO")[7] == held
     for _ in range(1 if attached else 2):
-        db.run(re.search("ALTER .*?;", db.error(USES[0]).diag.message_hint)[0])
+        db.run(re.search("(ALTER|SELECT bf_accept).*?;", db.error(USES[0]).diag.message_hint)[0])
     assert found(db, 1, 500) == 500
 
 
@@ -329,7 +329,7 @@ def test_a_snapshot_from_before_a_truncate(db, redis, bf, truncates_first):
     db.run("TRUNCATE seen")
     redis.restart()
     assert bf("MEXISTS", *urls(1, 1)) == [1]
-    assert "DROP generation" in refused(db, "55000", USES[0])
+    assert "bf_accept" in refused(db, "55000", USES[0])
 
 
 def test_on_error_pass(db, redis, bf):
@@ -373,14 +373,16 @@ def test_a_full_filter_refuses_before_anything_is_marked(db, bf):
 def test_a_filter_that_fills_after_the_last_check(db, proxy, bf):
     create(db, ", growth => false")
     load(db, 1, 997)
-    stall = proxy.inject(Fault("stall", b"last-value", side="request"))
+    stall = proxy.inject(Fault("stall", b"$10\r\nlast-value", side="request"))
     commit = db.start("INSERT INTO seen VALUES ('a'), ('b'), ('last-value')")
     assert stall.struck.wait(30)
     bf("MADD", "x", "y")
     stall.release()
     commit.result()
-    assert "is full" in db.notices()[0]
+    assert "is full" in refused(db, "53000", USES[0])
     assert bf("MEXISTS", "a", "b", "last-value") == [1, 0, 0]
+    db.run("SELECT bf_accept('seen')")
+    assert db.value(USES[0])
 
 
 def test_a_full_redis(db, redis):

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from checks import refused
+from checks import data_keys, refused
 from filters import CREATE_SEEN, found, info, lasting_keys, load, snapshot
 from harness import wait_until
 
@@ -19,7 +19,7 @@ def test_others_see_a_new_filter_at_commit(db, redis):
     db.run("COMMIT")
     assert found(db.another(), 1, 200) == 100
     assert db.another().value("SELECT bf_exists('seen', 'claimed')")
-    assert len(lasting_keys(redis)) == redis.client.dbsize() == info(db)["blocks"] + 1
+    assert len(lasting_keys(redis)) == len(data_keys(redis.client)) == info(db)["blocks"] + 1
 
 
 @pytest.mark.parametrize("statements", [
@@ -204,7 +204,7 @@ def test_a_billion_values_pass_512_mb(db, redis):
     assert info(db)["estimated_count"] == pytest.approx(50000, rel=0.02)
 
     # About 20 values fall in each block, so the last ones are reached only if offsets are wide.
-    last = sorted(redis.client.keys("seen:*"), key=lambda key: int(key.split(b":")[-1]))[-20:]
+    last = sorted(data_keys(redis.client, "seen:*"), key=lambda key: int(key.split(b":")[-1]))[-20:]
     assert sum(redis.client.bitcount(key) > 0 for key in last) >= 19
 
 

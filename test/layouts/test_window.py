@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from checks import URL, at_most_by_chance, refused
+from checks import URL, at_most_by_chance, data_keys, refused
 from harness import wait_until
 from variants import contents, load, numbers, pass_slice, seen
 
@@ -99,7 +99,7 @@ def test_trigger_skips_only_recent_repeats(db, nodes):
 def test_idle_filter_frees_itself_and_is_not_lost(db, nodes):
     create(db)
     load(db, "recent", 1, 100)
-    wait_until(lambda: len([key for node in nodes for key in node.client.keys()]) == 1,
+    wait_until(lambda: len([key for node in nodes for key in data_keys(node.client)]) == 1,
                "the slices to expire")
     assert seen(db, "recent", 1, 100) == set()
     assert db.value("SELECT estimated_count FROM bf_info('recent')") == 0
@@ -149,7 +149,7 @@ def test_merge_and_import_keep_the_age_of_each_value(db, nodes):
             for each in range(number + 1):
                 window.judge(each, each in found, when)
             assert db.value("SELECT bf_export('merged') LIMIT 1").tobytes().count(b"\nlayer") <= 5
-    wait_until(lambda: len([key for node in nodes for key in node.client.keys()]) == 4,
+    wait_until(lambda: len([key for node in nodes for key in data_keys(node.client)]) == 4,
                "the slices to expire")
 
 

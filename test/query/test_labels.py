@@ -1,6 +1,6 @@
 """The functions are labelled so that no plan skips, repeats or moves a call; dumps keep filters."""
 
-from checks import URL, urls
+from checks import URL, data_keys, urls
 
 
 def test_volatility_and_parallel_labels(db):
@@ -58,8 +58,9 @@ def test_dump_and_restore(db, postgres, redis, crawler):
     before = redis.client.get("seen0")
     postgres.run("psql", "-Xq", "-v", "ON_ERROR_STOP=1", database="restored",
                  stdin=postgres.run("pg_dump", database=db.database))
-    assert redis.client.keys() == [b"seen0"] and redis.client.get("seen0") == before
+    assert data_keys(redis.client) == [b"seen0"] and redis.client.get("seen0") == before
 
+    postgres.connect("restored").run("SELECT bf_accept('seen')")
     etl = postgres.connect("restored", user="restored_etl")
     etl.run("INSERT INTO pages VALUES ('old'), ('stored'), ('new')")
     assert etl.column("SELECT url FROM pages") == ["stored", "new"]

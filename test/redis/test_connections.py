@@ -13,7 +13,7 @@ PASSWORD = "p@ss:w/rd %?#é"
 
 
 def assert_writes_reach(db, url, client):
-    db.run("SET bloomredis.url = %s", url)
+    db.run("SET bloomredis.url = %s; SELECT bf_accept('seen')", url)
     assert db.value("SELECT bf_insert('seen', %s)", url)
     assert Crawler(client, "seen", bits=24).has(url)
 

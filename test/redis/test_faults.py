@@ -8,6 +8,7 @@ import pytest
 
 from deployments import count, values
 from harness import Fault, wait_until
+from registers import AFTER_COMMIT, UNSTAGING
 
 FILTERS = {
     "classic": "bf_create_classic('f', 'f', bits => 22, seeds => '{2,4,6,10,12,16}')",
@@ -65,12 +66,7 @@ class Trial:
         def check(rows, complained):
             stored = self.witness.value("SELECT count(*) FROM loads WHERE first = %s", first)
             assert stored or rows is None
-            if stored and not complained:
-                assert count(self.witness, "bf_exists", first, last) == size
-            if not self.session.connection.closed:
-                self.session.run("SELECT bf_exists('f', 'send what is unsent')")
-                assert count(self.witness, "bf_exists", first, last) == size * stored
-            assert stored or count(self.witness, "bf_exists", first, last) == 0
+            assert count(self.witness, "bf_exists", first, last) == size * stored
         return f"INSERT INTO loads VALUES ({first}); INSERT INTO f {values(first, last)}", check
 
     def bulk_commit(self):
@@ -88,7 +84,10 @@ class Trial:
             statement, _ = getattr(self, operation)()
             self.proxy.requests.clear()
             self.session.run(statement)
-        return len(self.proxy.requests)
+        return self.steps_before(UNSTAGING)
+
+    def steps_before(self, words):
+        return len(list(itertools.takewhile(lambda sent: words not in sent, self.proxy.requests)))
 
     def run(self, operation, fault, timeout="60s", meanwhile=None):
         """Returns whether the client was told of trouble."""
@@ -126,7 +125,9 @@ def trial(request, db, redis, proxy):
 @pytest.mark.parametrize("operation", ["connect", "look_up", "copy", "claim", "commit",
                                        "bulk_commit"])
 def test_stream_faults(trial, operation):
+    """After the commit there is no need to complain, since the next user finishes the write."""
     steps = trial.requests_of(operation)
+    committed = trial.steps_before(AFTER_COMMIT)
     optional = [name in ("HELLO", "INFO") for name in trial.proxy.commands()]
     descriptors, memory = trial.session.descriptors(), trial.session.memory()
     for step, make in itertools.product(range(steps), BREAKS + NONSENSE):
@@ -134,9 +135,9 @@ def test_stream_faults(trial, operation):
         complained = trial.run(operation, fault)
         assert fault.struck.is_set()
         withheld = optional[step] and fault.data.startswith(b"-")
-        assert complained or make in BREAKS or withheld, (step, fault)
+        assert complained or make in BREAKS or withheld or step >= committed, (step, fault)
     for step, make in itertools.product(range(steps), STALLS):
-        assert trial.run(operation, make(skip=step), timeout="40ms")
+        assert trial.run(operation, make(skip=step), timeout="40ms") or step >= committed
     assert trial.session.descriptors() <= descriptors + 2
     assert trial.session.memory() - memory < 2**21
 

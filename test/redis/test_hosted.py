@@ -2,7 +2,7 @@
 
 import pytest
 
-from checks import refused
+from checks import data_keys, refused
 from deployments import (LAYOUTS, count, create_filter, create_mapping, create_server,
                          use_every_function, values)
 from harness import Fault, Cluster, Redis, free_port, wait_until
@@ -166,13 +166,14 @@ def test_replication_is_in_proportion_and_within_the_filters_size(db, redis, row
     with Redis("--replicaof", "127.0.0.1", str(redis.port)) as replica:
         replica.wait_until_in_step()
         db.run("SELECT bf_create_classic('f', 'bf:f', bits => 25, hashes => 6)")
+        staged = rows * 16
 
         def bytes_replicated():
             before = redis.client.info("replication")["master_repl_offset"]
             db.run(f"INSERT INTO f {values(1, rows)}")
             return redis.client.info("replication")["master_repl_offset"] - before
 
-        assert bytes_replicated() < min(rows * 6 * 42, 2**22) + 4096
-        assert bytes_replicated() < 4096
+        assert bytes_replicated() < min(rows * 6 * 42, 2**22) + staged + 4096
+        assert bytes_replicated() < staged + 4096
         wait_until(lambda: replica.client.get("bf:f0") == redis.client.get("bf:f0"), "the replica")
-        assert sorted(replica.client.keys()) == sorted(redis.client.keys())
+        assert sorted(data_keys(replica.client)) == sorted(data_keys(redis.client))

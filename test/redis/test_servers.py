@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from checks import refused
+from checks import data_keys, refused
 from deployments import (LAYOUTS, count, create_filter, create_mapping, create_server,
                          least_acl, use_every_function)
 from harness import Redis, wait_until
@@ -46,7 +46,7 @@ def test_several_servers_in_one_statement(db, redis, crawler):
                " FROM generate_series(1, 4) n")
         assert db.rows("SELECT bf_exists('seen', n::text), bf_exists('f', n::text)"
                        " FROM generate_series(1, 4) n") == [(False, True), (True, False)] * 2
-        assert redis.client.keys() == [b"seen0"]
+        assert data_keys(redis.client) == [b"seen0"]
         assert other.client.exists("bf:f")
 
 

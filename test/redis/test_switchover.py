@@ -97,7 +97,10 @@ def test_no_mark_is_lost_under_load(db, servers):
 def test_a_write_from_before_the_failover_that_a_lagging_replica_lacks_is_reported(db, servers):
     create_server(db, url=servers.url, wait_replicas=1)
     create_filter(db, "classic")
+    db.run(f"INSERT INTO f {values(101, 200)}")
     servers.watched.wait_for_replica()
+    wait_until(lambda: servers.new.client.info()["slave_repl_offset"]
+               >= servers.old.client.info()["master_repl_offset"], "the replica")
     servers.new.client.config_set("masterauth", "wrong")
     command(servers.new, "CLIENT", "KILL", "TYPE", "master")
     db.run(f"INSERT INTO f {values(1, 5)}")
@@ -159,6 +162,7 @@ def test_a_loss_is_told_though_the_old_primary_keeps_its_clients(db, servers, la
     """Sentinel disconnects them when it demotes a node. REPLICAOF alone does not."""
     create_server(db, url=servers.url)
     create_filter(db, layout)
+    db.run(f"INSERT INTO f {values(101, 200)}")
     servers.promote()
     db.run(f"INSERT INTO f {values(1, 10)}")
     command(servers.old, "REPLICAOF", "127.0.0.1", servers.new.port)

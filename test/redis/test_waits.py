@@ -131,9 +131,9 @@ def test_probing_a_copy_can_be_cancelled(db, crawler):
 def test_claim_of_unknown_fate_is_not_sent_again(db, proxy, crawler, action):
     db.run("SELECT bf_claim('seen', 'connect')")
     proxy.requests.clear()
-    proxy.inject(Fault(action, b"\r\nSET\r\n"))
+    proxy.inject(Fault(action, b"SET\r\n$2\r\nu1"))
     refused(db, "08006", "SELECT bf_claim('seen', 'x')")
-    assert sum(b"\r\nSET\r\n" in request for request in proxy.requests) == 1
+    assert sum(b"SET\r\n$2\r\nu1" in request for request in proxy.requests) == 1
     assert crawler.has("x")
 
 

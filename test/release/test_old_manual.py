@@ -19,6 +19,8 @@ STEPS = [
      "CALL bf_rebuild('pages_seen', capacity => 1e6);"),
     ("is free again", "docs/getting-started.md", "'b.org';  -- gives 0",
      "'b.org';  -- gives 1\nDELETE FROM pages WHERE url = 'b.org';"),
+    ("OPTIONS (DROP database)", "docs/operations.md",
+     "ALTER FOREIGN TABLE seen OPTIONS (DROP database);", "SELECT bf_accept('seen');"),
     ("refuses new values", "docs/monitoring.md",
      "INSERT INTO seen SELECT generate_series(1, 3000);",
      "ALTER FOREIGN TABLE seen OPTIONS (SET error_rate '0.5');\n"

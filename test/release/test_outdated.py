@@ -86,6 +86,7 @@ def test_it_can_be_dumped_and_the_extension_dropped(server):
     db = server.connect()
     assert db.value("SELECT extversion FROM pg_extension WHERE extname = 'bloomredis'") == CURRENT
     assert db.value("SELECT bf_contains(filter, 'a') FROM sketch")
+    db.run("SELECT bf_accept(filter) FROM bf_filters")
     assert offer(db) == [1, 1]
 
 

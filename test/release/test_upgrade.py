@@ -116,6 +116,8 @@ def check_database_of_1_0(db):
 def check_database_of_1_1(db):
     """Each filter and table has the first half of the values, and is then offered them all."""
     values = [f"https://example.org/é/{n}" for n in range(80)]
+    assert db.error("SELECT bf_exists('shared_seen', 'a')").pgcode == "55000"
+    db.run("SELECT bf_accept('shared_seen')")
     for name in ("grown", "recent"):
         assert db.value("SELECT bf_exists_many(%s::regclass, %s::text[])", name, values) == (
             [True] * 40 + [False] * 40)
@@ -134,8 +136,8 @@ CHECK_DATABASE = {"1.0": check_database_of_1_0, "1.1": check_database_of_1_1}
 def definitions(postgres, db):
     """Only for pg_upgrade does pg_dump spell out an extension's objects, comments and grants."""
     dump = postgres.run("pg_dump", "--binary-upgrade", "--schema-only", database=db.database)
-    return re.sub(r"^(--|\\).*\n|^SELECT pg_catalog.binary_upgrade_set_next.*\n|frozenxid = '\d+'",
-                  "", dump, flags=re.MULTILINE).splitlines()
+    return re.sub(r"^(--|\\).*\n|^SELECT pg_catalog.binary_upgrade_set_next.*\n|frozenxid = '\d+'"
+                  r"|START WITH \d+|bf_history', \d+", "", dump, flags=re.MULTILINE).splitlines()
 
 
 @each_release

@@ -1,4 +1,4 @@
-"""What Redis would refuse aborts the commit; what fails after it is a warning, and sent again."""
+"""What Redis would refuse aborts the commit; what fails after it is finished later."""
 
 import pytest
 
@@ -8,7 +8,7 @@ from harness import Fault, Redis, free_port, wait_until
 
 POSTGRES_SETTINGS = {"wal_writer_delay": "10s", "autovacuum": "off"}
 
-WRITE_AFTER_COMMIT = b"\r\nSET\r\n"
+WRITE_AFTER_COMMIT = b"SET\r\n$2\r\nu1"
 
 
 @pytest.fixture
@@ -85,7 +85,7 @@ def test_asynchronous_commit_is_flushed_before_marking(db, postgres, crawler, pa
     dict(action="corrupt", data=b"?\r\n"),
     dict(action="corrupt", data=b"-ERR \xff\xe5\xb8\x83 %s%n\r\n"),
 ], ids=lambda fault: fault["action"])
-def test_failed_write_is_a_warning_and_is_sent_again(db, proxy, crawler, pages, fault):
+def test_failed_write_is_finished_by_the_next_statement(db, proxy, crawler, pages, fault):
     # No character of the last reply has a place in this encoding.
     db.run("SET bloomredis.timeout = '1s'; SET client_encoding = 'LATIN2'")
     begin_load(db)
@@ -93,16 +93,13 @@ def test_failed_write_is_a_warning_and_is_sent_again(db, proxy, crawler, pages, 
     for _ in range(5):
         proxy.inject(Fault(match=WRITE_AFTER_COMMIT, **fault))
     db.run("COMMIT")
-    (warning,) = db.notices()
-    assert warning.startswith("WARNING") and warning.isascii()
+    assert db.notices() == []
     assert db.value("SELECT count(*) FROM pages") == 1
-    assert db.stats()["marks_unsent"] == 1
 
     proxy.disconnect()
     proxy.heal()
     assert db.value("SELECT bf_exists('seen', url) FROM pages")
     assert crawler.has(urls(1, 1)[0])
-    assert db.stats()["marks_unsent"] == 0
 
 
 def test_cancel_during_the_write_does_not_undo_the_commit(db, proxy, crawler, pages):
@@ -184,7 +181,6 @@ def test_a_hang_after_the_commit_costs_one_timeout_in_all(db, proxy):
         db.run("COMMIT")
 
         assert sum(stall.struck.is_set() for stall in stalls) == 1
-        assert len(db.notices()) == db.stats()["marks_unsent"] == len(names)
         assert db.value("SELECT bf_exists('last', 'x')")
     proxy.disconnect()
     proxy.heal()

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from checks import URL, counting, urls
+from checks import URL, counting, data_keys, urls
 from crawler import Crawler
 from harness import wait_until
 
@@ -27,6 +27,7 @@ STATEMENTS = [
 def run_workload(db, redis, layout, seed):
     """Every answer, and the bits left in Redis, of a seeded run from an empty filter."""
     redis.client.flushall()
+    db.run("SELECT bf_accept('f')")
     Crawler(redis.client, "f", **layout).add(*urls(1, 300))
     chance = random.Random(seed)
     answers = []
@@ -38,7 +39,7 @@ def run_workload(db, redis, layout, seed):
             answers.append(db.rows(statement.format(url=url)))
             db.run(chance.choice(["RELEASE s", "RELEASE s", "ROLLBACK TO s"]))
         db.run(chance.choice(["COMMIT", "COMMIT", "ROLLBACK"]))
-    return answers, {key: redis.client.get(key).rstrip(b"\0") for key in redis.client.keys()}
+    return answers, {key: redis.client.get(key).rstrip(b"\0") for key in data_keys(redis.client)}
 
 
 # The first is so crowded that false positives, too, must be the same on every path.
@@ -90,7 +91,7 @@ def test_many_inserts_are_merged_with_what_is_there(db, redis):
     db.run("COMMIT")
     assert redis.calls()["bitop"] and redis.calls().get("bitfield", 0) < 20
     mirror.add(*urls(1, 15000), *urls(20000, 20100))
-    assert sorted(redis.client.keys()) == [b"f0", b"f1"]
+    assert sorted(data_keys(redis.client)) == [b"f0", b"f1"]
     for key in ("f0", "f1"):
         assert redis.client.get(key).rstrip(b"\0") == mirror.client.get(key).rstrip(b"\0")
 

@@ -7,7 +7,7 @@ from filters import CREATE_SEEN, found, load
 from harness import Fault
 
 # What only the write after a commit sends, in any layout.
-WRITES = {"sized": b"local limit, done", "classic": b"\r\nSET\r\n", "keyed": b"\r\nSET\r\n"}
+WRITES = {"sized": b"local limit, done", "classic": b"SET\r\n$2\r\nu1", "keyed": b"SET\r\n$2\r\nu1"}
 
 OTHER_TABLE = {
     "sized": "SELECT bf_attach('other', 'seen')",
@@ -73,26 +73,17 @@ def test_a_generation_with_a_random_number_is_remembered(db, redis):
     go_back_after(db, redis, "TRUNCATE seen", "TRUNCATE seen")
     refused(db, "55000", "SELECT bf_exists('seen', 'a')")
 
-    db.run("ALTER FOREIGN TABLE seen OPTIONS (DROP generation)")
+    db.run("SELECT bf_accept('seen')")
     assert db.value("SELECT bf_exists('seen', 'a')")
 
 
 @pytest.mark.parametrize("layout", ["classic", "keyed"])
-def test_a_snapshot_from_before_the_first_truncate_is_a_warning(db, redis, layout):
+def test_a_snapshot_from_before_the_first_truncate_is_an_error(db, redis, layout):
     db.run(f"{CREATE_SEEN[layout]}; INSERT INTO seen VALUES ('a')")
     go_back_after(db, redis, "TRUNCATE seen")
-    db.run("SELECT bf_exists('seen', 'a'); SELECT bf_exists('seen', 'b')")
-    (warning,) = db.notices()
-    assert "from before its last TRUNCATE" in warning
-
-
-def test_a_flushed_classic_filter_is_simply_empty(db, redis):
-    db.run(f"{CREATE_SEEN['classic']}; TRUNCATE seen")
-    redis.client.flushall()
-    assert db.value("SELECT bf_insert('seen', 'a')")
-    with db.another() as later:
-        assert later.value("SELECT bf_exists('seen', 'a')")
-        assert db.notices() == later.notices() == []
+    assert "its last TRUNCATE" in refused(db, "55000", "SELECT bf_exists('seen', 'a')")
+    db.run("SELECT bf_accept('seen')")
+    assert db.value("SELECT bf_exists('seen', 'a')")
 
 
 @pytest.mark.parametrize("layout", CREATE_SEEN)
@@ -123,8 +114,7 @@ def commit_unsent(db, proxy, statement, write):
         proxy.inject(Fault("cut", write, side="request"))
     db.run(statement)
     proxy.heal()
-    (warning,) = db.notices()
-    return warning
+    return db.notices()
 
 
 @pytest.mark.parametrize("change, sent", [
@@ -140,8 +130,9 @@ def test_unsent_marks_are_sent_unless_the_keys_were_emptied(db, proxy, layout, c
     db.run(OTHER_TABLE[layout])
     commit_unsent(db, proxy, "INSERT INTO seen VALUES ('a')", WRITES[layout])
     db.another().run(change)
-    if "bf_drop" in change and layout == "sized":
-        db.another().run("SELECT bf_create('other', 100, key => 'seen')")
+    if "bf_drop" in change:
+        db.another().run(CREATE_SEEN[layout].replace("'seen'", "'other'", 1))
+        db.run("SELECT bf_accept('seen')")
 
     assert db.value("SELECT bf_exists('seen', 'a')") == sent
     assert db.stats()["marks_unsent"] == 0
@@ -162,7 +153,7 @@ def test_unsent_marks_survive_a_shortage_of_memory(db, proxy):
 
     # There is room for the commit's own work, but not for a second copy of the marks.
     limit_memory(db, db.memory("VmData") + 24 * 2**20)
-    warning = commit_unsent(db, proxy, "COMMIT", b"redis.call('SETRANGE', key, 0, ARGV[4])")
+    (warning,) = commit_unsent(db, proxy, "COMMIT", b"redis.call('SETRANGE', key, 0, ARGV[4])")
     limit_memory(db, "unlimited")
 
     assert "sends them again" in warning
@@ -179,5 +170,5 @@ def test_marks_that_a_session_cannot_keep_are_announced(db, redis):
     load(db, 9, 16)
 
     (warning,) = db.notices()
-    assert "until the filter is rebuilt" in warning
+    assert "Rebuild the filter" in warning
     assert db.stats()["marks_unsent"] == 8

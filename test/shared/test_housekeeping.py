@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from checks import counting, refused
+from checks import counting, data_keys, refused
 from filters import lasting_keys
 from harness import LatencyProxy
 
@@ -12,7 +12,7 @@ KEY = "se[e]n*\\{"
 
 
 def stored_keys(redis):
-    return set(redis.client.keys())
+    return set(data_keys(redis.client))
 
 
 @pytest.mark.parametrize("damage", ["DEL", "SET"])
@@ -95,6 +95,7 @@ def test_a_bad_name_is_quoted_in_the_error(db):
 def test_a_claim_notices_that_its_block_no_longer_fits(db, redis, policy):
     assert db.value("SELECT bf_claim('first')")
     redis.client.flushall()
+    db.run("SELECT bf_accept('bf_default')")
     redis.client.config_set("maxmemory-policy", policy)
     redis.client.config_set("maxmemory", "64mb")
 

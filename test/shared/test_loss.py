@@ -2,7 +2,7 @@
 
 import pytest
 
-from checks import refused
+from checks import data_keys, refused
 from filters import found, info, lasting_keys, load, series, snapshot
 from harness import Fault, wait_until
 
@@ -93,7 +93,7 @@ def test_loss_before_the_commit_aborts_it(db, redis):
     db.run("BEGIN; INSERT INTO deduplicated VALUES ('a')")
     redis.client.flushall()
     refused(db, "55000", "COMMIT")
-    assert db.rows("TABLE deduplicated") == [] and redis.client.keys() == []
+    assert db.rows("TABLE deduplicated") == [] and data_keys(redis.client) == []
 
 
 @pytest.mark.parametrize("loss", ["flush", "one block", "definition"])
@@ -111,6 +111,6 @@ def test_truncate_cut_off_after_its_commit_is_loud(db, redis, proxy):
     db.run("COMMIT")
     assert "TRUNCATE it" in "".join(db.notices())
     proxy.heal()
-    refused(db, "55006", f"INSERT INTO deduplicated {VALUES}")
+    refused(db, "55000", f"INSERT INTO deduplicated {VALUES}")
     db.run("TRUNCATE seen")
     assert db.run(f"INSERT INTO deduplicated {VALUES}") == 300

@@ -1,12 +1,11 @@
-"""A removal or a TRUNCATE that Redis loses would drop rows, so it is confirmed or announced."""
+"""A removal or a TRUNCATE that Redis loses would drop rows, so it is confirmed or refused."""
 
 import pytest
 
+from checks import refused
 from deployments import count, create_filter, create_server, values
 from harness import Fault, Redis, wait_until
 from harness.cluster import command
-
-MAY_BRING_BACK = "may bring back values that were removed"
 
 REMOVALS = [("counting", f"SELECT bf_remove('f', url) FROM ({values(1, 10)}) v"),
             ("classic", "TRUNCATE f"), ("sized", "TRUNCATE f")]
@@ -31,10 +30,6 @@ def fill(db, layout):
     db.run(f"INSERT INTO f {values(1, 10)}")
 
 
-def announcements(db):
-    return [MAY_BRING_BACK in notice for notice in db.notices()]
-
-
 @each_removal
 def test_a_commit_waits_for_a_replica_that_lags(db, pair, layout, removal):
     primary, replica = pair
@@ -49,30 +44,38 @@ def test_a_commit_waits_for_a_replica_that_lags(db, pair, layout, removal):
     assert db.notices() == []
 
 
-@each_removal
-def test_a_replica_that_has_taken_over_is_announced(db, pair, layout, removal):
-    primary, replica = pair
-    fill(db, layout)
+def take_over(primary, replica):
     command(replica, "REPLICAOF", "NO", "ONE")
     wait_until(lambda: primary.client.info()["connected_slaves"] == 0, "the replica to leave")
-    db.run(removal)
-    assert set(announcements(db)) == {True}
 
 
-def test_a_replica_that_does_not_confirm_in_time_is_announced(db, pair):
+@pytest.mark.parametrize("trouble", [
+    take_over, lambda _, replica: replica.pause(),
+    lambda primary, _: command(primary, "ACL", "SETUSER", "default", "-wait"),
+], ids=["takeover", "lag", "no WAIT"])
+def test_a_removal_that_no_replica_confirms_fails_unless_that_is_allowed(db, pair, trouble):
     fill(db, "counting")
-    pair[1].pause()
-    db.run("SET bloomredis.timeout = '2s'; " + REMOVALS[0][1])
-    assert announcements(db) == [True]
+    trouble(*pair)
+    db.run("SET bloomredis.timeout = '1s'")
+    assert "wait_replicas" in refused(db, "57P03", REMOVALS[0][1])
+    assert count(db, "bf_exists", 1, 10) == 10
+
+    db.run("ALTER SERVER s OPTIONS (ADD wait_replicas '0')")
+    db.run(REMOVALS[0][1])
     assert count(db, "bf_exists", 1, 10) == 0
+    assert db.notices() == []
 
 
-def test_a_refusal_of_wait_is_announced_once(db, pair):
-    fill(db, "classic")
-    command(pair[0], "ACL", "SETUSER", "default", "-wait")
+@pytest.mark.parametrize("layout", ["classic", "sized"])
+def test_a_truncate_that_the_new_primary_lacks_is_noticed(db, pair, layout):
+    fill(db, layout)
+    pair[0].client.set("last", 1)
+    pair[0].client.wait(1, 10_000)
+    take_over(*pair)
     db.run("TRUNCATE f")
-    db.run("TRUNCATE f")
-    assert announcements(db) == [True]
+    db.run("ALTER SERVER s OPTIONS (SET url %s)", pair[1].url)
+    refused(db, "55000", "SELECT bf_exists('f', 'a')")
+    assert db.notices() == []
 
 
 def test_a_truncate_that_cannot_be_undone_is_announced(db, proxy):
@@ -86,3 +89,4 @@ def test_a_truncate_that_cannot_be_undone_is_announced(db, proxy):
     db.another().run("SELECT pg_cancel_backend(%s)", db.pid)
     assert truncating.exception(30).pgcode == "57014"
     assert ["could not be switched back" in notice for notice in db.notices()] == [True]
+    refused(db, "55000", "SELECT bf_exists('f', 'a')")

@@ -41,6 +41,7 @@ def test_restore_keeps_filters_grants_and_triggers(db, postgres, redis, options)
     filters = "SELECT filter::text, options FROM bf_filters ORDER BY 1"
     assert loader.rows(filters) == db.rows(filters)
     assert loader.value("SELECT count(*) FROM pages") == 1000
+    postgres.connect(copy).run("SELECT bf_accept(filter) FROM bf_filters")
     assert loader.run(f"INSERT INTO pages {series(1, 1100)}") == 100
 
 

@@ -1,5 +1,6 @@
 """Assertions and sample values that several test files share."""
 
+import re
 from contextlib import contextmanager
 
 # In SQL, the same values as urls() gives, for a column n.
@@ -10,9 +11,14 @@ def urls(first, last):
     return [f"https://example.org/{n}" for n in range(first, last + 1)]
 
 
+def data_keys(client, pattern="*"):
+    """The keys in Redis, but for each filter's register and the marks that are staged in it."""
+    return [key for key in client.keys(pattern) if not re.search(b":register|:staged:", key)]
+
+
 def without_markers(keys):
-    """Leave out the keys that record when a classic or keyed filter was emptied or dropped."""
-    return [key for key in keys if b":generation" not in key]
+    """Leave out registers, and the keys that record when a filter was emptied or dropped."""
+    return [key for key in keys if not re.search(b":generation|:register|:staged:", key)]
 
 
 def refused(db, sqlstate, sql, *parameters):

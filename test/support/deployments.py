@@ -78,7 +78,7 @@ def use_every_function(db, layout, server="s", key="bf:f"):
         db.run("SELECT bf_merge('f', 'source'); SELECT bf_drop('source')")
         assert count(db, "bf_exists", 1, 12_000) == 3000
     db.run("SELECT bf_drop('f')")
-    assert db.notices() == []
+    assert not (notices := db.notices()), notices
 
 
 def least_acl():

@@ -2,7 +2,7 @@
 
 import math
 
-from checks import URL
+from checks import URL, data_keys
 
 # For each layout, a filter `seen` whose false positives are too rare for a small test to meet.
 CREATE_SEEN = {
@@ -36,9 +36,9 @@ def most_by_chance(expected):
 
 
 def snapshot(redis):
-    return {key: redis.client.get(key) for key in redis.client.keys()}
+    return {key: redis.client.get(key) for key in data_keys(redis.client)}
 
 
 def lasting_keys(redis):
     """Those that will not expire by themselves."""
-    return {key for key in redis.client.keys() if redis.client.pttl(key) == -1}
+    return {key for key in data_keys(redis.client) if redis.client.pttl(key) == -1}

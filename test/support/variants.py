@@ -2,7 +2,7 @@
 
 import pytest
 
-from checks import URL
+from checks import URL, data_keys
 from harness import Cluster
 
 # Calls that make a filter, given its name and any further arguments.
@@ -71,7 +71,7 @@ def pass_slice(redis, key):
 def contents(nodes):
     """Each key with its value, and whether it expires."""
     return {key: (node.client.get(key), node.client.pttl(key) > 0)
-            for node in nodes for key in node.client.keys()}
+            for node in nodes for key in data_keys(node.client)}
 
 
 def lasting_keys(nodes):

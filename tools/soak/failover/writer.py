@@ -33,8 +33,6 @@ EXPECTED_SQLSTATES = {None, "08001", "08006", "25006", "40P01", "53000", "57014"
 NEEDS_REBUILD = {"55000", "55006"}
 
 LOST_WRITES = "may lack this session's latest writes"
-OLD_VALUES = ("from before its last TRUNCATE", "may bring back values")
-EMPTIED = "could not be switched back"
 
 DROPPED, DUPLICATED = "dropped", "duplicated"
 
@@ -153,11 +151,6 @@ class Writer:
             transaction.warnings.append(warning)
             if LOST_WRITES in warning:
                 self._forget_unconfirmed_writes()
-            elif EMPTIED in warning:
-                self._findings.excused.add((DUPLICATED, transaction.eras[0]))
-            elif any(words in warning for words in OLD_VALUES):
-                self._findings.excused.update((DROPPED, era) for era in transaction.eras)
-                self._damaged.add(transaction.subject)
 
     def _enter_era(self, transaction: Transaction, statement: str) -> None:
         subject = transaction.subject
@@ -244,5 +237,3 @@ class Writer:
             self._doubt_marks(transaction)
         if transaction.truncates and transaction.subject.kind == "classic":
             self._undone_truncations.append(transaction.eras[0])
-            if died:
-                self._findings.excused.add((DUPLICATED, transaction.eras[0]))
