@@ -7,10 +7,10 @@ from soak.shared.run import soak
 
 
 def test_short_soak():
-    report = soak(seed=1, faults=100, seconds=300, progress=print)
+    report = soak(seed=1, faults=100, seconds=300, say=print)
     assert report.violations == []
     assert report.faults.total() == 100
-    assert {"kill", "failover", "fill", "terminate"} <= set(+report.faults)
+    assert {"kill at commit", "rewind", "clone by back-up", "failover"} <= set(+report.faults)
     assert all(report.tally[work] for work in ("values committed", "values aborted", "claims won"))
 
 

@@ -1,18 +1,13 @@
-"""A client that loads, looks up and claims at random, and remembers what it was told."""
+"""A client that loads, looks up and claims at random, and checks each answer against the table."""
 
-import itertools
 import random
 import threading
-import time
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import psycopg2
 
-from harness import Session, wait_until
-
-from .saboteur import TIMEOUT_SECONDS
+from harness import Session
 
 # Their error rates make a false positive in a soak less likely than one in a thousand.
 FILTERS = {
@@ -23,135 +18,118 @@ FILTERS = {
 }
 RAISING = ["classic", "growing"]
 
-# None is a connection that has gone. Notably absent: 55000, a filter that has lost data.
-EXPECTED_SQLSTATES = {None, "08001", "08006", "08P01", "25006", "53000", "57014", "57P01", "57P03",
-                      "HV000"}
+# None is a connection that has gone. Notably absent: 55000, a filter that refuses its database.
+EXPECTED_SQLSTATES = {None, "08001", "08006", "08P01", "25006", "40P01", "53000", "57014", "57P01",
+                      "57P02", "57P03", "HV000"}
 
-VALUES = "SELECT %s || '-' || n AS value FROM generate_series(1, %s) n"
-SIZES, SIZE_WEIGHTS = [1, 5, 40, 1500], [40, 30, 28, 2]
+SIZES, SIZE_WEIGHTS = [1, 5, 40, 600], [40, 30, 28, 2]
 
-_batch_numbers = itertools.count()
+# All loaders take their values from just around a point that moves on.
+OVERLAP = 30
+
+COUNT_ROWS = """SELECT count(*), count(DISTINCT n) FROM loaded
+                WHERE filter = %s AND n BETWEEN %s AND %s"""
 
 
-@dataclass
-class Batch:
-    """The values of VALUES for this number and size, which are inserted together."""
+class Progress:
+    """What the loaders share. `rewinds` goes up before and after each, so it is odd during one."""
 
-    filter: str
-    number: int
-    size: int
-    committed: bool = False
-    excused: bool = False  # its marks may have died with a backend
+    def __init__(self) -> None:
+        self.point = dict.fromkeys([*FILTERS, "claims"], OVERLAP)
+        self.rewinds = 0
 
 
 class Loader:
-    """`claim_window` gives the first of the numbers that all loaders are racing to claim."""
-
     def __init__(self, rng: random.Random, connect: Callable[[], Session],
-                 claim_window: Callable[[], int]) -> None:
-        self.batches: list[Batch] = []
-        self.wins: list[tuple[str, str]] = []
+                 progress: Progress) -> None:
+        self.wins: list[tuple[int, str, str]] = []
         self.violations: list[str] = []
         self.tally: Counter[str] = Counter()
-        self.longest_seconds = 0.0
         self._rng = rng
         self._connect = connect
-        self._claim_window = claim_window
-        self._unconfirmed: list[Batch] = []
-        self._marked: list[Batch] = []
+        self._progress = progress
         self.session = connect()
 
     def work_until(self, stop: threading.Event) -> None:
         while not stop.is_set():
-            start = time.monotonic()
+            rewinds = self._progress.rewinds
             try:
                 self._make_ready()
-                self._rng.choice([self._load, self._load, self._look_up, self._claim])()
+                self._rng.choice([self._load, self._load, self._load, self._look_up, self._claim])()
             except psycopg2.Error as error:
                 self.tally["errors"] += 1
-                if error.pgcode not in EXPECTED_SQLSTATES:
+                may_refuse = rewinds % 2 == 1 or rewinds != self._progress.rewinds
+                if error.pgcode == "55000" and may_refuse:
+                    self.tally["refusals after a rewind"] += 1
+                elif error.pgcode not in EXPECTED_SQLSTATES:
                     self.violations.append(f"unexpected error {error.pgcode}: {error}")
-            self.longest_seconds = max(self.longest_seconds, time.monotonic() - start)
+                if error.pgcode in (None, "55000"):
+                    stop.wait(0.02)
+        if not self.session.connection.closed:
+            self._roll_back()
 
-    def settle(self) -> None:
-        """With the faults over, have the backend send what it still owes."""
-        def is_settled() -> bool:
-            try:
-                self._make_ready("60s")
-                self.session.run("SELECT bf_exists('classic', '')")
-                return not self.session.stats()["marks_unsent"]
-            except psycopg2.Error:
-                return False
+    def _roll_back(self) -> None:
+        try:
+            self.session.run("ROLLBACK" if self.session.connection.get_transaction_status()
+                             else "SELECT")
+        except psycopg2.Error:
+            self.session.close()
 
-        wait_until(is_settled, "unsent marks to be sent", seconds=90)
-        self._unconfirmed.clear()
-        self._marked.clear()
-
-    def _make_ready(self, timeout: str = f"{TIMEOUT_SECONDS}s") -> None:
+    def _make_ready(self) -> None:
         if self.session.connection.closed:
-            for batch in self._unconfirmed:
-                batch.excused = True
-            self._unconfirmed.clear()
             self.session = self._connect()
         if self.session.connection.get_transaction_status():
-            self.session.run("ROLLBACK")
-        self.session.run("SET bloomredis.timeout = %s", timeout)
+            self._roll_back()
         self.tally["warnings"] += len(self.session.notices())
 
-    def _insert(self, name: str) -> Batch:
-        batch = Batch(name, next(_batch_numbers), self._rng.choices(SIZES, SIZE_WEIGHTS)[0])
-        self.batches.append(batch)
-        rows = f"INSERT INTO loaded SELECT value FROM ({VALUES}) v"
-        statement = self._rng.choice([
-            f"{rows} WHERE bf_insert('{name}', value)",
-            f"WITH new AS ({rows} RETURNING value) INSERT INTO {name} TABLE new"])
-        if self.session.run(statement, batch.number, batch.size) != batch.size:
-            self.violations.append(f"new values were taken for duplicates: {batch}")
-        return batch
+    def _choose_values(self, name: str, size: int) -> tuple[int, int]:
+        first = self._progress.point[name] - self._rng.randrange(OVERLAP)
+        self._progress.point[name] += (size + 1) // 2
+        return first, first + size - 1
+
+    def _insert(self, name: str) -> None:
+        """Afterwards each value has one row: ours, or that of a transaction that has committed."""
+        size = self._rng.choices(SIZES, SIZE_WEIGHTS)[0]
+        first, last = self._choose_values(name, size)
+        stored = self.session.run(
+            f"INSERT INTO loaded SELECT '{name}', n FROM generate_series({first}, {last}) n"
+            f" WHERE bf_insert('{name}', n::text)")
+        rows, values = self.session.row(COUNT_ROWS, name, first, last)
+        self.tally["rows rightly skipped"] += size - stored
+        if values < size or (rows > size and name in RAISING):
+            self.violations.append(f"{name} has {rows} rows of {values} values"
+                                   f" from {first} to {last}")
 
     def _load(self) -> None:
         name = self._rng.choice(list(FILTERS))
-        self.session.run("BEGIN")
-        batch = self._insert(name)
-        if self._rng.random() < 0.3:
+        self.session.run("BEGIN; SET LOCAL synchronous_commit = %s",
+                         self._rng.choice(["local", "off"]))
+        self._insert(name)
+        if self._rng.random() < 0.2:
             self.session.run("SAVEPOINT mistake")
             self._insert(name)
             self.session.run("ROLLBACK TO mistake")
-        if self._rng.random() < 0.25:
-            self.session.run("ROLLBACK")
-            self.tally["rollbacks"] += 1
-            return
-
-        unsent = self.session.stats()["marks_unsent"]
-        self._unconfirmed.append(batch)
-        self.session.run("COMMIT")
-        batch.committed = True
-        self.tally["commits"] += 1
-        warnings = self.session.notices()
-        self.tally["warnings"] += len(warnings)
-        now_unsent = self.session.stats()["marks_unsent"]
-        if now_unsent > unsent and not warnings and name in RAISING:
-            self.violations.append(f"marks went unsent without a warning: {batch}")
-        if now_unsent == 0:
-            self._marked += [b for b in self._unconfirmed if b.committed and b.filter in RAISING]
-            self._unconfirmed.clear()
+        ending = "ROLLBACK" if self._rng.random() < 0.2 else "COMMIT"
+        self.session.run(ending)
+        self.tally[f"{ending.lower()}s"] += 1
 
     def _look_up(self) -> None:
-        """As many values again that were never inserted."""
-        if not self._marked:
-            return
-        batch = self._rng.choice(self._marked)
+        """A value that is found must have a row by the time of the next statement."""
+        name = self._rng.choice(RAISING)
+        last = self._progress.point[name]
+        first = last - 2 * OVERLAP
         found = self.session.value(
             f"SET LOCAL bloomredis.copy_cost = {self._rng.choice([0, 1, 1, 1, 1])};"
-            f" SELECT count(*) FROM ({VALUES}) v WHERE bf_exists(%s::regclass, value)",
-            batch.number, 2 * batch.size, batch.filter)
-        self.tally["look-ups"] += 2 * batch.size
-        if found != batch.size:
-            self.violations.append(f"a look-up found {found} values of {batch}")
+            f" SELECT count(*) FROM generate_series({first}, {last}) n"
+            f" WHERE bf_exists('{name}', n::text)")
+        self.tally["look-ups"] += last - first + 1
+        if found > self.session.row(COUNT_ROWS, name, first, last)[1]:
+            self.violations.append(f"{name} has marks without rows from {first} to {last}")
 
     def _claim(self) -> None:
-        name = self._rng.choice(RAISING)
-        first = self._claim_window()
-        values = [f"claim-{first + n}" for n in self._rng.sample(range(40), 8)]
+        name, rewinds = self._rng.choice(RAISING), self._progress.rewinds
+        first, last = self._choose_values("claims", 8)
+        values = [f"claim-{n}" for n in range(first, last + 1)]
         answers = self.session.value("SELECT bf_claim_many(%s::regclass, %s)", name, values)
-        self.wins += [(name, value) for value, won in zip(values, answers) if won]
+        if rewinds % 2 == 0 and rewinds == self._progress.rewinds:
+            self.wins += [(rewinds, name, value) for value, won in zip(values, answers) if won]
