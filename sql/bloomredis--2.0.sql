@@ -426,6 +426,26 @@ COMMENT ON FUNCTION bf_unique(
 'keep rows with a repeated key out of a table; returns the filter';
 
 -- As anycompatible, "columns" takes an array, or a literal that holds an array or one name.
+CREATE PROCEDURE bf_unique_concurrently(
+    relation regclass,
+    key text,
+    exact boolean DEFAULT NULL,
+    on_duplicate text DEFAULT 'skip',
+    rejects text DEFAULT NULL,
+    moves boolean DEFAULT TRUE,
+    capacity double precision DEFAULT NULL,
+    error_rate double precision DEFAULT 1e-9,
+    ttl interval DEFAULT NULL,
+    name text DEFAULT NULL,
+    server text DEFAULT NULL,
+    remember_deleted boolean DEFAULT NULL
+)
+AS 'MODULE_PATHNAME' LANGUAGE c;
+COMMENT ON PROCEDURE bf_unique_concurrently(
+    regclass, text, boolean, text, text, boolean, float8, float8, interval, text, text, boolean
+) IS
+'bf_unique that blocks writers only for a moment';
+
 CREATE FUNCTION bf_dedup_table(
     relation regclass,
     columns anycompatible,

@@ -48,8 +48,8 @@ const char *const trigger_function_names[] = {
 const char *const on_duplicate_names[] = {"skip", "error", "keep", NULL};
 
 /* In the order of their bits. */
-static const char *const option_names[] = {"exact",    "moves",   "remember_deleted",
-                                           "counting", "as_text", "dedup_table"};
+static const char *const option_names[] = {"exact",   "moves",       "remember_deleted", "counting",
+                                           "as_text", "dedup_table", "building"};
 
 bool
 on_duplicate_parse(const char *name, OnDuplicate *result)
@@ -652,8 +652,11 @@ guard_write_partitions(const Guard *guard, Oid table_id, bool is_attached)
 void
 guard_write(const Guard *guard)
 {
+	const Guard *present = guard_of_table(guard->root_id, guard->filter_id);
+
 	for (GuardEvent event = 0; event < GUARD_EVENTS; event++)
-		write_trigger(guard, guard->root_id, event, guard->triggers[event]);
+		write_trigger(guard, guard->root_id, event,
+		              present != NULL ? present->triggers[event] : NULL);
 	guard_write_partitions(guard, guard->root_id, true);
 }
 

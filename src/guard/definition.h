@@ -69,6 +69,7 @@ extern const char *const on_duplicate_names[];
 #define GUARD_COUNTING 0x08         /* the filter has a count of rows for each key */
 #define GUARD_AS_TEXT 0x10     /* the filter has bf_key()'s text, as hand-written triggers do */
 #define GUARD_DEDUP_TABLE 0x20 /* a repeat restarts a ttl, and the filter outlives the table */
+#define GUARD_BUILDING 0x40    /* the filter is still being filled, so rows are only recorded */
 
 typedef struct Guard
 {

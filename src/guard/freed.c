@@ -255,7 +255,7 @@ delete_rows(Relation table, List *rows)
 }
 
 void
-freed_keys_take(FreedKeys *freed, const RowKey *key)
+freed_keys_take(FreedKeys *freed, const RowKey *key, bool may_repeat)
 {
 	Relation table = open_table(freed);
 	pg_uuid_t digest = row_key_digest(key);
@@ -263,7 +263,7 @@ freed_keys_take(FreedKeys *freed, const RowKey *key)
 
 	if (changes.sum < 0)
 		delete_rows(table, changes.rows);
-	else
+	else if (may_repeat)
 		insert_change(table, digest, 1);
 	table_close(table, NoLock);
 }

@@ -30,8 +30,11 @@ extern void freed_keys_add(FreedKeys *freed, const RowKey *key);
 /* Whether no row is left with a key that the filter has.  Waits for a writer of such a row. */
 extern bool freed_keys_have(FreedKeys *freed, const RowKey *key);
 
-/* A row was stored with a key that the filter had already.  The caller holds the key. */
-extern void freed_keys_take(FreedKeys *freed, const RowKey *key);
+/*
+ * A row was stored with a key that the filter had already.  The caller holds the key, and says
+ * whether it may have let in a duplicate.
+ */
+extern void freed_keys_take(FreedKeys *freed, const RowKey *key, bool may_repeat);
 
 /*
  * The filter now has just the keys that the snapshot sees, and those added since.  "repeats" has

@@ -42,9 +42,6 @@
 
 #define ROWS_BETWEEN_REPORTS 1024
 
-/* How long a rebuild at first lets writers queue behind its request for the filter's lock. */
-#define FIRST_LOCK_TIMEOUT_MS 200
-
 #define KEYS_READ "keys_read"
 #define STALE "stale"
 
@@ -298,21 +295,11 @@ rebuild_key(KeyScan *scan, RowKey *key)
 	filter_rebuild_add(load->rebuild, &key->value.input);
 }
 
-/*
- * Take the filter's AccessExclusiveLock, holding up its users as little as possible.
- *
- * Writers queue behind a request for the lock.  So wait for the transactions
- * that use the filter before asking, and step back if a newer one is slow too.
- * The timeout doubles, so that long transactions that overlap cannot starve us.
- */
+/* Take the filter's AccessExclusiveLock, holding up its users as little as possible. */
 static void
 lock_out_users(const Guard *guard, FilterRebuild *rebuild)
 {
-	LOCKTAG lock;
-
-	SET_LOCKTAG_RELATION(lock, MyDatabaseId, guard->filter_id);
-	for (int timeout_ms = FIRST_LOCK_TIMEOUT_MS;;
-	     timeout_ms = Min(2 * timeout_ms, PG_INT32_MAX / 2))
+	for (int attempt = 0;; attempt++)
 	{
 		/* Giving up rolls back a subtransaction, which ends the report. */
 		pgstat_progress_start_command(PROGRESS_COMMAND_CREATE_INDEX, guard->root_id);
@@ -320,9 +307,9 @@ lock_out_users(const Guard *guard, FilterRebuild *rebuild)
 		                PROGRESS_CREATEIDX_COMMAND_REINDEX_CONCURRENTLY);
 		report_progress(PROGRESS_CREATEIDX_INDEX_OID, guard->filter_id);
 		report_progress(PROGRESS_CREATEIDX_PHASE, PROGRESS_CREATEIDX_PHASE_WAIT_4);
-		WaitForLockers(lock, AccessExclusiveLock, true);
+		relation_await_lockers(guard->filter_id, AccessExclusiveLock);
 		filter_rebuild_catch_up(rebuild);
-		if (relation_lock_within(guard->filter_id, AccessExclusiveLock, timeout_ms))
+		if (relation_try_lock(guard->filter_id, AccessExclusiveLock, attempt))
 			break;
 	}
 	pgstat_progress_end_command();
@@ -437,6 +424,27 @@ guard_verify(const Guard *guard)
 	PopActiveSnapshot();
 	repeats_find(&load.repeats);
 	return (Verification){scan.keys, load.unmarked, load.repeats.count};
+}
+
+static void
+sort_key(KeyScan *scan, RowKey *key)
+{
+	repeats_add(&((Load *) scan->argument)->repeats, key);
+}
+
+void
+guard_require_unique(const Guard *guard)
+{
+	Load load = {.context = CurrentMemoryContext};
+	KeyScan scan = scan_whole_table(guard, sort_key, &load);
+
+	repeats_begin(&load.repeats);
+	push_current_snapshot();
+	key_scan_run(&scan);
+	repeats_find(&load.repeats);
+	if (load.repeats.count > 0)
+		report_duplicates(scan, ERROR);
+	PopActiveSnapshot();
 }
 
 static const char *

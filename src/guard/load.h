@@ -67,6 +67,9 @@ typedef struct Verification
 
 extern Verification guard_verify(const Guard *guard);
 
+/* Raise an error if the table has duplicates. */
+extern void guard_require_unique(const Guard *guard);
+
 /* Any partition's guard will do for these. */
 
 /* Record that the filter stands for the table, or that something may have parted the two. */

@@ -173,7 +173,7 @@ bf_verify(PG_FUNCTION_ARGS)
 }
 
 /* What is wrong with a guard's triggers, and the remedy, or NULL. */
-static char *
+static const char *
 find_problem(const Guard *guard)
 {
 	bool is_own = guard->hand_written == NULL;
@@ -185,6 +185,8 @@ find_problem(const Guard *guard)
 		return psprintf(
 			"A trigger is missing.  Run SELECT bf_drop(%s), and set the guard up again.",
 			quote_literal_cstr(relation_sql_name(guard->filter_id)));
+	if (guard_has(guard, GUARD_BUILDING))
+		return "bf_unique_concurrently has not finished.  If it is no longer running, call it again.";
 	foreach(cell, triggers)
 	{
 		GuardTrigger *trigger = lfirst(cell);
@@ -226,7 +228,7 @@ guard_row(const Guard *guard, TupleDesc columns)
 	const GuardTrigger *trigger = guard->hand_written;
 	Oid filter_id = trigger != NULL ? hand_written_filter(guard) : guard->filter_id;
 	char *key = describe_key(guard);
-	char *problem = find_problem(guard);
+	const char *problem = find_problem(guard);
 	bool unknown = guard->key == NIL;
 	NullableDatum row[] = {
 		{ObjectIdGetDatum(filter_id), !OidIsValid(filter_id)},

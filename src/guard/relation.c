@@ -29,6 +29,8 @@
 #include "guard/relation.h"
 #include "options/catalog.h"
 
+#define FIRST_LOCK_TIMEOUT_MS 200
+
 Oid
 relation_owner(Oid relation_id)
 {
@@ -58,9 +60,19 @@ relation_lock_leaves(Oid table_id, LOCKMODE mode)
 	return tables;
 }
 
-bool
-relation_lock_within(Oid relation_id, LOCKMODE mode, int timeout_ms)
+void
+relation_await_lockers(Oid relation_id, LOCKMODE mode)
 {
+	LOCKTAG lock;
+
+	SET_LOCKTAG_RELATION(lock, MyDatabaseId, relation_id);
+	WaitForLockers(lock, mode, true);
+}
+
+bool
+relation_try_lock(Oid relation_id, LOCKMODE mode, int attempt)
+{
+	int timeout_ms = FIRST_LOCK_TIMEOUT_MS << Min(attempt, 20);
 	MemoryContext caller = CurrentMemoryContext;
 	ResourceOwner owner = CurrentResourceOwner;
 	volatile bool is_locked = true;

@@ -15,8 +15,13 @@ extern Oid relation_owner(Oid relation_id);
 /* Lock a table and all below it, and return the OIDs of those that hold rows. */
 extern List *relation_lock_leaves(Oid table_id, LOCKMODE mode);
 
-/* Returns false if the lock is not granted in time.  A shorter lock_timeout is still an error. */
-extern bool relation_lock_within(Oid relation_id, LOCKMODE mode, int timeout_ms);
+/*
+ * Others queue behind a request for a lock.  So first wait for the transactions that hold a
+ * conflicting one, and then ask for a short while only.  That doubles with each attempt, so that
+ * long transactions that overlap cannot starve us.  A shorter lock_timeout is still an error.
+ */
+extern void relation_await_lockers(Oid relation_id, LOCKMODE mode);
+extern bool relation_try_lock(Oid relation_id, LOCKMODE mode, int attempt);
 
 /* Have a table or filter belong to the owner of another, with the rights of the current role. */
 extern void relation_give_to_owner_of(Oid relation_id, Oid model_id);

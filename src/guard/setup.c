@@ -20,6 +20,7 @@
 #include "funcapi.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
+#include "storage/lmgr.h"
 #include "utils/acl.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
@@ -48,16 +49,6 @@
 BF_FUNCTION_INFO_V1(bf_unique);
 BF_FUNCTION_INFO_V1(bf_dedup_table);
 BF_FUNCTION_INFO_V1(bf_convert_triggers);
-
-/* A call of either function. */
-typedef struct SetupCall
-{
-	List *arguments; /* those that are not null, as options */
-	bool is_dedup_table;
-	Oid table_id;
-	List *key;
-	SizedShape shape;
-} SetupCall;
 
 /* Why the guard cannot serve a table or partition, or NULL.  Sets the remedy. */
 static const char *
@@ -114,12 +105,22 @@ require_guardable(const Guard *guard, Oid table_id)
 }
 
 /* A B-tree refuses a value of more than about 2,700 bytes, and a hash index has only one column. */
-void
-guard_create_index(const Guard *guard, Oid table_id)
+char *
+guard_index_sql(const Guard *guard)
 {
 	Oid type = getBaseType(exprType(linitial(guard->key)));
 	bool is_hash = list_length(guard->key) == 1 && get_typlen(type) < 0 &&
 	               OidIsValid(lookup_type_cache(type, TYPECACHE_HASH_PROC)->hash_proc);
+	int settings = safe_settings_begin();
+	char *key = key_deparse(guard->root_id, guard->key, NULL);
+
+	safe_settings_end(settings);
+	return psprintf("USING %s (%s)", is_hash ? "hash" : "btree", key);
+}
+
+void
+guard_create_index(const Guard *guard, Oid table_id)
+{
 	bool is_needed = false;
 	ListCell *cell;
 	int settings;
@@ -134,9 +135,8 @@ guard_create_index(const Guard *guard, Oid table_id)
 	                   guard_has_index(guard, table_id, InvalidOid)))
 		return;
 	settings = safe_settings_begin();
-	run_utility(psprintf("CREATE INDEX ON %s USING %s (%s)", relation_sql_name(table_id),
-	                     is_hash ? "hash" : "btree",
-	                     key_deparse(guard->root_id, guard->key, NULL)));
+	run_utility(
+		psprintf("CREATE INDEX ON %s %s", relation_sql_name(table_id), guard_index_sql(guard)));
 	safe_settings_end(settings);
 }
 
@@ -390,8 +390,18 @@ find_existing(const SetupCall *call)
 		Guard *guard = lfirst(cell);
 
 		guard_require_usable(guard);
-		if (strcmp(key_deparse(guard->root_id, guard->key, NULL), key) == 0)
+		if (strcmp(key_deparse(guard->root_id, guard->key, NULL), key) != 0)
+			continue;
+		if (!guard_has(guard, GUARD_BUILDING))
 			return guard;
+
+		/* Wait for the call that is building it.  If that has been killed, start again. */
+		LockRelationOid(call->table_id, ShareUpdateExclusiveLock);
+		guard = guard_of_table(call->table_id, guard->filter_id);
+		if (guard == NULL || !guard_has(guard, GUARD_BUILDING))
+			return guard;
+		guard_remove(guard->filter_id);
+		drop_object(RelationRelationId, guard->filter_id);
 	}
 	return NULL;
 }
@@ -574,19 +584,84 @@ take_over(const Guard *existing)
 	return true;
 }
 
-static bool
-is_unchanged(const Guard *guard, bool lists_freed, const Guard *existing)
+/* Compare the call with the guard that the table has now. */
+static void
+plan_guard(SetupCall *call)
 {
-	return existing != NULL && guard->options == existing->options &&
-	       guard->on_duplicate == existing->on_duplicate &&
-	       guard->rejects_id == existing->rejects_id &&
-	       lists_freed == OidIsValid(existing->freed_id);
+	call->guard = describe_guard(call, call->existing, &call->lists_freed);
+	call->guard.rejects_id = call->rejects_id;
 }
 
-/* Whether the filter's contents will not do for the changed guard, or its duplicates matter now. */
-static bool
-needs_rebuild(const Guard *guard, const Guard *existing)
+SetupCall *
+setup_begin(FunctionCallInfo fcinfo, bool is_dedup_table, Oid *filter_id)
 {
+	SetupCall *call = palloc(sizeof(SetupCall));
+	const Guard *existing;
+
+	*call = read_call(fcinfo, is_dedup_table);
+	existing = call->existing = find_existing(call);
+	plan_guard(call);
+	if (argument(call, "rejects") != NULL)
+		call->rejects_id = rejects_prepare(call->table_id, argument(call, "rejects"));
+
+	/* A migration that is run again should not hold up the writers. */
+	if (existing == NULL || call->guard.options != existing->options ||
+	    call->guard.on_duplicate != existing->on_duplicate ||
+	    call->rejects_id != existing->rejects_id ||
+	    call->lists_freed != OidIsValid(existing->freed_id))
+		return call;
+	compare_filter(existing->filter_id, call);
+	*filter_id = existing->filter_id;
+	return NULL;
+}
+
+void
+setup_create_parts(SetupCall *call, int64 rows)
+{
+	List *leaves = relation_lock_leaves(call->table_id, ShareRowExclusiveLock);
+	Guard *existing = find_existing(call);
+	Guard *guard = &call->guard;
+	ListCell *cell;
+
+	if (existing != NULL && guard_has(existing, GUARD_DEDUP_TABLE) != call->is_dedup_table)
+	{
+		refuse_combination(call->is_dedup_table, "bf_unique already guards this key",
+		                   psprintf("First run SELECT bf_drop(%s).",
+		                            quote_literal_cstr(relation_sql_name(existing->filter_id))));
+		existing = take_over(existing) ? existing : NULL;
+	}
+	call->existing = existing;
+	plan_guard(call);
+	foreach(cell, lappend_oid(list_copy(leaves), call->table_id))
+		require_guardable(guard, lfirst_oid(cell));
+	warn_of_unique_index(guard, leaves);
+
+	if (existing != NULL)
+	{
+		compare_filter(existing->filter_id, call);
+		report_reset_options(guard, existing);
+		guard->filter_id = existing->filter_id;
+		guard->freed_id = call->lists_freed ? existing->freed_id : InvalidOid;
+	}
+	else
+	{
+		report_other_guards(guard);
+		guard->filter_id = create_filter(call, rows >= 0 ? rows : count_rows(leaves));
+		guard_mark_current(guard);
+	}
+	guard->id = guard->filter_id;
+	if (call->lists_freed && !OidIsValid(guard->freed_id))
+		guard->freed_id = freed_keys_create(guard);
+}
+
+bool
+setup_needs_rebuild(const SetupCall *call)
+{
+	const Guard *guard = &call->guard;
+	const Guard *existing = call->existing;
+
+	if (existing == NULL)
+		return has_rows(relation_lock_leaves(guard->root_id, AccessShareLock));
 	if (OidIsValid(guard->freed_id))
 		return !OidIsValid(existing->freed_id);
 	return guard_has(guard, GUARD_EXACT) &&
@@ -594,78 +669,36 @@ needs_rebuild(const Guard *guard, const Guard *existing)
 	                                              guard->on_duplicate != ON_DUPLICATE_KEEP));
 }
 
+void
+setup_finish(const SetupCall *call)
+{
+	guard_create_index(&call->guard, call->table_id);
+	guard_write(&call->guard);
+	if (call->existing != NULL && guard_owns_freed_keys(call->existing) && !call->lists_freed)
+		drop_object(RelationRelationId, call->existing->freed_id);
+}
+
 static Oid
 set_up(FunctionCallInfo fcinfo, bool is_dedup_table)
 {
-	SetupCall call = read_call(fcinfo, is_dedup_table);
-	Guard *existing = find_existing(&call);
-	bool lists_freed;
-	Guard guard = describe_guard(&call, existing, &lists_freed);
-	const char *rejects = argument(&call, "rejects");
-	Oid rejects_id = rejects != NULL ? rejects_prepare(call.table_id, rejects) : InvalidOid;
-	bool must_load;
-	List *leaves;
-	ListCell *cell;
+	Oid filter_id = InvalidOid;
+	SetupCall *call = setup_begin(fcinfo, is_dedup_table, &filter_id);
 
-	/* A migration that is run again should not hold up the writers. */
-	guard.rejects_id = rejects_id;
-	if (is_unchanged(&guard, lists_freed, existing))
+	if (call == NULL)
+		return filter_id;
+
+	/* This keeps writers out, so that no row slips in between the load and the triggers. */
+	setup_create_parts(call, -1);
+	if (setup_needs_rebuild(call))
 	{
-		compare_filter(existing->filter_id, &call);
-		return existing->filter_id;
-	}
+		SizedShape shape = filter_declared_shape(call->guard.filter_id);
+		bool refuses = guard_has(&call->guard, GUARD_EXACT) && !is_dedup_table;
 
-	/* No row may slip in between the load and the triggers. */
-	leaves = relation_lock_leaves(call.table_id, ShareRowExclusiveLock);
-	existing = find_existing(&call);
-	if (existing != NULL && guard_has(existing, GUARD_DEDUP_TABLE) != is_dedup_table)
-	{
-		refuse_combination(is_dedup_table, "bf_unique already guards this key",
-		                   psprintf("First run SELECT bf_drop(%s).",
-		                            quote_literal_cstr(relation_sql_name(existing->filter_id))));
-		existing = take_over(existing) ? existing : NULL;
+		call->guard.options &= ~GUARD_AS_TEXT;
+		guard_rebuild(&call->guard, &shape, refuses ? ERROR : NOTICE);
 	}
-	guard = describe_guard(&call, existing, &lists_freed);
-	guard.rejects_id = rejects_id;
-	foreach(cell, lappend_oid(list_copy(leaves), call.table_id))
-		require_guardable(&guard, lfirst_oid(cell));
-	warn_of_unique_index(&guard, leaves);
-
-	if (existing != NULL)
-	{
-		compare_filter(existing->filter_id, &call);
-		report_reset_options(&guard, existing);
-		guard.filter_id = existing->filter_id;
-		guard.freed_id = lists_freed ? existing->freed_id : InvalidOid;
-		memcpy(guard.triggers, existing->triggers, sizeof(guard.triggers));
-	}
-	else
-	{
-		int64 rows = count_rows(leaves);
-
-		report_other_guards(&guard);
-		guard.filter_id = create_filter(&call, rows);
-	}
-	guard.id = guard.filter_id;
-	if (lists_freed && !OidIsValid(guard.freed_id))
-		guard.freed_id = freed_keys_create(&guard);
-
-	must_load = existing != NULL ? needs_rebuild(&guard, existing) : has_rows(leaves);
-	if (must_load)
-	{
-		SizedShape shape = filter_declared_shape(guard.filter_id);
-		bool refuses = guard_has(&guard, GUARD_EXACT) && !is_dedup_table;
-
-		guard.options &= ~GUARD_AS_TEXT;
-		guard_rebuild(&guard, &shape, refuses ? ERROR : NOTICE);
-	}
-	else if (existing == NULL)
-		guard_mark_current(&guard);
-	guard_create_index(&guard, guard.root_id);
-	guard_write(&guard);
-	if (existing != NULL && guard_owns_freed_keys(existing) && !lists_freed)
-		drop_object(RelationRelationId, existing->freed_id);
-	return guard.filter_id;
+	setup_finish(call);
+	return call->guard.filter_id;
 }
 
 Datum

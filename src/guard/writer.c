@@ -55,7 +55,8 @@ choose_mode(const GuardedTable *guarded)
 		guard_require_usable(guard);
 		elog(ERROR, "the guard of table %u changed during a statement", guard->table_id);
 	}
-	return IsLogicalWorker() || guard->triggers[GUARD_BEFORE_INSERT]->enabled == TRIGGER_DISABLED
+	return IsLogicalWorker() || guard_has(guard, GUARD_BUILDING) ||
+	               guard->triggers[GUARD_BEFORE_INSERT]->enabled == TRIGGER_DISABLED
 	           ? WRITER_RECORDS
 	           : WRITER_CHECKS;
 }
@@ -258,7 +259,7 @@ writer_add(Writer *writer, RowKey *key, CheckResult result)
 	if (counts_deleted_keys(writer->guard))
 		deleted_keys_take(writer->guard, key);
 	else if (result != CHECK_NEW && OidIsValid(writer->guard->freed_id))
-		freed_keys_take(&writer->freed, key);
+		freed_keys_take(&writer->freed, key, !enforces(writer));
 }
 
 void
@@ -275,7 +276,11 @@ writer_check_and_add(Writer *writer, RowKey *key, ItemPointer row_id)
 			duplicate_raise(writer->guard, key);
 	}
 	else if (OidIsValid(writer->guard->freed_id))
-		is_seen = reserve(writer, key, true);
+	{
+		/* A filter that is still being filled can lack a key that is listed. */
+		is_seen = reserve(writer, key, true) || (guard_has(writer->guard, GUARD_BUILDING) &&
+		                                         freed_keys_have(&writer->freed, key));
+	}
 	writer_add(writer, key, is_seen ? CHECK_FREE : CHECK_NEW);
 }
 
