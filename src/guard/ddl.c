@@ -33,11 +33,12 @@
 #include "utils/memutils.h"
 
 #include "guard/guard.h"
+#include "guard/guarded_table.h"
 #include "guard/hand_written.h"
 #include "guard/load.h"
+#include "guard/partitions.h"
 #include "guard/relation.h"
 #include "guard/setup.h"
-#include "guard/writer.h"
 #include "options/catalog.h"
 #include "util/compat.h"
 

@@ -36,6 +36,7 @@
 #include "guard/guarded_table.h"
 #include "guard/load.h"
 #include "guard/relation.h"
+#include "guard/search.h"
 #include "options/catalog.h"
 #include "options/options.h"
 #include "util/compat.h"
@@ -56,6 +57,9 @@ typedef struct Repeats
 typedef struct Load
 {
 	FilterRebuild *rebuild;
+	bool uses_hints;
+	Oid hinted_id; /* the partition last read, and its hint */
+	uint32 partition_hint;
 	Repeats repeats;
 	int64 unmarked;
 	char *example; /* of a repeated key */
@@ -293,6 +297,17 @@ rebuild_key(KeyScan *scan, RowKey *key)
 	if (load->repeats.sort != NULL)
 		repeats_add(&load->repeats, key);
 	filter_rebuild_add(load->rebuild, &key->value.input);
+	if (load->uses_hints)
+	{
+		Hint hint;
+		HashInput input;
+
+		if (load->hinted_id != scan->leaf_guard.table_id)
+			load->partition_hint = hint_for_partition(load->hinted_id = scan->leaf_guard.table_id);
+		hint = hint_make(key, load->partition_hint);
+		input = hint_input(&hint);
+		filter_rebuild_add(load->rebuild, &input);
+	}
 }
 
 /* Take the filter's AccessExclusiveLock, holding up its users as little as possible. */
@@ -326,7 +341,7 @@ static void
 rebuild_as_of(const Guard *guard, const SizedShape *shape, int level, CommandId command,
               bool is_online)
 {
-	Load load = {.context = CurrentMemoryContext};
+	Load load = {.context = CurrentMemoryContext, .uses_hints = guard_uses_hints(guard)};
 	KeyScan scan;
 
 	/* Like a writer, lock the partitions before the filter. */

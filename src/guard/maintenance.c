@@ -31,6 +31,7 @@
 #include "guard/guarded_table.h"
 #include "guard/load.h"
 #include "guard/relation.h"
+#include "guard/search.h"
 #include "options/catalog.h"
 #include "options/options.h"
 #include "util/compat.h"
@@ -127,6 +128,8 @@ bf_rebuild(PG_FUNCTION_ARGS)
 		int64 rows = count_rows(relation_lock_leaves(guard->root_id, AccessShareLock));
 
 		pgstat_progress_update_param(PROGRESS_CREATEIDX_TUPLES_TOTAL, rows);
+		if (guard_uses_hints(guard))
+			rows *= 2;
 		if (rows > shape.capacity)
 			capacity = 2 * (double) rows;
 	}

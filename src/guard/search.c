@@ -9,6 +9,9 @@
  *
  * The indexes themselves are scanned with a snapshot that hides only dead rows,
  * because an MVCC scan would take predicate locks, which a unique index does not.
+ *
+ * With many partitions, the filter also has each key together with its partition, so that a
+ * duplicate costs one index probe.  That is only a hint: if it leads to no row, all are searched.
  */
 #include "postgres.h"
 
@@ -18,9 +21,13 @@
 #include "access/tableam.h"
 #include "access/xact.h"
 #include "catalog/pg_inherits.h"
+#include "common/hashfn.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
+#include "utils/inval.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
@@ -28,6 +35,23 @@
 #include "guard/relation.h"
 #include "guard/search.h"
 #include "util/compat.h"
+
+#define LEAST_HINTED_PARTITIONS 8
+#define HINTS_AT_ONCE 32
+
+/* The partitions that a table had when we last looked.  Newest first, since most rows go there. */
+typedef struct Partitions
+{
+	Oid root_id;
+	int count;
+	struct
+	{
+		Oid table_id;
+		uint32 hint;
+	} leaves[FLEXIBLE_ARRAY_MEMBER];
+} Partitions;
+
+static List *known_partitions;
 
 typedef struct KeySearch
 {
@@ -37,6 +61,7 @@ typedef struct KeySearch
 	Snapshot snapshot;
 
 	SearchResult result;
+	Oid found_in;
 	bool row_is_changing; /* so search again, after any "changer" has ended */
 	TransactionId changer;
 } KeySearch;
@@ -71,6 +96,7 @@ compare_row(KeySearch *search, Relation table, KeyReader *reader, TupleTableSlot
 	search->row_is_changing =
 		!table_tuple_satisfies_snapshot(table, row, &dirty) || TransactionIdIsValid(dirty.xmax);
 	search->changer = dirty.xmax;
+	search->found_in = RelationGetRelid(table);
 	search->result = transaction_sees(table, row) ? SEARCH_FOUND : SEARCH_FOUND_INVISIBLE;
 	return true;
 }
@@ -188,17 +214,175 @@ search_tree(KeySearch *search, Oid table_id, Oid except_id)
 	return found;
 }
 
+/* By its name, which a dump keeps. */
+uint32
+hint_for_partition(Oid table_id)
+{
+	const char *name = get_rel_name(table_id);
+
+	return name != NULL ? hash_bytes((const unsigned char *) name, (int) strlen(name)) : 0;
+}
+
+Hint
+hint_make(const RowKey *key, uint32 partition)
+{
+	uint64 hash = hash_bytes_extended((const unsigned char *) key->text.bytes, key->text.length, 0);
+
+	return (Hint){{(uint32) hash, (uint32) (hash >> 32)}, partition};
+}
+
+/* A search may still be using the entry, so it only loses its table here. */
+static void
+forget_partitions(Datum argument, Oid relation_id)
+{
+	ListCell *cell;
+
+	foreach(cell, known_partitions)
+	{
+		Partitions *partitions = lfirst(cell);
+
+		if (!OidIsValid(relation_id) || partitions->root_id == relation_id)
+			partitions->root_id = InvalidOid;
+	}
+}
+
+/* The result lasts until the next call. */
+static const Partitions *
+get_partitions(Oid root_id)
+{
+	static bool is_listening;
+	Partitions *partitions;
+	MemoryContext caller;
+	List *tables;
+	ListCell *cell;
+
+	foreach(cell, known_partitions)
+	{
+		partitions = lfirst(cell);
+		if (partitions->root_id == root_id)
+			return partitions;
+		if (!OidIsValid(partitions->root_id))
+		{
+			known_partitions = foreach_delete_current(known_partitions, cell);
+			pfree(partitions);
+		}
+	}
+	if (!is_listening)
+		CacheRegisterRelcacheCallback(forget_partitions, 0);
+	is_listening = true;
+
+	tables = find_all_inheritors(root_id, NoLock, NULL);
+	partitions = MemoryContextAllocZero(CacheMemoryContext,
+	                                    offsetof(Partitions, leaves) +
+	                                        list_length(tables) * sizeof(partitions->leaves[0]));
+	for (int i = list_length(tables) - 1; i > 0; i--)
+	{
+		Oid table_id = list_nth_oid(tables, i);
+
+		if (get_rel_relkind(table_id) != RELKIND_RELATION)
+			continue;
+		partitions->leaves[partitions->count].table_id = table_id;
+		partitions->leaves[partitions->count++].hint = hint_for_partition(table_id);
+	}
+	partitions->root_id = root_id;
+	caller = MemoryContextSwitchTo(CacheMemoryContext);
+	known_partitions = lappend(known_partitions, partitions);
+	MemoryContextSwitchTo(caller);
+	return partitions;
+}
+
+/* In a filter that others read, hints would be in the way, and each would cost a round trip. */
+bool
+guard_uses_hints(const Guard *guard)
+{
+	return guard_has(guard, GUARD_EXACT) && !guard_has(guard, GUARD_DEDUP_TABLE) &&
+	       get_rel_relkind(guard->root_id) == RELKIND_PARTITIONED_TABLE &&
+	       get_partitions(guard->root_id)->count >= LEAST_HINTED_PARTITIONS;
+}
+
+/* The list of partitions was read without a lock, so this one may have left the table since. */
+static bool
+search_hinted_partition(KeySearch *search, Oid table_id)
+{
+	Relation table = try_table_open(table_id, AccessShareLock);
+	bool found = false;
+	ListCell *cell;
+
+	if (table == NULL)
+		return false;
+	foreach(cell, guarded_tables(table))
+	{
+		const GuardedTable *guarded = lfirst(cell);
+
+		if (guarded->guard->id == search->guard->id && guarded->is_usable)
+			found = search_leaf(search, table);
+	}
+	table_close(table, NoLock);
+	return found;
+}
+
+static bool
+search_by_hints(KeySearch *search, const Handle *filter)
+{
+	Hint hint = hint_make(search->key, 0);
+
+	/* Like a full search, lock the whole table before a partition. */
+	LockRelationOid(search->guard->root_id, AccessShareLock);
+	for (int first = 0;; first += HINTS_AT_ONCE)
+	{
+		const Partitions *partitions = get_partitions(search->guard->root_id);
+		int count = Min(partitions->count - first, HINTS_AT_ONCE);
+		Oid tables[HINTS_AT_ONCE];
+		Hint hints[HINTS_AT_ONCE];
+		HashInput inputs[HINTS_AT_ONCE];
+		bool are_seen[HINTS_AT_ONCE];
+
+		if (count <= 0)
+			return false;
+		for (int i = 0; i < count; i++)
+		{
+			tables[i] = partitions->leaves[first + i].table_id;
+			hint.partition = partitions->leaves[first + i].hint;
+			hints[i] = hint;
+			inputs[i] = hint_input(&hints[i]);
+		}
+		filter_apply_many(filter, OPERATION_EXISTS, inputs, count, are_seen);
+		for (int i = 0; i < count; i++)
+		{
+			if (are_seen[i] && search_hinted_partition(search, tables[i]))
+				return true;
+		}
+	}
+}
+
+/* A redelivered row usually goes to the same partition as the first. */
+static void
+search_everywhere(KeySearch *search, const Handle *hints)
+{
+	const Guard *guard = search->guard;
+
+	if ((search_tree(search, guard->table_id, InvalidOid) ||
+	     search_tree(search, guard->root_id, guard->table_id)) &&
+	    hints != NULL)
+	{
+		/* The row is older than the hints, or its partition has been renamed. */
+		Hint hint = hint_make(search->key, hint_for_partition(search->found_in));
+		HashInput input = hint_input(&hint);
+
+		filter_apply(hints, OPERATION_ADD, &input);
+	}
+}
+
 SearchResult
-search_table(const Guard *guard, const RowKey *key, ItemPointer self)
+search_table(const Guard *guard, const RowKey *key, ItemPointer self, const Handle *hints)
 {
 	for (;;)
 	{
 		KeySearch search = {
 			.guard = guard, .key = key, .self = self, .snapshot = push_current_snapshot()};
 
-		/* A redelivered row usually goes to the same partition as the first. */
-		if (!search_tree(&search, guard->table_id, InvalidOid))
-			search_tree(&search, guard->root_id, guard->table_id);
+		if (hints == NULL || !search_by_hints(&search, hints))
+			search_everywhere(&search, hints);
 		PopActiveSnapshot();
 		if (!search.row_is_changing)
 			return search.result;

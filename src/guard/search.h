@@ -20,8 +20,29 @@ typedef enum SearchResult
  * transaction's own, whatever the isolation level and row security.  Waits for
  * a transaction that is deleting or updating such a row.
  *
- * "self" is a row of guard->table_id that does not count, or NULL.
+ * "self" is a row of guard->table_id that does not count, or NULL.  "hints" is the guard's filter
+ * if it has hints, and otherwise NULL.
  */
-extern SearchResult search_table(const Guard *guard, const RowKey *key, ItemPointer self);
+extern SearchResult search_table(const Guard *guard, const RowKey *key, ItemPointer self,
+                                 const Handle *hints);
+
+/* A value for the filter that says which partition has a key. */
+typedef struct Hint
+{
+	uint32 key[2];
+	uint32 partition;
+} Hint;
+
+/* Whether the guard has partitions enough to be worth a hint for each row. */
+extern bool guard_uses_hints(const Guard *guard);
+
+extern uint32 hint_for_partition(Oid table_id);
+extern Hint hint_make(const RowKey *key, uint32 partition);
+
+static inline HashInput
+hint_input(const Hint *hint)
+{
+	return (HashInput){(const char *) hint, sizeof(Hint), false};
+}
 
 #endif

@@ -37,6 +37,7 @@
 #include "guard/hand_written.h"
 #include "guard/load.h"
 #include "guard/relation.h"
+#include "guard/search.h"
 #include "guard/setup.h"
 #include "options/catalog.h"
 #include "options/options.h"
@@ -646,7 +647,8 @@ setup_create_parts(SetupCall *call, int64 rows)
 	else
 	{
 		report_other_guards(guard);
-		guard->filter_id = create_filter(call, rows >= 0 ? rows : count_rows(leaves));
+		rows = rows >= 0 ? rows : count_rows(leaves);
+		guard->filter_id = create_filter(call, guard_uses_hints(guard) ? 2 * rows : rows);
 		guard_mark_current(guard);
 	}
 	guard->id = guard->filter_id;

@@ -24,6 +24,7 @@
 #include "utils/snapmgr.h"
 
 #include "guard/load.h"
+#include "guard/partitions.h"
 #include "guard/relation.h"
 #include "guard/writer.h"
 #include "options/catalog.h"

@@ -177,6 +177,9 @@ reopen_filter(Writer *writer, AclMode rights)
 		                     : open_own_filter(writer);
 	} while (epoch != handle_epoch);
 	writer->handle_epoch = epoch;
+	writer->uses_hints = guard_uses_hints(writer->guard);
+	if (writer->uses_hints)
+		writer->partition_hint = hint_for_partition(writer->guard->table_id);
 	writer->rights = writer->guard->hand_written != NULL ? rights : ACL_ALL_RIGHTS_RELATION;
 }
 
@@ -226,7 +229,7 @@ static SearchResult
 look_for_row(Writer *writer, const RowKey *key, ItemPointer self)
 {
 	if (guard_has(writer->guard, GUARD_EXACT))
-		return search_table(writer->guard, key, self);
+		return search_table(writer->guard, key, self, writer->uses_hints ? writer->handle : NULL);
 	return freed_keys_have(&writer->freed, key) ? SEARCH_ABSENT : SEARCH_FOUND;
 }
 
@@ -256,6 +259,13 @@ void
 writer_add(Writer *writer, RowKey *key, CheckResult result)
 {
 	filter_add(open_filter(writer, ACL_INSERT, key), &key->value);
+	if (writer->uses_hints)
+	{
+		Hint hint = hint_make(key, writer->partition_hint);
+		HashInput input = hint_input(&hint);
+
+		filter_apply(writer->handle, OPERATION_ADD, &input);
+	}
 	if (counts_deleted_keys(writer->guard))
 		deleted_keys_take(writer->guard, key);
 	else if (result != CHECK_NEW && OidIsValid(writer->guard->freed_id))
@@ -438,7 +448,7 @@ check_restored_row(Writer *writer, TupleTableSlot *row, const RowKey *key)
 	if (writer->guarded->index != NULL && guard_follows_table(guard) &&
 	    guard->on_duplicate != ON_DUPLICATE_KEEP)
 	{
-		if (search_table(guard, key, NULL) == SEARCH_ABSENT)
+		if (search_table(guard, key, NULL, NULL) == SEARCH_ABSENT)
 			return CHECK_OPEN;
 		if (!insertion_would_ignore(&writer->insertion, row))
 			duplicate_raise(guard, key);
@@ -483,74 +493,4 @@ writer_check(Writer *writer, const Trigger *trigger, TupleTableSlot *row, RowKey
 	if (result == SEARCH_ABSENT)
 		return CHECK_FREE;
 	return handle_duplicate(writer, row, key, is_moved, result == SEARCH_FOUND);
-}
-
-static void
-add_scanned_key(KeyScan *scan, RowKey *key)
-{
-	Writer *writer = scan->argument;
-
-	writer->guard = &scan->leaf_guard;
-	writer_check_and_add(writer, key, scan->row_id);
-}
-
-static void
-remove_scanned_key(KeyScan *scan, RowKey *key)
-{
-	writer_remove(scan->argument, key);
-}
-
-/* The usual hint is to commit more often, but one command changes all of these keys. */
-static void
-replace_limit_hint(void *filter)
-{
-	if (geterrcode() == ERRCODE_PROGRAM_LIMIT_EXCEEDED)
-		errhint("In one transaction, run SELECT bf_drop(%s), repeat this command, and set the "
-		        "guard up again.  That has no limit, but forgets deleted keys.",
-		        (const char *) filter);
-}
-
-/* A guard that is not current will read all of its partitions anyway. */
-static void
-visit_partitions(const Guard *guard, List *leaves, KeyVisitor visit)
-{
-	Relation table = table_open(guard->root_id, AccessShareLock);
-	Writer writer = {.statement = CurrentMemoryContext,
-	                 .table = table,
-	                 .guard = guard,
-	                 .mode = WRITER_CHECKS,
-	                 .freed = {.guard = guard}};
-	KeyScan scan = {.guard = guard, .leaves = leaves, .visit = visit, .argument = &writer};
-	ErrorContextCallback on_error = {error_context_stack, replace_limit_hint,
-	                                 quote_literal_cstr(relation_sql_name(guard->filter_id))};
-
-	if (!guard_is_current(guard))
-	{
-		/* A writer that is reading the table now may not know of this change, so wait for it. */
-		LockRelationOid(guard->filter_id, ShareUpdateExclusiveLock);
-		if (!guard_is_current(guard))
-			scan.leaves = NIL;
-	}
-	push_current_snapshot();
-	error_context_stack = &on_error;
-	key_scan_run(&scan);
-	error_context_stack = on_error.previous;
-	PopActiveSnapshot();
-	table_close(table, NoLock);
-}
-
-void
-guard_add_partitions(const Guard *guard, List *leaves)
-{
-	/* Writers do not learn of the partition until the commit, so they could not search it. */
-	if (guard_has(guard, GUARD_EXACT))
-		relation_lock_leaves(guard->root_id, ShareRowExclusiveLock);
-	visit_partitions(guard, leaves, add_scanned_key);
-}
-
-void
-guard_remove_partitions(const Guard *guard, List *leaves)
-{
-	if (guard_tracks_removals(guard) && has_rows(leaves))
-		visit_partitions(guard, leaves, remove_scanned_key);
 }

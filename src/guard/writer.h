@@ -28,6 +28,8 @@ typedef struct Writer
 	GuardedTable *guarded;
 	const Guard *guard;
 	WriterMode mode;
+	bool uses_hints;
+	uint32 partition_hint;
 	bool has_looked_up;
 	bool has_warned;
 
@@ -91,9 +93,5 @@ writer_note_leaving(Writer *writer, ItemPointer row_id)
 
 /* Whether a BEFORE trigger that sorts after this one fires for the event. */
 extern bool table_has_later_trigger(Relation table, const Trigger *trigger, int event);
-
-/* Take in the rows of partitions that have joined the table, or let go of those that leave. */
-extern void guard_add_partitions(const Guard *guard, List *leaves);
-extern void guard_remove_partitions(const Guard *guard, List *leaves);
 
 #endif

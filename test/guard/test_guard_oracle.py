@@ -27,6 +27,8 @@ def create_tables(db, options, primary_key):
                    PARTITION BY LIST (p)""")
     for p in PARTITIONS:
         db.run(f"{new_partition(p)}; {attach(p)}")
+    for p in range(10, 15 * primary_key):  # so many that an exact guard marks partitions too
+        db.run(f"CREATE TABLE unused{p} PARTITION OF t FOR VALUES IN ({p})")
     guard(db, options, "lower(k)", capacity=10)
 
 
@@ -65,7 +67,8 @@ class Script:
     def next_step(self, rows):
         self.present = [id_ for id_, _, _ in rows] or [0]
         self.attached = self.db.column("SELECT substr(inhrelid::regclass::text, 2)::int FROM"
-                                       " pg_inherits WHERE inhparent = 't'::regclass ORDER BY 1")
+                                       " pg_inherits WHERE inhparent = 't'::regclass"
+                                       " AND inhrelid::regclass::text ^@ 'p' ORDER BY 1")
         if self.random.random() < 0.01:
             return self.both("TRUNCATE {}")
         return self.random.choice(self.steps)()

@@ -332,3 +332,38 @@ def test_an_exact_guard_tells_apart_keys_whose_hashes_collide(db, method):
     assert db.error("UPDATE t SET k = %s WHERE k = %s", a, b).pgcode == "23505"
     assert insert(db, c, d, a, d) == [c, d]
     assert db.row("SELECT * FROM bf_verify('t_seen')") == (4, 0, 0)
+
+
+@owned_only
+def test_among_many_partitions_a_duplicate_costs_one_index_probe(db):
+    def probes(sql, rows):
+        count = ("SELECT sum(pg_stat_get_xact_numscans(indexrelid)) FROM pg_index"
+                 " WHERE indrelid IN (SELECT relid FROM pg_partition_tree('t'))")
+        db.run("BEGIN")
+        before = db.value(count)
+        assert db.run(sql) == rows
+        after = db.value(count)
+        db.run("COMMIT")
+        return after - before
+
+    for p in range(3, 41):
+        db.run(f"CREATE TABLE p{p} PARTITION OF t FOR VALUES IN ({p})")
+    load = "INSERT INTO t SELECT n, n % {} + 1 FROM generate_series(1, {}) n"
+    db.run(load.format(40, 200))
+    guard(db)
+    assert probes(load.format(40, 400), 200) == 200
+    assert probes(load.format(1, 400), 0) == 400
+
+    # A hint that has gone wrong costs time, and only once.
+    db.run("ALTER TABLE p7 RENAME TO seven; ALTER TABLE t DETACH PARTITION p8")
+    assert probes(load.format(1, 400), 10) > 800
+    assert probes(load.format(1, 400), 0) == 400
+
+    # To take a partition back, it reads the others once.
+    attach = "ALTER TABLE t ATTACH PARTITION p8 FOR VALUES IN (8)"
+    assert db.error(attach).pgcode == "23505"
+    db.run("DELETE FROM one WHERE k IN (SELECT k FROM p8); INSERT INTO p8 VALUES ('7', 8)")
+    assert db.error(attach).pgcode == "23505"
+    db.run("DELETE FROM p8 WHERE k = '7'; INSERT INTO p8 VALUES ('new', 8)")
+    assert probes(attach, -1) == 0
+    assert probes("INSERT INTO t VALUES ('47', 1), ('new', 1), ('7', 1)", 1) < 100

@@ -112,9 +112,7 @@ class Writer:
     def _step(self, subject: Subject) -> None:
         steps: list[Callable[[Subject], None]] = [self.offer, self.offer, self._use_savepoint]
         if subject.guarded and not subject.ttl_seconds:
-            steps += [self._move]
-        if subject.exact:
-            steps += [self._delete, self._change_key]
+            steps += [self._move, self._delete, self._change_key]
         self._rng.choice(steps)(subject)
 
     def _keys(self, subject: Subject, count: int) -> list[int]:
