@@ -108,3 +108,21 @@ def test_swaps_leave_one_filter_that_knows_only_the_new_table(db, reader):
     db.run("BEGIN; DELETE FROM clicks WHERE click_id > 90")
     assert db.run("INSERT INTO clicks SELECT generate_series(81, 110)") == 20
     db.run("COMMIT")
+
+
+def test_racing_upserts_lose_no_amount(db, reader):
+    def add(year):
+        with db.another() as session:
+            for account in range(40):
+                session.run("SELECT add_to(%s, %s, 1)", str(account), f"{year}-06-01")
+
+    reader.follow(RECIPES["An upsert across partitions"])
+    with ThreadPoolExecutor(CONSUMERS) as pool:
+        list(pool.map(add, range(2025, 2025 + CONSUMERS)))
+    assert db.column("SELECT amount FROM totals WHERE account <> 'ann'") == [CONSUMERS] * 40
+
+
+def test_a_job_that_links_to_itself_is_done_once(db, reader):
+    reader.follow(RECIPES["A queue that remembers"])
+    assert db.run("WITH done AS (DELETE FROM jobs RETURNING url)"
+                  " INSERT INTO jobs SELECT unnest(ARRAY[url, 'a.org', 'c.org']) FROM done") == 1

@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import psycopg2
 import pytest
 
-from guarded import EXACT, FREED, guard, version
+from guarded import EXACT, FREED, guard, owned_only, version
+from harness import Postgres, wait_until
 
 pytestmark = pytest.mark.usefixtures("kind")
 
@@ -165,17 +166,13 @@ def attempt(db, action, in_transaction):
     return None
 
 
-@pytest.mark.parametrize("seed, on_duplicate, mode, primary_key", [
-    (1, "skip", FREED, False), (2, "skip", f"{EXACT}, error_rate => 0.1", True),
-    (3, "error", f"{EXACT}, error_rate => 0.1", False), (4, "error", FREED, True),
-    (5, "skip", FREED, True)])
-def test_one_session(db, seed, on_duplicate, mode, primary_key):
-    create_tables(db, f"{mode}, on_duplicate => '{on_duplicate}'", primary_key)
-    script = Script(db, seed, on_duplicate == "skip", primary_key)
+def play(script, steps):
+    """Returns how each step ended. A transaction may be left open."""
+    db = script.db
     depth = 0
     failures = []
     rows = []
-    for _ in range(350):
+    for _ in range(steps):
         if script.random.random() < 0.2:
             command, depth = script.random.choice(
                 [("BEGIN", 1)] if depth == 0 else
@@ -191,8 +188,49 @@ def test_one_session(db, seed, on_duplicate, mode, primary_key):
             failures.append(ours)
         rows = db.rows("SELECT * FROM oracle ORDER BY id")
         assert db.rows("SELECT * FROM t ORDER BY id") == rows, step
+    return failures
+
+
+@pytest.mark.parametrize("seed, on_duplicate, mode, primary_key", [
+    (1, "skip", FREED, False), (2, "skip", f"{EXACT}, error_rate => 0.1", True),
+    (3, "error", f"{EXACT}, error_rate => 0.1", False), (4, "error", FREED, True),
+    (5, "skip", FREED, True)])
+def test_one_session(db, seed, on_duplicate, mode, primary_key):
+    create_tables(db, f"{mode}, on_duplicate => '{on_duplicate}'", primary_key)
+    script = Script(db, seed, on_duplicate == "skip", primary_key)
+    failures = play(script, 350)
     assert failures.count(UNIQUE_VIOLATION) > 10 and failures.count(None) > 100
     assert db.row("SELECT rows_unmarked, rows_duplicated FROM bf_verify('t_seen')") == (0, 0)
+
+
+@owned_only
+@pytest.mark.once
+def test_through_a_dump_and_on_a_promoted_standby(db, postgres, new_database):
+    create_tables(db, FREED, primary_key=False)
+    script = Script(db, 6, skips=True, upserts=False)
+    script.steps = [step for step in script.steps if step != script.rebuild]
+
+    def play_on(session):
+        script.db = session
+        play(script, 100)
+        session.run("COMMIT; DELETE FROM t WHERE id % 3 = 0; DELETE FROM oracle WHERE id % 3 = 0")
+        assert session.value("SELECT count(*) FROM t_seen_freed") > 5
+
+    play_on(db)
+    copy = new_database()
+    postgres.run("psql", "-Xq", "-v", "ON_ERROR_STOP=1", database=copy.database,
+                 stdin=postgres.run("pg_dump", database=db.database))
+    with Postgres(primary=postgres) as standby:
+        play_on(copy)
+        position = copy.value("SELECT pg_current_wal_insert_lsn()")
+        copy.run("CHECKPOINT")
+        follower = standby.connect(copy.database)
+        wait_until(lambda: follower.value("SELECT pg_last_wal_replay_lsn() >= %s", position),
+                   "the standby to catch up")
+        assert follower.row("SELECT rows_unmarked, rows_duplicated FROM bf_verify('t_seen')") == (
+            0, 0)
+        assert follower.value("SELECT pg_promote()")
+        play_on(follower)
 
 
 class Writer:

@@ -337,8 +337,7 @@ def test_an_exact_guard_tells_apart_keys_whose_hashes_collide(db, method):
 @owned_only
 def test_among_many_partitions_a_duplicate_costs_one_index_probe(db):
     def probes(sql, rows):
-        count = ("SELECT sum(pg_stat_get_xact_numscans(indexrelid)) FROM pg_index"
-                 " WHERE indrelid IN (SELECT relid FROM pg_partition_tree('t'))")
+        count = "SELECT sum(pg_stat_get_xact_numscans(oid)) FROM pg_class WHERE relname ~ 'k_idx'"
         db.run("BEGIN")
         before = db.value(count)
         assert db.run(sql) == rows
