@@ -7,7 +7,7 @@
  */
 #include "postgres.h"
 
-#include <openssl/sha.h>
+#include <openssl/evp.h>
 
 #include "access/table.h"
 #include "access/transam.h"
@@ -412,11 +412,16 @@ row_key_read(KeyReader *reader, TupleTableSlot *row, RowKey *key)
 pg_uuid_t
 row_key_digest(const RowKey *key)
 {
-	unsigned char hash[SHA256_DIGEST_LENGTH];
+	static EVP_MD_CTX *context; /* kept, since setting one up takes longer than a key does */
+	const EVP_MD *algorithm = context == NULL ? EVP_sha256() : NULL;
+	unsigned char hash[EVP_MAX_MD_SIZE];
 	pg_uuid_t digest;
 
-	if (SHA256((const unsigned char *) key->value.input.bytes, key->value.input.length, hash) ==
-	    NULL)
+	if (context == NULL)
+		context = EVP_MD_CTX_new();
+	if (context == NULL || !EVP_DigestInit_ex(context, algorithm, NULL) ||
+	    !EVP_DigestUpdate(context, key->value.input.bytes, key->value.input.length) ||
+	    !EVP_DigestFinal_ex(context, hash, NULL))
 		elog(ERROR, "could not compute SHA-256");
 	memcpy(digest.data, hash, UUID_LEN);
 	return digest;

@@ -206,6 +206,23 @@ filter_declared_shape(Oid filter_id)
 	return options.sized;
 }
 
+static const char *
+get_keys_read(const Guard *guard)
+{
+	return option_text(GetForeignTable(guard->filter_id)->options, KEYS_READ, "");
+}
+
+/* The lock does not conflict with those of the filter's users. */
+static void
+set_keys_read(const Guard *guard, const char *value)
+{
+	if (strcmp(get_keys_read(guard), value) == 0)
+		return;
+	LockRelationOid(guard->filter_id, ShareUpdateExclusiveLock);
+	CacheInvalidateRelcacheByRelid(guard->filter_id);
+	table_set_option(guard->filter_id, KEYS_READ, value[0] != '\0' ? value : NULL);
+}
+
 static KeyScan
 scan_whole_table(const Guard *guard, KeyVisitor visit, Load *load)
 {
@@ -342,10 +359,12 @@ rebuild_as_of(const Guard *guard, const SizedShape *shape, int level, CommandId 
               bool is_online)
 {
 	Load load = {.context = CurrentMemoryContext, .uses_hints = guard_uses_hints(guard)};
+	char *dependencies = key_dependencies(guard->key);
 	KeyScan scan;
 
-	/* Like a writer, lock the partitions before the filter. */
+	/* Like a writer, lock the partitions before the filter.  Nobody can make it stale meanwhile. */
 	relation_lock_leaves(guard->root_id, AccessShareLock);
+	LockRelationOid(guard->filter_id, ShareUpdateExclusiveLock);
 	load.rebuild = filter_rebuild_begin(guard_open_filter(guard, RowExclusiveLock), shape);
 	if (level != 0 || OidIsValid(guard->freed_id))
 		repeats_begin(&load.repeats);
@@ -369,7 +388,7 @@ rebuild_as_of(const Guard *guard, const SizedShape *shape, int level, CommandId 
 	if (OidIsValid(guard->freed_id))
 		freed_keys_reset(guard, GetActiveSnapshot(), load.repeats.digests, load.repeats.count);
 	PopActiveSnapshot();
-	guard_mark_current(guard);
+	set_keys_read(guard, dependencies);
 }
 
 void
@@ -462,31 +481,23 @@ guard_require_unique(const Guard *guard)
 	PopActiveSnapshot();
 }
 
-static const char *
-get_keys_read(const Guard *guard)
-{
-	return option_text(GetForeignTable(guard->filter_id)->options, KEYS_READ, "");
-}
-
-/* The lock does not conflict with those of the filter's users. */
-static void
-set_keys_read(const Guard *guard, const char *value)
-{
-	if (strcmp(get_keys_read(guard), value) == 0)
-		return;
-	LockRelationOid(guard->filter_id, ShareUpdateExclusiveLock);
-	CacheInvalidateRelcacheByRelid(guard->filter_id);
-	table_set_option(guard->filter_id, KEYS_READ, value[0] != '\0' ? value : NULL);
-}
-
 void
 guard_mark_current(const Guard *guard)
 {
 	set_keys_read(guard, key_dependencies(guard->key));
 }
 
+/* Even if it is stale already, wait for a reader of the table, who would not see our change. */
 void
 guard_mark_stale(const Guard *guard)
+{
+	LockRelationOid(guard->filter_id, ShareUpdateExclusiveLock);
+	set_keys_read(guard, STALE);
+}
+
+/* Only the first job of a parallel restore takes the lock, so that the others need not queue. */
+void
+guard_note_restore(const Guard *guard)
 {
 	set_keys_read(guard, STALE);
 }

@@ -106,7 +106,7 @@ writer_create(size_t size, Relation table, GuardedTable *guarded, MemoryContext 
 	/* The dump may have come without the filter's contents, or with others. */
 	if (unlikely(writer->mode == WRITER_RESTORES) && guarded->is_usable &&
 	    writer->guard->hand_written == NULL)
-		guard_mark_stale(writer->guard);
+		guard_note_restore(writer->guard);
 	return writer;
 }
 
