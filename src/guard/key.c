@@ -206,6 +206,29 @@ key_of_partition(Oid table_id, List *key, Relation partition)
 	return key;
 }
 
+/* In an encoding such as EUC_JP, two characters can be the same one in UTF-8. */
+static bool
+conversion_can_merge(void)
+{
+	return text_needs_conversion() && pg_database_encoding_max_length() > 1;
+}
+
+/* If UTF-8 would bring back other text, add the key's own bytes.  No text has a zero byte. */
+static HashInput
+keep_apart(KeyText text, HashInput utf8)
+{
+	const char *back = pg_any_to_server(utf8.bytes, (int) utf8.length, PG_UTF8);
+	StringInfoData both;
+
+	if (back == utf8.bytes || key_texts_equal(text, (KeyText){back, (int) strlen(back)}))
+		return utf8;
+	initStringInfo(&both);
+	appendBinaryStringInfo(&both, utf8.bytes, (int) utf8.length);
+	appendStringInfoChar(&both, '\0');
+	appendBinaryStringInfo(&both, text.bytes, text.length);
+	return (HashInput){both.data, both.len, false};
+}
+
 static uint64
 hash_string(uint64 hash, const char *string)
 {
@@ -286,7 +309,7 @@ char *
 key_dependencies(List *key)
 {
 	int settings = safe_settings_begin();
-	uint64 hash = 0;
+	uint64 hash = conversion_can_merge() ? hash_string(0, GetDatabaseEncodingName()) : 0;
 
 	hash_dependencies((Node *) key, &hash);
 	safe_settings_end(settings);
@@ -344,6 +367,7 @@ key_plan_create(Oid root_id, Relation table, List *key, int flags)
 	ListCell *cell;
 
 	Assert(list_length(key) <= INDEX_MAX_KEYS);
+	plan->checks_conversion = conversion_can_merge() && !(flags & KEY_AS_TEXT);
 	foreach(cell, key)
 	{
 		Oid type = exprType(lfirst(cell));
@@ -405,6 +429,8 @@ row_key_read(KeyReader *reader, TupleTableSlot *row, RowKey *key)
 	}
 	key->text = key_text(plan->formats, canonical, plan->count);
 	filter_value_init(&key->value, text_as_utf8(key->text.bytes, key->text.length));
+	if (unlikely(plan->checks_conversion))
+		key->value.input = keep_apart(key->text, key->value.input);
 	return true;
 }
 

@@ -20,7 +20,7 @@ extern char *key_deparse(Oid table_id, List *key, const char *qualifier);
 /* A key over one table, as one over a partition or child of it. */
 extern List *key_of_partition(Oid table_id, List *key, Relation partition);
 
-/* A digest of the functions and locales that decide the key's text, or "" if none do. */
+/* A digest of the functions, locales and encoding that decide the key's text, or "" if none do. */
 extern char *key_dependencies(List *key);
 
 /* A key as planned for one table or partition.  It lasts until the table changes. */
@@ -32,6 +32,7 @@ typedef struct KeyPlan
 	Oid types[INDEX_MAX_KEYS]; /* under any domains */
 	KeyPart formats[INDEX_MAX_KEYS];
 	Canonicalizer canonicalizers[INDEX_MAX_KEYS];
+	bool checks_conversion;
 } KeyPlan;
 
 /* The state for evaluating a plan, which lasts for one statement at most. */

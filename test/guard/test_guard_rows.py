@@ -366,3 +366,12 @@ def test_among_many_partitions_a_duplicate_costs_one_index_probe(db):
     db.run("DELETE FROM p8 WHERE k = '7'; INSERT INTO p8 VALUES ('new', 8)")
     assert probes(attach, -1) == 0
     assert probes("INSERT INTO t VALUES ('47', 1), ('new', 1), ('7', 1)", 1) < 100
+
+
+@following
+def test_characters_that_utf8_merges_are_two_keys(new_database, mode):
+    japanese = new_database("ENCODING 'EUC_JP' LOCALE 'C'")
+    japanese.run("CREATE TABLE u (k text)")
+    guard(japanese, mode, table="u")
+    load = "INSERT INTO u SELECT convert_from(unnest(%s::bytea[]), 'EUC_JP')"
+    assert japanese.run(load, [b"\xa2\xe2", b"\xad\xf0", b"a"] * 2) == 3
