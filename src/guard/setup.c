@@ -44,6 +44,10 @@
 #include "util/compat.h"
 
 #define LEAST_DEFAULT_CAPACITY 1000000
+
+/* An owned filter with no ttl can start small, since it grows to that size in two steps. */
+#define LEAST_OWNED_CAPACITY 4096
+
 #define DEFAULT_SERVER "bf_server"
 #define MS_PER_DAY (SECS_PER_DAY * INT64CONST(1000))
 
@@ -268,8 +272,10 @@ filter_options(const SetupCall *call, int64 rows)
 {
 	static const char *const names[] = {"error_rate", "ttl", "growth", "counting", "on_error"};
 	const char *given = argument(call, "capacity");
-	double capacity = given != NULL ? capacity_round(strtod(given, NULL))
-	                                : (double) Max(2 * rows, LEAST_DEFAULT_CAPACITY);
+	int64 least = call->is_dedup_table || argument(call, "ttl") != NULL ? LEAST_DEFAULT_CAPACITY
+	                                                                    : LEAST_OWNED_CAPACITY;
+	double capacity =
+		given != NULL ? capacity_round(strtod(given, NULL)) : (double) Max(2 * rows, least);
 	List *options = options_append(NIL, "capacity", psprintf("%.15g", capacity));
 
 	for (size_t i = 0; i < lengthof(names); i++)

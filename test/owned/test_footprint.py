@@ -20,9 +20,12 @@ def test_a_small_filter_grows_to_a_million_in_three_layers(db):
     assert members(db, 110000) == numbers(1, 100000)
 
 
-def test_many_small_filters_need_no_worker_and_no_attention(db, redis):
+def test_many_small_guards_need_no_worker_and_no_attention(db, redis):
     """There are more of them than PostgreSQL has segments of shared memory to spare."""
-    db.run("SELECT bf_insert(bf_create_owned('f' || n, 4096), 'a') FROM generate_series(1, 100) n")
+    for n in range(100):
+        db.run(f"CREATE TABLE t{n} (k text); SELECT bf_unique('t{n}', 'k');"
+               f" INSERT INTO t{n} SELECT generate_series(1, 20)")
+    assert db.value("SELECT bytes FROM bf_info('t0_seen')") < 40000
     assert db.rows("SELECT state, count(*) FROM bf_status WHERE kind = 'owned' GROUP BY 1"
                    ) == [("ok", 100)]
     assert not db.rows(f"{WORKERS} AND datname = current_database()")
