@@ -246,6 +246,12 @@ filter_has_outside_writers(const Handle *handle)
 	return !handle->options.owned;
 }
 
+bool
+filter_has_other_databases(const Handle *handle)
+{
+	return !handle->options.owned && shared_has_other_databases(handle);
+}
+
 void
 filter_truncate(Oid table_id, Oid role_id)
 {

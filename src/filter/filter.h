@@ -129,6 +129,9 @@ extern bool filter_is_passing(const Handle *handle);
 /* Whether values can come from outside this database, so that no table accounts for all. */
 extern bool filter_has_outside_writers(const Handle *handle);
 
+/* Whether another database that may still exist has written to it.  This asks Redis. */
+extern bool filter_has_other_databases(const Handle *handle);
+
 /*
  * Create a sized filter as the current role.  "options" are DefElems named as the arguments of
  * bf_create or, with owned = 'true', as those of bf_create_owned.  Only capacity is required.

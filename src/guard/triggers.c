@@ -85,6 +85,12 @@ truncate_filter(const Guard *guard)
 		                get_rel_name(guard->root_id), other->hand_written->name,
 		                get_rel_name(other->root_id)),
 		         errhint("Use DELETE, or set the guard up again with remember_deleted => true.")));
+	if (filter_has_other_databases(guard_open_filter(guard, AccessExclusiveLock)))
+		ereport(ERROR,
+		        (errcode(ERRCODE_OBJECT_IN_USE),
+		         errmsg("cannot truncate \"%s\", whose filter another database writes to",
+		                get_rel_name(guard->root_id)),
+		         errhint("Use DELETE, or set the guard up again with remember_deleted => true.")));
 	filter_truncate(guard->filter_id, relation_owner(guard->filter_id));
 	if (OidIsValid(guard->freed_id))
 		freed_keys_truncate(guard);

@@ -169,6 +169,7 @@ history_name_commit(void)
 	sequence_id = history_sequence();
 	SET_LOCKTAG_OBJECT(held_tag, MyDatabaseId, RelationRelationId, sequence_id, 0);
 	(void) LockAcquire(&held_tag, ExclusiveLock, false, false);
+	is_adding_run = false;
 	if (listed_in != sequence_id)
 	{
 		read_runs(sequence_id, &runs);

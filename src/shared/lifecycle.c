@@ -203,6 +203,29 @@ shared_truncate(const Handle *handle)
 	changes_open(handle)->pending.changes_all = true;
 }
 
+typedef struct Sharing
+{
+	const Handle *handle;
+	bool is_shared;
+} Sharing;
+
+static void
+look_for_other_databases(StoreCall *call, void *argument)
+{
+	Sharing *sharing = argument;
+
+	sharing->is_shared = register_has_other_databases(call, sharing->handle);
+}
+
+bool
+shared_has_other_databases(const Handle *handle)
+{
+	Sharing sharing = {handle, false};
+
+	store_call_unchecked(handle, look_for_other_databases, &sharing);
+	return sharing.is_shared;
+}
+
 /* A filter that has been lost since, or has filled up. */
 static bool
 refuses_staged_marks(const ErrorData *error)

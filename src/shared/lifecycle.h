@@ -53,6 +53,8 @@ extern bool shared_key_is_native(const Handle *handle);
 /* The caller has locked the table exclusively. */
 extern void shared_truncate(const Handle *handle);
 
+extern bool shared_has_other_databases(const Handle *handle);
+
 extern FilterInfo shared_describe(const Handle *handle);
 
 /*

@@ -33,6 +33,10 @@
 #define SWITCH_WAIT_MS 1000
 #define SWITCH_POLL_MS 5
 
+/* Noting each commit would double the cost of a claim, which a mere rollback leaves behind anyway.
+ */
+#define CLAIMS_NOTED_EVERY_US (100 * US_PER_MS)
+
 /* What this backend has found in one filter's register. */
 typedef struct RegisterState
 {
@@ -40,6 +44,7 @@ typedef struct RegisterState
 	bool is_listed;   /* it had our entry */
 	CommitId present; /* a commit from an earlier run that this database is known to have */
 	uint32 next_block;
+	int64 claims_due_us; /* when a commit with claims is next to be noted */
 } RegisterState;
 
 typedef enum Purpose
@@ -346,6 +351,25 @@ emptying_may_harm(const Check *check, const Register *found, Refusal refusal)
 	return false;
 }
 
+bool
+register_has_other_databases(StoreCall *call, const Handle *handle)
+{
+	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_READS);
+	ListCell *cell;
+
+	register_request_read(batch, handle->filter);
+	redis_batch_run(batch);
+	foreach(cell, register_receive(call, handle->filter, batch, 0).users)
+	{
+		const UserEntry *entry = lfirst(cell);
+
+		if (is_other_database(handle, entry) &&
+		    may_still_exist(entry->system, entry->user.database.oid))
+			return true;
+	}
+	return false;
+}
+
 static void
 find_gone_users(Staged *staged, const Register *found)
 {
@@ -574,13 +598,17 @@ register_next_claims(bool *is_new)
 	{
 		const Staged *claimed = linitial(claims);
 		const Handle *handle = claimed->handle;
+		RegisterState *state = state_of(handle->filter);
+		bool is_due =
+			clock_reached(state->claims_due_us) && TransactionIdIsValid(GetTopTransactionIdIfAny());
 		Staged *staged;
 
 		claims = list_delete_first(claims);
-		*is_new = needs_recording(handle) || !state_of(handle->filter)->is_listed;
+		*is_new = needs_recording(handle) || !state->is_listed;
 		if (handle->filter->replacement != NULL || !table_is_filter(handle->table_id) ||
-		    (!*is_new && !TransactionIdIsValid(GetTopTransactionIdIfAny())))
+		    (!*is_new && !is_due))
 			continue;
+		state->claims_due_us = clock_us() + CLAIMS_NOTED_EVERY_US;
 		staged = staging_for_other(handle);
 		staged->has_claims = true;
 		strlcpy(staged->user.blocks, claimed->user.blocks, sizeof(staged->user.blocks));

@@ -43,6 +43,9 @@ extern Staged *register_next_claims(bool *is_new);
 extern void register_check_emptying(StoreCall *call, void *handle);
 extern void register_find_refusal(StoreCall *call, void *handle);
 
+/* Whether another database that may still exist has written to the filter. */
+extern bool register_has_other_databases(StoreCall *call, const Handle *handle);
+
 /* Before the commit: record in each table what its staged writes have made true. */
 extern void register_pre_commit(void);
 

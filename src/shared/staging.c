@@ -388,6 +388,26 @@ staging_request(RedisBatch *batch, Staged *staged)
 }
 
 /*
+ * If a failover brought back the entry of an earlier insert, its value would be added again after
+ * its removal.  Replicas confirm a removal and all before it, but in a cluster only on the nodes
+ * that it writes to.  So have the register's node confirm a write that changes nothing.
+ */
+void
+staging_before_removal(StoreCall *call, const Staged *staged)
+{
+	RedisBatch *batch;
+
+	Assert(call->redis.stake == STAKE_ROWS);
+	if (!redis_may_be_cluster(&call->redis))
+		return;
+	batch = redis_batch_create(&call->redis, REDIS_WRITES);
+	register_request_stage(batch, staged->handle->filter, &(StagedEntry){0}, &staged->user,
+	                       JOIN_NEVER);
+	redis_batch_run(batch);
+	redis_batch_free(batch);
+}
+
+/*
  * Otherwise a crash could undo an asynchronous commit, ours or one whose rows we read, and leave
  * its marks.  ForceSyncCommit() would also make every standby sync its control file.
  */
@@ -600,6 +620,21 @@ absent_marks(StoreCall *call, Marks marks)
 	return (Marks){absent, count};
 }
 
+/* They would be remembered for too long, and so drop rows. */
+bool
+marks_are_too_late(const StoreCall *call, int count, int64 committed_ms)
+{
+	const SizedShape *shape = &call->generation->definition.shape;
+
+	if (shape->ttl_ms == 0 || clock_wall_ms() - committed_ms < slice_ms(shape))
+		return false;
+	ereport(WARNING,
+	        (errmsg("filter \"%s\" has given up on %d unsent values", call->name, count),
+	         errdetail("More than a quarter of its ttl has passed since they were committed."),
+	         errhint("Duplicates of them can get through.")));
+	return true;
+}
+
 static void
 write_late(StoreCall *call, Filter *filter, const StagedEntry *entry, bool committed, Marks marks)
 {
@@ -613,10 +648,7 @@ write_late(StoreCall *call, Filter *filter, const StagedEntry *entry, bool commi
 	run_and_free(batch);
 	if (shape->counting)
 		marks = absent_marks(call, marks);
-
-	/* A mark that is later than this would be remembered for too long. */
-	if (marks.count > 0 &&
-	    (shape->ttl_ms == 0 || clock_wall_ms() - (int64) entry->time_ms < slice_ms(shape)))
+	if (marks.count > 0 && !marks_are_too_late(call, marks.count, (int64) entry->time_ms))
 		call->store->methods->add(call, marks);
 }
 

@@ -46,6 +46,9 @@ extern void staging_add_blocks(StoreCall *call, Staged *staged, Marks marks);
  * STAGED_MARKS the second is a SET. */
 extern void staging_request(RedisBatch *batch, Staged *staged);
 
+/* Call this just before a removal. */
+extern void staging_before_removal(StoreCall *call, const Staged *staged);
+
 /* Call this first after the commit.  It flushes the WAL, and cannot fail. */
 extern void staging_after_commit(void);
 
@@ -53,11 +56,12 @@ extern void staging_after_commit(void);
 extern void staging_before_write(StoreCall *call, Staged *staged);
 extern void staging_after_write(StoreCall *call, Staged *staged);
 
-/* A task, in place of both, that does not wait for Redis.  It needs no register_stage(). */
-extern void staging_note_commit(StoreCall *call, void *staged);
+/* A task on a Staged, in place of both, that does not wait for Redis.  It needs no
+ * register_stage(). */
+extern void staging_note_commit(StoreCall *call, void *argument);
 
 /* A task for after an abort, once all that the transaction did in Redis has been undone. */
-extern void staging_withdraw(StoreCall *call, void *staged);
+extern void staging_withdraw(StoreCall *call, void *argument);
 
 /* Leave what is not finished to the next user.  This cannot fail. */
 extern void staging_end_transaction(void);
@@ -74,6 +78,10 @@ typedef struct Leftovers
  */
 extern Leftovers staging_finish_leftovers(const StoreCall *call, const Handle *handle,
                                           const Register *found, uint64 handovers, CommitId own);
+
+/* Whether a filter with a ttl must give up on marks from this time.  If so, this gives a WARNING.
+ */
+extern bool marks_are_too_late(const StoreCall *call, int count, int64 committed_ms);
 
 /* Take apart the value of a key of marks.  False if it is damaged, or another transaction's. */
 extern bool staged_marks_parse(const StoreCall *call, const char *bytes, size_t length, uint64 xid,

@@ -210,18 +210,9 @@ send_backlog(StoreCall *call, void *argument)
 	/* Our own entry is no gap to us, and must stay as it is until the marks are written. */
 	joining.entry.kind = STAGED_NOTHING;
 	register_stage_alone(call, &joining);
-	if (!is_same_generation(call, backlog) || shape->counting)
+	if (!is_same_generation(call, backlog) || shape->counting ||
+	    marks_are_too_late(call, marks->length, backlog->since_ms))
 		markset_clear(marks);
-	else if (shape->ttl_ms > 0 && clock_wall_ms() - backlog->since_ms >= slice_ms(shape))
-	{
-		/* A late mark would be remembered for too long. */
-		ereport(
-			WARNING,
-			(errmsg("filter \"%s\" has given up on %d unsent values", call->name, marks->length),
-		     errdetail("More than a quarter of its ttl has passed since they were committed."),
-		     errhint("Duplicates of them can get through.")));
-		markset_clear(marks);
-	}
 
 	call->bitmap_memory = 0;
 	while (marks->length > 0)
@@ -429,6 +420,7 @@ remove_some_marks(StoreCall *call, void *argument)
 	call->store->methods->refresh(call);
 
 	call->redis.stake = STAKE_ROWS;
+	staging_before_removal(call, changes->staged);
 	HOLD_INTERRUPTS();
 	changes->removals_in_doubt = step.count;
 	call->store->methods->remove(call, step, was_removed);

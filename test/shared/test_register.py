@@ -322,3 +322,13 @@ def test_a_copy_that_release_1_1_made_cannot_register_ahead_of_its_original(redi
                 assert_cannot_empty(each, name)
         assert store_in_all(db, 1, 150) == [50] * ALL
         assert db.rows("SELECT FROM bf_filters WHERE options ? 'database'") == []
+
+
+def test_truncating_a_guarded_table_does_not_empty_a_filter_that_others_use(new_database, postgres):
+    db, guest = new_database(), new_database()
+    db.run("CREATE TABLE t (k text); SELECT bf_dedup_table('t', 'k', key => 'seen')")
+    guest.run("SELECT bf_attach('seen', 'seen'); INSERT INTO seen VALUES ('a')")
+    refused(db, "55006", "TRUNCATE t")
+    assert guest.value("SELECT bf_exists('seen', 'a')")
+    drop_database(postgres, guest)
+    db.run("TRUNCATE t")

@@ -27,8 +27,9 @@ class Server:
         return f"safe_{self.deployment}" if self.waits else self.deployment
 
     def create(self, db: Session, url: str) -> None:
+        waiting = ", wait_replicas '1'" * self.waits
         db.run(f"CREATE SERVER {self.name} FOREIGN DATA WRAPPER bloomredis"
-               f" OPTIONS (url %s, wait_replicas '{int(self.waits)}')", url)
+               f" OPTIONS (url %s{waiting})", url)
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,7 @@ EXPECTED_SQLSTATES = {None, "08001", "08006", "25006", "40P01", "53000", "57014"
 NEEDS_REBUILD = {"55000", "55006"}
 
 LOST_WRITES = "may lack this session's latest writes"
+TOO_LATE = "has given up on"
 
 DROPPED, DUPLICATED = "dropped", "duplicated"
 
@@ -151,6 +152,8 @@ class Writer:
             transaction.warnings.append(warning)
             if LOST_WRITES in warning:
                 self._forget_unconfirmed_writes()
+            elif TOO_LATE in warning:
+                self._findings.excused.update((DUPLICATED, era) for era in transaction.eras)
 
     def _enter_era(self, transaction: Transaction, statement: str) -> None:
         subject = transaction.subject

@@ -1,6 +1,7 @@
 """A soak in rounds: each loads new filters under faults, and then checks them."""
 
 import random
+import re
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -18,6 +19,9 @@ FAULTS_PER_ROUND = 200
 COMMITS_BETWEEN_FAULTS = 3
 SPARE_DESCRIPTORS = 10
 SPARE_BYTES = 8 * 2**20
+
+# Those of on_error 'pass', and PostgreSQL's own when it replays the drop of a clone twice.
+EXPECTED_WARNINGS = re.compile(r'WARNING: .*("passing"|directory "base/)')
 
 
 def _check_claims(saboteur: Saboteur, loaders: list[Loader], progress: Progress,
@@ -75,7 +79,8 @@ def soak(seed: int, faults: int, seconds: float, say: Callable[[str], None]) -> 
         while report.faults.total() < faults and time.monotonic() < deadline:
             run_until(deck, min(faults, report.faults.total() + FAULTS_PER_ROUND))
             say(f"{report.faults.total()} faults")
-        report.violations += [line for line in databases.complaints() if '"passing"' not in line]
+        report.violations += [line for line in databases.complaints()
+                              if not EXPECTED_WARNINGS.search(line)]
 
     for loader in loaders:
         report.tally += loader.tally
