@@ -239,8 +239,12 @@ bf_unique_concurrently(PG_FUNCTION_ARGS)
 	LockRelationIdForSession(&table, ShareUpdateExclusiveLock);
 	AcceptInvalidationMessages();
 	setup->call = setup_begin(fcinfo, false, &filter_id);
-	if (setup->call != NULL && setup->call->existing != NULL &&
-	    guard_has(setup->call->existing, GUARD_DEDUP_TABLE))
+	if (setup->call == NULL)
+	{
+		UnlockRelationIdForSession(&table, ShareUpdateExclusiveLock);
+		PG_RETURN_VOID();
+	}
+	if (setup->call->existing != NULL && guard_has(setup->call->existing, GUARD_DEDUP_TABLE))
 		ereport(
 			ERROR,
 			(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
@@ -251,8 +255,7 @@ bf_unique_concurrently(PG_FUNCTION_ARGS)
 	next_transaction(setup);
 	PG_TRY();
 	{
-		if (setup->call != NULL)
-			run_steps(setup);
+		run_steps(setup);
 	}
 	PG_CATCH();
 	{

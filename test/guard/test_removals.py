@@ -134,26 +134,25 @@ def test_a_delete_waits_for_what_a_failed_commit_puts_back(db, proxy, counted):
     assert db.row("SELECT count(*), bf_count('seen', 'x') FROM t") == (0, 0)
 
 
-def test_removals_that_cannot_be_put_back_are_announced(db, proxy, counted):
+def test_removals_that_were_cut_off_are_put_back_by_the_next_user(db, proxy, counted):
     begin_large_delete(db)
     proxy.inject(Fault("cut", REMOVE, skip=3))
 
     assert db.error("COMMIT").pgcode == "08006"
 
-    (warning,) = db.notices()
-    assert "may have lost the values that it removed" in warning and "rebuilt" in warning
-    assert counts(db)[0] == 0
+    assert counts(db)[0] == 1
+    db.run("DELETE FROM t")
+    assert db.value("SELECT estimated_count FROM bf_info('seen')") == 0
 
 
-def test_a_backend_that_is_terminated_while_removing_says_so(db, postgres, proxy, counted):
+def test_so_are_those_of_a_backend_that_is_terminated(db, proxy, counted):
     begin_large_delete(db)
     stall = proxy.inject(Fault("stall", REMOVE, skip=3))
     observer = db.another()
-    log_start = len(postgres.log())
     db.start("COMMIT")
     assert stall.struck.wait(30)
-    observer.run("SELECT pg_terminate_backend(%s)", db.pid)
+    observer.run("SELECT pg_terminate_backend(%s, 30000)", db.pid)
     stall.release()
 
-    wait_until(lambda: "may have lost the values" in postgres.log()[log_start:], "the warning")
+    assert counts(observer)[0] == 1
     assert observer.value("SELECT count(*) FROM t") == 17000
