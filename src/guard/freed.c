@@ -133,7 +133,7 @@ open_table(FreedKeys *freed)
 }
 
 /* A subscriber lists its own freed keys, so logical decoding must not pass these on. */
-static void
+static ItemPointerData
 insert_change(Relation table, pg_uuid_t digest, int16 change)
 {
 	Datum values[] = {UUIDPGetDatum(&digest), Int16GetDatum(change)};
@@ -153,6 +153,7 @@ insert_change(Relation table, pg_uuid_t digest, int16 change)
 			index_insert(index, values, nulls, &row->t_self, table, UNIQUE_CHECK_NO, false, NULL);
 		index_close(index, NoLock);
 	}
+	return row->t_self;
 }
 
 static Changes
@@ -198,13 +199,14 @@ await_changes(const FreedKeys *freed, Relation table, pg_uuid_t digest)
 	}
 }
 
-void
+ItemPointerData
 freed_keys_add(FreedKeys *freed, const RowKey *key)
 {
 	Relation table = open_table(freed);
+	ItemPointerData row_id = insert_change(table, row_key_digest(key), -1);
 
-	insert_change(table, row_key_digest(key), -1);
 	table_close(table, NoLock);
+	return row_id;
 }
 
 /*

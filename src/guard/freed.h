@@ -24,8 +24,8 @@ typedef struct FreedKeys
 	uint64 changes;
 } FreedKeys;
 
-/* A row with this key has gone. */
-extern void freed_keys_add(FreedKeys *freed, const RowKey *key);
+/* A row with this key has gone.  Returns where that is listed. */
+extern ItemPointerData freed_keys_add(FreedKeys *freed, const RowKey *key);
 
 /* Whether no row is left with a key that the filter has.  Waits for a writer of such a row. */
 extern bool freed_keys_have(FreedKeys *freed, const RowKey *key);

@@ -29,6 +29,7 @@
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
+#include "guard/autorebuild.h"
 #include "guard/duplicate.h"
 #include "guard/load.h"
 #include "guard/relation.h"
@@ -309,7 +310,7 @@ writer_remove(Writer *writer, RowKey *key)
 	const Guard *guard = writer->guard;
 
 	if (OidIsValid(guard->freed_id))
-		freed_keys_add(&writer->freed, key);
+		autorebuild_note_freed_key(guard, freed_keys_add(&writer->freed, key));
 	else if ((guard_has(guard, GUARD_COUNTING) || guard->hand_written != NULL) &&
 	         filter_counts(open_filter(writer, ACL_NO_RIGHTS, key)))
 		filter_remove(open_filter(writer, ACL_DELETE, key), &key->value);

@@ -5,6 +5,7 @@ import pytest
 from checks import refused
 from guarded import (EXACT, FREED, PARTITIONED, every_mode, following, guard, insert, new_role,
                      owned_only, start_blocked, version)
+from harness import wait_until
 
 pytestmark = pytest.mark.usefixtures("kind")
 
@@ -166,3 +167,18 @@ def test_a_dump_into_another_locale_is_followed(postgres, new_database, mode, ke
     postgres.run("psql", "-Xq", "-v", "ON_ERROR_STOP=1", database=target.database,
                  stdin=postgres.run("pg_dump", database=source.database))
     assert target.error("INSERT INTO u VALUES ('Émile')").pgcode == "23505"
+
+
+@owned_only
+@pytest.mark.once
+def test_a_long_list_is_shortened_in_the_background(db):
+    workers = "SELECT FROM pg_stat_activity WHERE backend_type = 'bloomredis rebuild'"
+    db.run("CREATE TABLE u AS SELECT generate_series(1, 70000) AS k; ANALYZE u")
+    guard(db, table="u")
+    db.run("BEGIN; DELETE FROM u WHERE k > 10")
+    observer = db.another()
+    wait_until(lambda: observer.rows(workers), "the worker to start")
+    db.run("COMMIT")
+    wait_until(lambda: not db.rows(workers), "the worker to finish")
+    assert db.rows("TABLE u_seen_freed") == []
+    assert db.run("INSERT INTO u SELECT generate_series(1, 20)") == 10
