@@ -224,12 +224,12 @@ set_keys_read(const Guard *guard, const char *value)
 }
 
 static KeyScan
-scan_whole_table(const Guard *guard, KeyVisitor visit, Load *load)
+scan_whole_table(const Guard *guard, KeyVisitor visit, void *argument)
 {
 	return (KeyScan){.guard = guard,
 	                 .leaves = relation_lock_leaves(guard->root_id, AccessShareLock),
 	                 .visit = visit,
-	                 .argument = load};
+	                 .argument = argument};
 }
 
 static void
@@ -402,9 +402,12 @@ static void
 add_missing_key(KeyScan *scan, RowKey *key)
 {
 	const Handle *handle = guard_open_filter(scan->guard, NoLock);
+	FreedKeys *freed = scan->argument;
 
 	if (!filter_exists(handle, &key->value))
 		filter_add(handle, &key->value);
+	if (OidIsValid(scan->guard->freed_id) && freed_keys_have(freed, key))
+		freed_keys_take(freed, key, false);
 }
 
 /* The usual hint is to commit more often, but one command adds all of these keys. */
@@ -418,7 +421,8 @@ replace_limit_hint(void *hint)
 static void
 add_missing_keys(const Guard *guard, CommandId command)
 {
-	KeyScan scan = scan_whole_table(guard, add_missing_key, NULL);
+	FreedKeys freed = {.guard = guard};
+	KeyScan scan = scan_whole_table(guard, add_missing_key, &freed);
 	ErrorContextCallback on_error = {
 		error_context_stack, replace_limit_hint,
 		psprintf("The filter lacks that many keys of its table.  First CALL bf_rebuild(%s), which "
@@ -533,9 +537,12 @@ guard_catch_up(const Guard *guard)
 	}
 	guard = guard_of_table(guard->root_id, guard->filter_id);
 	shape = filter_declared_shape(guard->filter_id);
-	if (guard_follows_table(guard))
+
+	/* A rebuild would forget deleted rows, and what other databases have added. */
+	if (guard_follows_table(guard) &&
+	    !filter_has_other_databases(guard_open_filter(guard, AccessShareLock)))
 		rebuild_as_of(guard, &shape, 0, command, false);
-	else if (shape.ttl_ms == 0 || !filter_is_complete(guard_open_filter(guard, NoLock)))
+	else if (shape.ttl_ms == 0 || !filter_is_complete(guard_open_filter(guard, AccessShareLock)))
 		add_missing_keys(guard, command);
 	else
 	{

@@ -290,3 +290,13 @@ def test_swapping_the_filter_by_name_is_refused(db):
         db, "0A000", "SELECT bf_drop('pages_seen'); ALTER FOREIGN TABLE next RENAME TO pages_seen")
     db.run("SELECT bf_drop('pages_seen'); SELECT bf_dedup_table('pages', 'url', 1e4)")
     assert load(db, 1001) == 1
+
+
+def test_reading_the_table_again_keeps_what_another_database_has_added(db, new_database):
+    db.run("SELECT bf_dedup_table('pages', 'url', 1e4, key => 'k')")
+    new_database().run("SELECT bf_attach('seen', 'k'); SELECT bf_insert('seen', 'theirs')")
+    db.run("""INSERT INTO pages VALUES ('back'), ('gone'); DELETE FROM pages WHERE length(url) = 4;
+              ALTER TABLE pages DISABLE TRIGGER USER; INSERT INTO pages VALUES ('back'), ('ours');
+              ALTER TABLE pages ENABLE TRIGGER USER""")
+    assert db.column("INSERT INTO pages SELECT unnest('{theirs,ours,back,gone}'::text[])"
+                     " RETURNING url") == ["gone"]
