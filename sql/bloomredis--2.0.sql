@@ -110,17 +110,20 @@ COMMENT ON SEQUENCE bf_history IS 'how far this database has come in writing to 
 
 CREATE FUNCTION bf_create(
     name text,
-    capacity double precision,
-    error_rate double precision DEFAULT 1e-9,
+    capacity double precision DEFAULT NULL,
+    error_rate double precision DEFAULT NULL,
     growth boolean DEFAULT NULL,
-    counting boolean DEFAULT FALSE,
+    counting boolean DEFAULT NULL,
     ttl interval DEFAULT NULL,
     key text DEFAULT NULL,
     server text DEFAULT 'bf_server',
-    on_error text DEFAULT 'raise'
+    on_error text DEFAULT 'raise',
+    "like" regclass DEFAULT NULL
 ) RETURNS regclass
 AS 'MODULE_PATHNAME' LANGUAGE c;
-COMMENT ON FUNCTION bf_create(text, float8, float8, boolean, boolean, interval, text, text, text) IS
+COMMENT ON FUNCTION bf_create(
+    text, float8, float8, boolean, boolean, interval, text, text, text, regclass
+) IS
 'create a filter sized by capacity and error rate';
 
 CREATE FUNCTION bf_create_owned(

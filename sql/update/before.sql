@@ -27,6 +27,8 @@ WHERE (p.tableoid, p.oid) IN (SELECT classid, objid FROM pg_temp.bf_members)
         'bf_verify(regclass)', 'bf_dedup_triggers()',
         'bf_follow_ddl()', 'bf_storage_follow()', 'bf_unique_event()',
         'bf_watch_matview()',
+        'bf_create(text, double precision, double precision, boolean, boolean, interval, text, '
+        || 'text, text)',
         'bf_create_classic(text, text, integer, integer, integer, bigint[], text, text, text)',
         'bf_attach_scrapy(text, text, text, integer, integer, text, text)'
     ]::text []);

@@ -55,6 +55,7 @@ filter_own(const Handle *handle)
 	/* The definition in Redis may have been replaced since the table was made. */
 	foreach(cell, sized_shape_options(&definition->shape))
 		table_set_option(table_id, lfirst_node(DefElem, cell)->defname, defGetString(lfirst(cell)));
+	table_set_option(table_id, "hash_key", hash_key_option(definition->shape.hash_key));
 	table_set_option(table_id, "generation", NULL);
 	table_set_option(table_id, "database", NULL);
 	table_set_option(table_id, "registered", NULL);
@@ -76,6 +77,10 @@ filter_own(const Handle *handle)
 	}
 	rebuild_write(rebuild);
 	rebuild_swap(rebuild);
+
+	/* Contents in format 1 had to keep their hash, but later ones need not. */
+	if (hash_key_format(definition->shape.hash_key) == 1 && !handle->options.states_hash_key)
+		table_set_option(table_id, "hash_key", NULL);
 }
 
 BF_FUNCTION_INFO_V1(bf_own);

@@ -42,6 +42,7 @@ typedef struct NewTable
 	RangeVar *name;
 	const char *server; /* NULL for bf_server */
 	char *spider;
+	Oid like_id;
 	List *options;
 } NewTable;
 
@@ -61,7 +62,7 @@ argument_text(const char *name, Datum value, Oid type)
 	return OidOutputFunctionCall(output, value);
 }
 
-/* Apart from the name, server and spider, the arguments are named as the table's options are. */
+/* Apart from name, server, spider and like, the arguments are named as the table's options are. */
 static NewTable
 table_from_arguments(FunctionCallInfo fcinfo, LayoutKind kind)
 {
@@ -83,6 +84,8 @@ table_from_arguments(FunctionCallInfo fcinfo, LayoutKind kind)
 			table.server = text;
 		else if (strcmp(names[i], "spider") == 0)
 			table.spider = text;
+		else if (strcmp(names[i], "like") == 0)
+			table.like_id = PG_GETARG_OID(i);
 		else
 			table.options = options_append(table.options, names[i], text);
 	}
@@ -103,6 +106,27 @@ create_table(const NewTable *table)
 	return table_id;
 }
 
+/* Add the shape and hash key of another filter's contents, where the options have none. */
+static List *
+options_like(List *options, Oid other_id)
+{
+	const Handle *other = handle_open(other_id, GetUserId(), ACL_SELECT);
+	SizedShape shape;
+	ListCell *cell;
+
+	if (other->options.kind != LAYOUT_SIZED)
+		ereport(ERROR, (errcode(ERRCODE_WRONG_OBJECT_TYPE),
+		                errmsg("filter \"%s\" is not a sized filter", other->name),
+		                errhint("Name one that bf_create or bf_create_owned made.")));
+	shape = filter_shape(other);
+	foreach(cell, sized_shape_options(&shape))
+	{
+		if (option_find(options, lfirst_node(DefElem, cell)->defname) == NULL)
+			options = lappend(options, lfirst(cell));
+	}
+	return options_append(options, "hash_key", hash_key_option(shape.hash_key));
+}
+
 /* Make a filter that takes a key for itself: a sized or a native one. */
 static Oid
 create_reserved(NewTable table, LayoutKind kind)
@@ -121,6 +145,9 @@ create_reserved(NewTable table, LayoutKind kind)
 			table.options, "key",
 			ddl_default_key(RangeVarGetCreationNamespace(table.name), table.name->relname));
 
+	if (OidIsValid(table.like_id))
+		table.options = options_like(table.options, table.like_id);
+
 	/* A native table may lack an error rate, but a new filter may not. */
 	if (option_text(table.options, "error_rate", NULL) == NULL)
 		table.options =
@@ -135,6 +162,11 @@ create_reserved(NewTable table, LayoutKind kind)
 		list_concat(table.options, kind == LAYOUT_SIZED
 	                                   ? sized_shape_options(&options.sized)
 	                                   : native_shape_options(&options.sized, options.expansion));
+	if (kind == LAYOUT_SIZED)
+		table.options =
+			options_append(table.options, "hash_key",
+		                   hash_key_option(options.states_hash_key ? options.sized.hash_key
+		                                                           : database_hash_key()));
 
 	table_id = create_table(&table);
 	shared_create(handle_get(table_id, GetUserId()));
@@ -248,6 +280,9 @@ bf_attach(PG_FUNCTION_ARGS)
 		const Definition *definition = shared_attach(handle_get(table_id, GetUserId()));
 
 		shape_options = sized_shape_options(&definition->shape);
+		if (hash_key_format(definition->shape.hash_key) > 1)
+			shape_options = options_append(shape_options, "hash_key",
+			                               hash_key_option(definition->shape.hash_key));
 		if (definition->published)
 			shape_options = options_append(shape_options, "published", "true");
 	}

@@ -159,7 +159,7 @@ filter_count_skipped(const Handle *handle)
 const Layout *
 filter_layout(const Handle *handle)
 {
-	return handle->options.owned ? &sized_layout : handle->filter->store->layout;
+	return handle->options.owned ? &owned_find(handle->table_id)->layout : shared_layout(handle);
 }
 
 bool
@@ -194,7 +194,8 @@ filter_read_ahead(const Handle *handle, Marks marks, double expected, int *count
 	}
 	if (expected > 0)
 		reading_expect(handle->filter, expected);
-	return marks.count == 0 || reading_get_counts(handle, marks, counts, validity);
+	return marks.count == 0 || (reading_get_counts(handle, marks, counts, validity) &&
+	                            !generation_has_new_key(handle->filter->generation));
 }
 
 bool
@@ -323,9 +324,17 @@ struct FilterRebuild
 	Handle handle;  /* with the new shape */
 	Rebuild *owned; /* NULL for a shared filter, whose new contents are a draft */
 	MemoryContext context;
+	Layout layout;
 	SizedMark batch[REBUILD_BATCH];
 	int batch_length;
 };
+
+void
+filter_lock_if_outdated(const Handle *handle)
+{
+	if (handle->options.owned)
+		rebuild_lock_if_outdated(handle->table_id);
+}
 
 FilterRebuild *
 filter_rebuild_begin(const Handle *handle, const SizedShape *shape)
@@ -335,8 +344,12 @@ filter_rebuild_begin(const Handle *handle, const SizedShape *shape)
 
 	*rebuild = (FilterRebuild){.handle = *handle, .context = CurrentMemoryContext};
 	rebuild->handle.options.sized = *shape;
+	rebuild->handle.options.sized.hash_key = handle->options.sized.hash_key;
 	if (handle->options.owned)
+	{
 		rebuild->owned = rebuild_begin(handle->table_id, shape);
+		rebuild->layout = sized_layout_with_key(rebuild_hash_key(rebuild->owned));
+	}
 	else
 	{
 		LockRelationOid(handle->table_id, AccessExclusiveLock);
@@ -363,7 +376,8 @@ filter_rebuild_add(FilterRebuild *rebuild, const HashInput *input)
 		filter_apply(&rebuild->handle, OPERATION_ADD, input);
 		return;
 	}
-	rebuild->batch[rebuild->batch_length++] = owned_hash(input);
+	rebuild->layout.mark(&rebuild->layout, input,
+	                     (uint8 *) &rebuild->batch[rebuild->batch_length++]);
 	if (rebuild->batch_length == REBUILD_BATCH)
 		flush_batch(rebuild);
 }

@@ -86,7 +86,7 @@ extern void filter_count_skipped(const Handle *handle);
  * ----
  */
 
-/* The layout that makes the filter's marks. */
+/* The layout that makes the filter's marks.  Those are void once handle_epoch has changed. */
 extern const Layout *filter_layout(const Handle *handle);
 
 /* Whether look-ups need no round trip for now. */
@@ -100,7 +100,8 @@ extern void filter_prefetch_call(const Handle *handle, const uint8 *mark);
 
 /*
  * Set counts[i] for at most MAX_FETCH marks, leaving out this transaction's changes.  "expected" is
- * how many look-ups are likely to follow, or 0.  Returns false if an outage is being passed.
+ * how many look-ups are likely to follow, or 0.  Returns false if an outage is being passed, or
+ * the marks are out of date.
  */
 extern bool filter_read_ahead(const Handle *handle, Marks marks, double expected, int *counts,
                               Validity *validity);
@@ -164,6 +165,9 @@ extern void filter_follow_ddl(EventTriggerData *event);
  * options into line with the shape.
  */
 typedef struct FilterRebuild FilterRebuild;
+
+/* A rebuild moves a filter to format 2 only if writers are locked out.  This sees to that. */
+extern void filter_lock_if_outdated(const Handle *handle);
 
 extern FilterRebuild *filter_rebuild_begin(const Handle *handle, const SizedShape *shape);
 extern void filter_rebuild_add(FilterRebuild *rebuild, const HashInput *input);

@@ -58,6 +58,7 @@ typedef struct FilterValue
 	HashInput input; /* with no bytes pointer for SQL's NULL */
 	bool is_hashed;
 	bool can_be_seen;
+	HashKey key; /* that it was hashed with */
 	uint8 mark[MAX_MARK_BYTES];
 } FilterValue;
 
@@ -66,6 +67,20 @@ filter_value_init(FilterValue *value, HashInput input)
 {
 	value->input = input;
 	value->is_hashed = false;
+}
+
+static inline bool
+filter_value_has_mark(const FilterValue *value, const Layout *layout)
+{
+	return value->is_hashed && hash_keys_equal(value->key, layout->key);
+}
+
+/* Spare the value's next operation from hashing it.  A native filter's mark costs nothing. */
+static inline void
+filter_value_note_mark(FilterValue *value, const Layout *layout)
+{
+	value->is_hashed = !layout->marks_values;
+	value->key = layout->key;
 }
 
 /* The state of a filter when some answers were read.  Only the filter can tell if they hold. */

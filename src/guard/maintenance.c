@@ -139,6 +139,9 @@ bf_rebuild(PG_FUNCTION_ARGS)
 	if (guard_forbids_ttl(guard))
 		guard_require_no_ttl(guard, shape);
 
+	/* Like a writer, lock the partitions before the filter. */
+	relation_lock_leaves(guard->root_id, AccessShareLock);
+	filter_lock_if_outdated(guard_open_filter(guard, AccessShareLock));
 	guard_rebuild(guard, &shape, guard_has(guard, GUARD_EXACT) ? WARNING : 0);
 	table_set_option(filter_id, "capacity", capacity_text);
 	table_set_option(filter_id, "error_rate", error_rate_text);

@@ -5,10 +5,12 @@
 #include "postgres.h"
 
 #include "access/genam.h"
+#include "access/genam.h"
 #include "access/htup_details.h"
 #include "access/reloptions.h"
 #include "access/table.h"
 #include "access/xact.h"
+#include "access/xlog.h"
 #include "catalog/indexing.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_class.h"
@@ -31,6 +33,7 @@
 #include "utils/syscache.h"
 #include "utils/varlena.h"
 
+#include "bloom/siphash.h"
 #include "options/catalog.h"
 #include "options/options.h"
 #include "util/compat.h"
@@ -260,6 +263,43 @@ ddl_default_key(Oid schema_id, const char *name)
 {
 	return psprintf("bf:%s:%s.%s", get_database_name(MyDatabaseId), get_namespace_name(schema_id),
 	                name);
+}
+
+/*
+ * The key comes from the cluster's random nonce, so that two transactions that each create the
+ * first filter agree.  After a restore or pg_upgrade no filter has that key, and the oldest
+ * filter's is used.
+ */
+HashKey
+database_hash_key(void)
+{
+	Relation catalog = table_open(ForeignTableRelationId, AccessShareLock);
+	SysScanDesc scan = systable_beginscan(catalog, ForeignTableRelidIndexId, true, NULL, 0, NULL);
+	char *label = psprintf("bloomredis %u", MyDatabaseId);
+	HashKey oldest = {0};
+	HashKey derived;
+	HeapTuple row;
+
+	memcpy(&derived, GetMockAuthenticationNonce(), sizeof(derived));
+	siphash_many(VECTOR_NONE, derived, &(HashInput){label, strlen(label), true}, 1,
+	             (uint8 *) &derived);
+	derived.words[0] |= 1;
+	while (HeapTupleIsValid(row = systable_getnext(scan)))
+	{
+		bool is_null;
+		Datum stored =
+			heap_getattr(row, Anum_pg_foreign_table_ftoptions, RelationGetDescr(catalog), &is_null);
+		List *options = is_null ? NIL : untransformRelOptions(stored);
+		HashKey key;
+
+		if (hash_key_parse(option_text(options, "hash_key", ""), &key) != NULL &&
+		    option_find(options, "owned") == NULL && option_find(options, "published") == NULL &&
+		    (hash_key_format(oldest) == 1 || hash_keys_equal(key, derived)))
+			oldest = key;
+	}
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return hash_key_format(oldest) > 1 ? oldest : derived;
 }
 
 Oid

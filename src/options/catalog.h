@@ -9,6 +9,8 @@
 #include "fmgr.h"
 #include "nodes/pg_list.h"
 #include "nodes/primnodes.h"
+
+#include "bloom/layout.h"
 #include "utils/guc.h"
 
 /* Find one of our servers, and check that the current role may use it. */
@@ -76,6 +78,9 @@ extern char *ddl_options(List *options);
 
 /* The Redis key of a sized filter that was given none. */
 extern char *ddl_default_key(Oid schema_id, const char *name);
+
+/* The hash key of a shared filter that was given none.  All have one key, so that they merge. */
+extern HashKey database_hash_key(void);
 
 /* Create a filter's foreign table, and return its OID. */
 extern Oid ddl_create_filter(Oid schema_id, const char *name, const char *server, List *options);

@@ -177,8 +177,8 @@ static const char *const *const valid_options[] = {
                                              "digest", "error_rate", NULL},
 	[LAYOUT_SIZED] =
 		(const char *const[]){COMMON_OPTIONS, "capacity", "error_rate", "growth", "counting", "ttl",
-                              "ttl_from", "owned", "storage", "storage_lost", "keys_read",
-                              "publisher", "replaces", "published", NULL},
+                              "ttl_from", "hash_key", "owned", "storage", "storage_lost",
+                              "keys_read", "publisher", "replaces", "published", NULL},
 	[LAYOUT_KEYED] =
 		(const char *const[]){COMMON_OPTIONS, "capacity", "error_rate", "size", "hashes", NULL},
 	[LAYOUT_NATIVE] = (const char *const[]){COMMON_OPTIONS, "capacity", "error_rate", "growth",
@@ -285,6 +285,29 @@ parse_sized(List *list, SizedShape *shape)
 		         errmsg("a counting filter cannot have %s", ttl != NULL ? "a ttl" : "growth"),
 		         errdetail("A removal could not tell which of several layers holds the value."),
 		         errhint("Leave out %s.", ttl != NULL ? "ttl" : "growth")));
+}
+
+static void
+parse_hash_key(List *list, FilterOptions *options)
+{
+	char *word = option_word(list, "hash_key");
+	const char *end;
+
+	options->states_hash_key = word != NULL;
+	if (word == NULL || pg_strcasecmp(word, "none") == 0)
+		return;
+	end = hash_key_parse(word, &options->sized.hash_key);
+	if (end == NULL || *end != '\0')
+		option_invalid("hash_key", word, "It must be 32 random hex digits, or none for format 1.");
+}
+
+char *
+hash_key_option(HashKey key)
+{
+	char text[HASH_KEY_DIGITS + 1];
+
+	hash_key_print(key, text);
+	return pstrdup(hash_key_format(key) > 1 ? text : "none");
 }
 
 static void
@@ -401,6 +424,7 @@ filter_options_parse(List *list, FilterOptions *options)
 	else if (options->kind == LAYOUT_SIZED)
 	{
 		parse_sized(list, &options->sized);
+		parse_hash_key(list, options);
 		parse_ttl_from(list, options);
 		parse_owned(list, options);
 		options->published = option_bool(list, "published", false) && !options->owned;

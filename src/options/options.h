@@ -68,6 +68,9 @@ typedef struct FilterOptions
 	SizedShape sized; /* other layouts have the error rate too, and all but classic the capacity */
 	int expansion;    /* a native filter's factor of growth, or 0 if it does not grow */
 	GenerationHistory history;
+
+	/* The table says what hash new contents get.  If not, they are given a key, and it is told. */
+	bool states_hash_key;
 } FilterOptions;
 
 /* Whether Redis has only the filter's bits, and no record of its shape. */
@@ -83,16 +86,19 @@ extern void filter_options_parse(List *list, FilterOptions *options);
 /* Add the options that a new classic filter was not given, so that ALTER can set any of them. */
 extern List *classic_options_complete(List *list);
 
-/* The options that state a sized shape. */
+/* The options that state a sized shape, apart from its hash key. */
 extern List *sized_shape_options(const SizedShape *shape);
 
 /* The same for a native filter.  An error rate of 0 is one that is not known. */
 extern List *native_shape_options(const SizedShape *shape, int expansion);
 
+/* The value of the option "hash_key". */
+extern char *hash_key_option(HashKey key);
+
 /* The value of the option "generation". */
 extern char *generation_history_option(GenerationHistory history);
 
-/* Lines of "name = value" for all that decides which cells a value has. */
+/* Lines of "name = value" for all that decides which cells a value has, but a hash key. */
 extern char *shape_describe(const FilterOptions *options);
 
 extern List *options_append(List *list, const char *name, char *value);

@@ -221,6 +221,7 @@ checkpoint_run(OwnedFilter *filter)
 	mirror_drop_expired(&filter->mirror);
 	owned_unlock(filter->table_id, OWNED_LOCK_MIRROR);
 
+	storage.key = filter->layout.key;
 	checkpoint.oldest_slice = mirror_oldest_slice(&filter->mirror);
 	checkpoint.header.header = (StorageHeader){.generation = filter->mirror.shared->generation,
 	                                           .shape = filter->mirror.shared->shape,

@@ -34,6 +34,7 @@
 #include "options/options.h"
 #include "owned/link.h"
 #include "owned/storage.h"
+#include "store/store.h"
 
 /*
  * The constraint sees every row that comes from outside, even with triggers disabled.
@@ -193,7 +194,18 @@ link_open(Oid table_id, LOCKMODE lock)
 	}
 	filter_options_parse(read_options(table_id), &options);
 	link.shape = options.sized;
+	link.states_hash_key = options.states_hash_key;
 	return link;
+}
+
+void
+link_choose_hash_key(Link *link)
+{
+	if (link->states_hash_key)
+		return;
+	link->shape.hash_key = (HashKey){{random_id(), random_id()}};
+	link->states_hash_key = true;
+	table_set_option(link->table_id, "hash_key", hash_key_option(link->shape.hash_key));
 }
 
 static void

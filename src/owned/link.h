@@ -21,6 +21,7 @@ typedef struct Link
 	Oid owner_id;
 	SizedShape shape; /* as the options have it; contents keep the shape that they began with */
 
+	bool states_hash_key;
 	bool is_published;
 	char *storage_name;
 	Oid storage_id; /* InvalidOid if there is no such table */
@@ -29,6 +30,9 @@ typedef struct Link
 
 /* Describe a locked filter, and lock its storage.  Raises an error if that is not the filter's. */
 extern Link link_open(Oid table_id, LOCKMODE lock);
+
+/* Give a filter a random key for its new contents, unless it has one.  Needs an exclusive lock. */
+extern void link_choose_hash_key(Link *link);
 
 /* Make the filter's storage, with no rows, as the filter's owner. */
 extern void link_create_storage(Link *link);

@@ -22,6 +22,9 @@ typedef struct MirrorLoad
 	Mirror *mirror;
 	List *queues;  /* a MirrorQueue for each layer that has met journal hashes */
 	bool is_whole; /* false when catching up, which has too few hashes to queue */
+	List *headers; /* of StorageHeaders */
+	bool has_rows; /* other than headers; if so, the first of them has... */
+	uint64 key_word;
 	uint64 base_rows_listed;
 	uint64 base_rows;
 	uint64 journal_bytes;
@@ -39,34 +42,71 @@ load_random_id(void)
 	return id | 1;
 }
 
-/*
- * Storage can have several headers, in any order.  The one with the largest capacity, and then the
- * highest generation, gives the shape, so that a primary and its standbys agree.
- */
 static void
 load_header(Storage *storage, const StorageRow *row, void *argument)
 {
 	MirrorLoad *load = argument;
-	MirrorShared *shared = load->mirror->shared;
-	const StorageHeader *header;
+	StorageHeader *header = palloc(sizeof(StorageHeader));
 	Record record;
 
 	storage_parse(storage, row, &record, load->hashes);
-	header = &record.header;
-	if (shared->has_header && header->shape.ttl_ms != shared->shape.ttl_ms)
-		storage_report_damage(storage->filter_name,
-		                      "It has the rows of two filters that differ in their ttl.");
-	if (!shared->has_header || header->shape.capacity > shared->shape.capacity ||
-	    (header->shape.capacity == shared->shape.capacity &&
-	     header->generation > shared->generation))
-	{
-		shared->shape = header->shape;
-		shared->generation = header->generation;
-	}
-	shared->has_header = true;
-	shared->complete |= header->complete;
+	*header = record.header;
+	load->headers = lappend(load->headers, header);
+	load->mirror->shared->complete |= header->complete;
 	load->base_rows_listed += header->base_rows;
 	load->skipped += record.skipped;
+}
+
+static void
+note_first_key(Storage *storage, const StorageRow *row, void *argument)
+{
+	MirrorLoad *load = argument;
+	Record record;
+
+	if (load->has_rows || row->kind == RECORD_HEADER)
+		return;
+	storage_parse(storage, row, &record, load->hashes);
+	load->has_rows = true;
+	load->key_word = record.key_word;
+}
+
+/*
+ * Storage can have several headers, in any order.  The one with the largest capacity, and then the
+ * highest generation, gives the shape, so that a primary and its standbys agree.  But a data-only
+ * dump that is restored into a new, empty filter brings its own hash key, which must win.
+ */
+static void
+choose_header(MirrorLoad *load, Storage *storage)
+{
+	MirrorShared *shared = load->mirror->shared;
+	ListCell *cell;
+
+	foreach(cell, load->headers)
+	{
+		const SizedShape *first = &((StorageHeader *) linitial(load->headers))->shape;
+		const SizedShape *shape = &((StorageHeader *) lfirst(cell))->shape;
+
+		if (shape->ttl_ms != first->ttl_ms)
+			storage_report_damage(storage->filter_name,
+			                      "It has the rows of two filters that differ in their ttl.");
+		if (!load->has_rows && !hash_keys_equal(shape->hash_key, first->hash_key))
+			storage_scan_checked(storage, note_first_key, load);
+	}
+	foreach(cell, load->headers)
+	{
+		const StorageHeader *header = lfirst(cell);
+
+		if (load->has_rows && header->shape.hash_key.words[0] != load->key_word)
+			continue;
+		if (!shared->has_header || header->shape.capacity > shared->shape.capacity ||
+		    (header->shape.capacity == shared->shape.capacity &&
+		     header->generation > shared->generation))
+		{
+			shared->shape = header->shape;
+			shared->generation = header->generation;
+		}
+		shared->has_header = true;
+	}
 }
 
 static MirrorQueue *
@@ -110,6 +150,12 @@ load_row(Storage *storage, const StorageRow *row, void *argument)
 	storage_parse(storage, row, &record, load->hashes);
 	if (record.kind == RECORD_HEADER)
 		return;
+	if (load->mirror->shared->has_header &&
+	    record.key_word != load->mirror->shared->shape.hash_key.words[0])
+		storage_report_damage(
+			storage->filter_name,
+			"It has the rows of two filters that differ in their hash key, as after a "
+			"data-only restore into a filter that was not empty.");
 	if (record.kind == RECORD_BASE)
 		load->base_rows++;
 	else
@@ -150,6 +196,7 @@ read_rows(MirrorLoad *load, Storage *storage)
 	PG_TRY();
 	{
 		storage_scan_headers(storage, load_header, load);
+		choose_header(load, storage);
 		storage_scan_checked(storage, load_row, load);
 	}
 	PG_CATCH();

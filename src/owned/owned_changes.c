@@ -58,6 +58,19 @@ owned_changes_open(OwnedFilter *filter)
 	return filter->changes;
 }
 
+/* A TRUNCATE or a rebuild discards the entries, but a load of the storage leaves them. */
+void
+owned_changes_check_key(const OwnedChanges *changes)
+{
+	if (changes->pending.marks.length > changes->pending.marks.first &&
+	    !hash_keys_equal(changes->pending.key, changes->filter->layout.key))
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+		                errmsg("filter \"%s\" has been given contents with another hash key",
+		                       NameStr(changes->filter->name)),
+		                errdetail("This transaction had already inserted values with the old one."),
+		                errhint("Load the filter's storage before inserting any values.")));
+}
+
 /*
  * Get ready for the current subtransaction to append an entry: lock the filter, refresh it, and
  * refuse a read-only transaction or one that has too many values in flight.
@@ -77,6 +90,8 @@ owned_changes_begin_entry(OwnedFilter *filter)
 	}
 	else
 		owned_refresh(filter);
+	owned_changes_check_key(changes);
+	changes->pending.key = filter->layout.key;
 
 	if (unlikely(changes->pending.marks.length >= filter_settings.max_waiting))
 		pending_refuse_more(&changes->pending, NameStr(filter->name), "Commit more often.");
@@ -322,8 +337,8 @@ owned_add(OwnedFilter *filter, SizedMark hash)
 	}
 }
 
-/* Values between the one being hashed and the one being looked up. */
-#define PREFETCH_DISTANCE 8
+/* Values that are hashed and prefetched together. */
+#define HASH_GROUP 16
 
 static inline OwnedFilter *
 open_for(const Handle *handle, Operation operation)
@@ -369,20 +384,28 @@ int
 owned_apply(const Handle *handle, Operation operation, FilterValue *value)
 {
 	OwnedFilter *filter = open_for(handle, operation);
-	SizedMark hash;
 
 	if (value->input.bytes == NULL)
 		return operation_result_for_null(operation);
-	if (!value->is_hashed)
+
+	/* No offer is used, but asking for one has later rows' cells prefetched. */
+	if (!value->is_hashed && posted_offers != NULL)
+		offer_request(handle, &value->input);
+
+	/* A reader on a standby holds no lock, so a TRUNCATE can change the key under its look-up. */
+	for (;;)
 	{
-		/* No offer is used, but asking for one has later rows' cells prefetched. */
-		if (posted_offers != NULL)
-			offer_request(handle, &value->input);
-		sized_layout.mark(&sized_layout, &value->input, value->mark);
-		value->is_hashed = true;
+		SizedMark hash;
+		bool result;
+
+		if (!filter_value_has_mark(value, &filter->layout))
+			filter->layout.mark(&filter->layout, &value->input, value->mark);
+		filter_value_note_mark(value, &filter->layout);
+		memcpy(&hash, value->mark, sizeof(hash));
+		result = apply_to_hash(handle, filter, operation, hash);
+		if (likely(filter_value_has_mark(value, &filter->layout)))
+			return result;
 	}
-	memcpy(&hash, value->mark, sizeof(hash));
-	return apply_to_hash(handle, filter, operation, hash);
 }
 
 void
@@ -390,22 +413,22 @@ owned_apply_many(const Handle *handle, Operation operation, const HashInput *inp
                  bool *results)
 {
 	OwnedFilter *filter = open_for(handle, operation);
-	SizedMark ahead[PREFETCH_DISTANCE];
 
-	for (int next = 0; next < count + PREFETCH_DISTANCE; next++)
+	for (int done = 0; done < count;)
 	{
-		SizedMark *hash = &ahead[next % PREFETCH_DISTANCE];
-		int due = next - PREFETCH_DISTANCE;
+		HashKey key = filter->layout.key;
+		SizedMark hashes[HASH_GROUP];
+		int hashed = layout_mark_many(&filter->layout, inputs + done, Min(count - done, HASH_GROUP),
+		                              (uint8 *) hashes);
 
 		CHECK_FOR_INTERRUPTS();
-		if (due >= 0)
-			results[due] = inputs[due].bytes == NULL
-			                   ? operation_result_for_null(operation)
-			                   : apply_to_hash(handle, filter, operation, *hash);
-		if (next < count && inputs[next].bytes != NULL)
-		{
-			*hash = owned_hash(&inputs[next]);
-			owned_prefetch(filter, *hash);
-		}
+		for (int i = 0; i < hashed; i++)
+			owned_prefetch(filter, hashes[i]);
+		for (int i = 0; i < hashed; i++)
+			results[done + i] = apply_to_hash(handle, filter, operation, hashes[i]);
+		if (hashed == 0)
+			results[done++] = operation_result_for_null(operation);
+		else if (hash_keys_equal(key, filter->layout.key))
+			done += hashed;
 	}
 }

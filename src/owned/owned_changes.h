@@ -64,14 +64,8 @@ typedef enum Holding
 	HOLD_ALWAYS /* hold the value before probing, and keep it on a hit too */
 } Holding;
 
-static inline SizedMark
-owned_hash(const HashInput *input)
-{
-	SizedMark hash;
-
-	sized_layout.mark(&sized_layout, input, (uint8 *) &hash);
-	return hash;
-}
+/* Raise an error if the filter's hash key is no longer that of the transaction's entries. */
+extern void owned_changes_check_key(const OwnedChanges *changes);
 
 /* Never waits for a writer.  Works on a standby, and in parallel mode. */
 extern bool owned_exists(OwnedFilter *filter, SizedMark hash);

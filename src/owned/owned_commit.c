@@ -418,6 +418,7 @@ prepare_commit(OwnedChanges *changes, bool has_worker)
 	int count;
 
 	owned_refresh(filter);
+	owned_changes_check_key(changes);
 	if (writes && checkpoint_urgency(filter) >= (has_worker ? OVERDUE_URGENCY : 1))
 		checkpoint_run(filter);
 
@@ -434,6 +435,7 @@ prepare_commit(OwnedChanges *changes, bool has_worker)
 		return;
 
 	storage_open(&storage, filter->storage_id, NameStr(filter->name), RowExclusiveLock);
+	storage.key = filter->layout.key;
 	if (commit->writes_header)
 		storage_insert(&storage, &(Record){.kind = RECORD_HEADER,
 		                                   .header = {shared->generation, shared->shape,

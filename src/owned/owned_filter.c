@@ -22,6 +22,7 @@
 #include "utils/syscache.h"
 #include "utils/wait_event.h"
 
+#include "filter/handle.h"
 #include "options/catalog.h"
 #include "owned/link.h"
 #include "owned/load.h"
@@ -260,6 +261,12 @@ read_catalogs(OwnedFilter *filter)
 	                             directory_source(filter->table_id, link.storage_id)) ||
 	    !mirror_refresh(&filter->mirror))
 		attach_mirror(filter, &link);
+
+	/* Whoever has hashed values ahead must start again. */
+	if (filter->layout.is_sized &&
+	    !hash_keys_equal(filter->layout.key, filter->mirror.shared->shape.hash_key))
+		handle_epoch++;
+	filter->layout = sized_layout_with_key(filter->mirror.shared->shape.hash_key);
 	if (OidIsValid(link.storage_id))
 		UnlockRelationOid(link.storage_id, AccessShareLock);
 	filter->valid = filter->invalidations == invalidations;

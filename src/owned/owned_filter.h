@@ -53,6 +53,7 @@ typedef struct OwnedFilter
 	Oid storage_id; /* InvalidOid if the filter was restored without its storage */
 	bool is_published;
 	Mirror mirror;
+	Layout layout; /* with the hash key of the mirror's contents */
 	Counters *counters;
 	MirrorSource source;
 

@@ -78,6 +78,7 @@ owned_truncate(Oid table_id)
 
 	LockRelationOid(table_id, AccessExclusiveLock);
 	link = link_open(table_id, AccessExclusiveLock);
+	link_choose_hash_key(&link);
 	if (!OidIsValid(link.storage_id))
 		link_create_storage(&link);
 	else if (!truncate_storage(&link))

@@ -13,6 +13,7 @@
 #include "owned/owned_filter.h"
 #include "owned/rebuild.h"
 #include "owned/storage.h"
+#include "util/compat.h"
 #include "util/memory.h"
 
 typedef struct DraftLayer
@@ -41,6 +42,79 @@ static void
 open_storage(Rebuild *rebuild, Storage *storage)
 {
 	storage_open(storage, rebuild->link.storage_id, rebuild->link.name, RowExclusiveLock);
+	storage->key = rebuild_hash_key(rebuild);
+}
+
+HashKey
+rebuild_hash_key(const Rebuild *rebuild)
+{
+	return rebuild->header.header.shape.hash_key;
+}
+
+/* The hash key that writers use, as far as the headers tell. */
+typedef struct KeyInUse
+{
+	HashKey key;
+	int headers;
+	bool is_uncertain;
+} KeyInUse;
+
+static void
+note_key(Storage *storage, const StorageRow *row, void *argument)
+{
+	KeyInUse *found = argument;
+	SizedMark hashes[RECORD_MAX_HASHES];
+	Record record;
+
+	if (record_parse(row->kind, row->data, &record, hashes) != RECORD_OK)
+		found->is_uncertain = true;
+	else if (found->headers++ == 0)
+		found->key = record.header.shape.hash_key;
+	else
+		found->is_uncertain |= !hash_keys_equal(found->key, record.header.shape.hash_key);
+}
+
+static KeyInUse
+find_key_in_use(const Link *link)
+{
+	KeyInUse found = {.key = link->shape.hash_key};
+	Storage storage;
+
+	if (!OidIsValid(link->storage_id))
+		return found;
+	storage_open(&storage, link->storage_id, link->name, AccessShareLock);
+	storage_scan_headers(&storage, note_key, &found);
+	storage_close(&storage);
+	return found;
+}
+
+void
+rebuild_lock_if_outdated(Oid table_id)
+{
+	Link link = link_open(table_id, AccessShareLock);
+
+	if (hash_key_format(find_key_in_use(&link).key) == 1 &&
+	    (!link.states_hash_key || hash_key_format(link.shape.hash_key) > 1))
+		LockRelationOid(table_id, AccessExclusiveLock);
+}
+
+/*
+ * What writers add during a rebuild is in the journal only as hashes, so the new contents must keep
+ * the old hash key.  If there can be no writers, they get the table's key, and so format 2.
+ */
+static HashKey
+choose_hash_key(Link *link)
+{
+	KeyInUse found = find_key_in_use(link);
+	LOCKTAG filter;
+
+	SET_LOCKTAG_RELATION(filter, MyDatabaseId, link->table_id);
+	if (found.is_uncertain)
+		LockRelationOid(link->table_id, AccessExclusiveLock);
+	if (!LockHeldByMeCompat(&filter, AccessExclusiveLock))
+		return found.key;
+	link_choose_hash_key(link);
+	return link->shape.hash_key;
 }
 
 Rebuild *
@@ -65,6 +139,7 @@ rebuild_begin(Oid table_id, const SizedShape *shape)
 		.kind = RECORD_HEADER,
 		.header = {.generation = load_random_id(), .shape = *shape, .complete = true},
 	};
+	rebuild->header.header.shape.hash_key = choose_hash_key(&rebuild->link);
 	open_storage(rebuild, &storage);
 	cursor_from_snapshot(&rebuild->cursor, storage.snapshot);
 	storage_close(&storage);

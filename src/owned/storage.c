@@ -378,7 +378,7 @@ storage_row_bytes(size_t data_length)
 }
 
 uint64
-storage_insert(Storage *storage, const Record *record)
+storage_insert(Storage *storage, Record *record)
 {
 	union
 	{
@@ -386,7 +386,7 @@ storage_insert(Storage *storage, const Record *record)
 		int32 alignment;
 		uint8 bytes[VARHDRSZ + RECORD_MAX_BYTES];
 	} data;
-	size_t length = record_write(record, data.bytes + VARHDRSZ);
+	size_t length;
 	uint64 writer = U64FromFullTransactionId(GetTopFullTransactionId());
 	Datum values[COLUMNS] = {Int64GetDatum(record->kind == RECORD_HEADER ? 0 : (int64) writer),
 	                         CharGetDatum((char) record->kind), PointerGetDatum(&data)};
@@ -395,6 +395,8 @@ storage_insert(Storage *storage, const Record *record)
 	ListCell *cell;
 
 	CHECK_FOR_INTERRUPTS();
+	record->key_word = storage->key.words[0];
+	length = record_write(record, data.bytes + VARHDRSZ);
 	SET_VARSIZE(&data, VARHDRSZ + length);
 	row = heap_form_tuple(RelationGetDescr(storage->table), values, nulls);
 	heap_insert(storage->table, row, GetCurrentCommandId(true), HEAP_INSERT_NO_LOGICAL, NULL);

@@ -41,6 +41,7 @@ typedef struct Storage
 	List *indexes;
 	LOCKMODE lock;
 	Snapshot snapshot; /* taken once the table was locked */
+	HashKey key;       /* that the rows being inserted go with; a writer must set it */
 } Storage;
 
 typedef struct StorageRow
@@ -83,7 +84,7 @@ extern void storage_parse(const Storage *storage, const StorageRow *row, Record 
 extern uint64 storage_row_bytes(size_t data_length);
 
 /* These return the room that the new rows take. */
-extern uint64 storage_insert(Storage *storage, const Record *record);
+extern uint64 storage_insert(Storage *storage, Record *record);
 
 /* Write "length" bytes of a layer's cells, from "offset" on, leaving out rows of zeros. */
 extern uint64 storage_insert_cells(Storage *storage, RecordKind kind, const Layer *layer,

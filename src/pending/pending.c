@@ -25,6 +25,7 @@ typedef struct Savepoint
 	int first;
 	int64 skipped;
 	bool complete;
+	HashKey key;
 } Savepoint;
 
 /* In the transaction's memory. */
@@ -57,7 +58,8 @@ pending_push_savepoint(Pending *pending)
 	Savepoint *savepoint = MemoryContextAlloc(TopTransactionContext, sizeof(Savepoint));
 
 	*savepoint = (Savepoint){pending->savepoint,   pending->saved_in, pending->marks.length,
-	                         pending->marks.first, pending->skipped,  pending->complete};
+	                         pending->marks.first, pending->skipped,  pending->complete,
+	                         pending->key};
 	pending->savepoint = savepoint;
 	pending->saved_in = GetCurrentSubTransactionId();
 }
@@ -129,6 +131,7 @@ pending_roll_back_savepoint(SubTransactionId id)
 		pending->marks.first = savepoint->first;
 		pending->skipped = savepoint->skipped;
 		pending->complete = savepoint->complete;
+		pending->key = savepoint->key;
 		pop_savepoint(pending);
 	}
 }

@@ -14,6 +14,7 @@ typedef struct Pending
 	MarkSet marks; /* in a memory context of their own, so that they can outlive the transaction */
 	InFlight in_flight;
 	int64 skipped; /* rows, by guards */
+	HashKey key;   /* in an owned filter, what the marks from marks.first on were hashed with */
 	bool complete; /* the filter is to be recorded as having all of its table's keys */
 
 	/* Only for a filter whose answers others may have read ahead or copied. */

@@ -38,6 +38,56 @@ shared_shape(const Handle *handle)
 	return generation->definition.shape;
 }
 
+/*
+ * Another database can give a sized filter a new hash key, and we learn of it only with the next
+ * answers.  Those are then void, and their values are hashed again.  Marks that already wait for
+ * the commit cannot be, so such a transaction fails.
+ */
+static pg_noinline void
+follow_hash_key(const Handle *handle)
+{
+	Filter *filter = handle->filter;
+	Generation *generation = filter->generation;
+	HashKey key = handle->options.sized.hash_key;
+
+	if (generation->definition.layer_count == 0 ||
+	    (!hash_keys_equal(generation->table_key, key) &&
+	     !generation_is_current(generation, GetCurrentStatementStartTimestamp())))
+		store_call_unless_outage(handle, false, store_task_refresh, NULL);
+	generation->table_key = key;
+	for (const Changes *changes = filter->changes; changes != NULL; changes = changes->next)
+	{
+		if (changes->pending.marks.length == 0)
+			continue;
+		generation_require_same_key(generation, handle->name);
+		return;
+	}
+
+	/* If Redis has been away ever since the session began, the table is our best guess. */
+	if (generation->definition.layer_count > 0)
+		key = generation->definition.shape.hash_key;
+	if (generation->layout.is_sized && !hash_keys_equal(generation->layout.key, key))
+	{
+		reading_forget(filter);
+		handle_epoch++;
+	}
+	generation->layout = sized_layout_with_key(key);
+}
+
+const Layout *
+shared_layout(const Handle *handle)
+{
+	Generation *generation = handle->filter->generation;
+
+	if (handle->options.kind != LAYOUT_SIZED)
+		return handle->filter->store->layout;
+	if (unlikely(!generation->layout.is_sized || generation->definition.layer_count == 0 ||
+	             generation_has_new_key(generation) ||
+	             !hash_keys_equal(generation->table_key, handle->options.sized.hash_key)))
+		follow_hash_key(handle);
+	return &generation->layout;
+}
+
 static inline bool
 adds_without_reading(const Handle *handle, Operation operation)
 {
@@ -71,9 +121,8 @@ check_operation(const Handle *handle, Operation operation)
 
 /* Hash a value.  Returns false if look-ups must deny it. */
 static inline bool
-make_mark(const Handle *handle, const HashInput *input, uint8 *mark)
+make_mark(const Handle *handle, const Layout *layout, const HashInput *input, uint8 *mark)
 {
-	const Layout *layout = handle->filter->store->layout;
 	MarkStatus status = layout->mark(layout, input, mark);
 
 	if (status == MARK_TOO_LONG)
@@ -121,12 +170,21 @@ typedef struct Answer
 	const Validity *validity;
 } Answer;
 
-static inline void
-fetch_answer(const Handle *handle, Operation operation, Answer *answer, Validity *space)
+/* Returns false if the filter has turned out to have a new hash key. */
+static inline bool
+try_fetch_answer(const Handle *handle, Operation operation, Answer *answer, Validity *space)
 {
 	if (!reading_get_counts(handle, (Marks){answer->mark, 1}, &answer->stored, space))
 		note_unanswered(handle, operation, 1);
 	answer->validity = space;
+	return !generation_has_new_key(handle->filter->generation);
+}
+
+static inline void
+fetch_answer(const Handle *handle, Operation operation, Answer *answer, Validity *space)
+{
+	if (!try_fetch_answer(handle, operation, answer, space))
+		generation_require_same_key(handle->filter->generation, handle->name);
 }
 
 /* Ask Redis again if a commit on this server may have changed the answer. */
@@ -266,8 +324,8 @@ run_claims(StoreCall *call, void *argument)
 	call->store->methods->claim(call, batch->marks, batch->claims);
 }
 
-/* On entry, results[i] is whether mark i can be seen. */
-static void
+/* On entry, results[i] is whether mark i can be seen.  False if there is a new hash key. */
+static bool
 claim_marks(const Handle *handle, Marks marks, bool *results)
 {
 	Filter *filter = handle->filter;
@@ -279,6 +337,8 @@ claim_marks(const Handle *handle, Marks marks, bool *results)
 	reading_forget_other_views(filter);
 
 	answered = store_call_unless_outage(handle, true, run_claims, &batch);
+	if (generation_has_new_key(filter->generation))
+		return false;
 	if (!answered)
 		note_unanswered(handle, OPERATION_CLAIM, marks.count);
 	reading_note_claims(filter);
@@ -302,6 +362,7 @@ claim_marks(const Handle *handle, Marks marks, bool *results)
 	if (wrote)
 		recent_note_marks(filter->tag, mark_kind(layout), layout->mark_bytes, marks);
 	pfree(batch.claims);
+	return true;
 }
 
 static inline bool
@@ -334,20 +395,11 @@ shared_answers_are_final(Filter *filter, const Validity *validity)
 	       reading_is_final(filter, validity);
 }
 
-/* Spare the value's next operation from hashing it.  A native filter's mark costs nothing. */
-static inline void
-keep_mark(FilterValue *value, const Layout *layout, const uint8 *mark)
-{
-	if (layout->marks_values)
-		return;
-	memcpy(value->mark, mark, layout->mark_bytes);
-	value->is_hashed = value->can_be_seen = true;
-}
-
 int
 shared_apply(const Handle *handle, Operation operation, FilterValue *value)
 {
 	Validity validity;
+	const Layout *layout;
 	Answer answer;
 	bool is_new;
 
@@ -355,20 +407,25 @@ shared_apply(const Handle *handle, Operation operation, FilterValue *value)
 	if (value->input.bytes == NULL)
 		return operation_result_for_null(operation);
 
+	layout = shared_layout(handle);
 	if (posted_offers != NULL && operation != OPERATION_ADD && operation != OPERATION_CLAIM)
 	{
 		const Offer *offer = take_offer(handle, &value->input);
 
 		if (offer != NULL && (operation == OPERATION_RESERVE || operation == OPERATION_HOLD))
-			keep_mark(value, handle->filter->store->layout, offer->mark);
+		{
+			memcpy(value->mark, offer->mark, layout->mark_bytes);
+			value->can_be_seen = true;
+			filter_value_note_mark(value, layout);
+		}
 		if (offer != NULL)
 			return apply_with_answer(handle, operation,
 			                         (Answer){offer->mark, true, offer->count, offer->validity});
 	}
 
-	if (!value->is_hashed)
-		value->can_be_seen = make_mark(handle, &value->input, value->mark);
-	value->is_hashed = !handle->filter->store->layout->marks_values;
+	if (!filter_value_has_mark(value, layout))
+		value->can_be_seen = make_mark(handle, layout, &value->input, value->mark);
+	filter_value_note_mark(value, layout);
 	if (adds_without_reading(handle, operation))
 	{
 		transaction_load(handle, value->mark);
@@ -378,12 +435,14 @@ shared_apply(const Handle *handle, Operation operation, FilterValue *value)
 	if (operation == OPERATION_CLAIM)
 	{
 		is_new = value->can_be_seen;
-		claim_marks(handle, (Marks){value->mark, 1}, &is_new);
-		return is_new;
+		return claim_marks(handle, (Marks){value->mark, 1}, &is_new)
+		           ? is_new
+		           : shared_apply(handle, operation, value);
 	}
 	changes_prefetch(handle->filter, value->mark);
 	answer = (Answer){value->mark, .can_be_seen = value->can_be_seen};
-	fetch_answer(handle, operation, &answer, &validity);
+	if (!try_fetch_answer(handle, operation, &answer, &validity))
+		return shared_apply(handle, operation, value);
 	return apply_with_answer(handle, operation, answer);
 }
 
@@ -398,7 +457,7 @@ answer_marks(const Handle *handle, Operation operation, Marks marks, bool *resul
 
 	if (!reading_get_counts(handle, marks, counts, &validity))
 		note_unanswered(handle, operation, marks.count);
-	for (; done < marks.count; done++)
+	for (; done < marks.count && !generation_has_new_key(filter->generation); done++)
 	{
 		Answer answer = {store_mark(filter->store, marks, done), results[done], counts[done],
 		                 &validity};
@@ -425,22 +484,38 @@ shared_apply_many(const Handle *handle, Operation operation, const HashInput *in
 		reading_expect(handle->filter, count);
 	for (int next = 0; next < count;)
 	{
+		const Layout *layout = shared_layout(handle);
 		Marks marks = {bytes, 0};
 		int done;
 
 		CHECK_FOR_INTERRUPTS();
-		for (; next < count && marks.count < limit; next++)
+		while (next < count && marks.count < limit)
 		{
+			int run =
+				layout_mark_many(layout, &inputs[next], Min(count - next, limit - marks.count),
+			                     bytes + marks.count * mark_bytes);
+
+			for (; run > 0; run--)
+			{
+				answers[marks.count] = true;
+				positions[marks.count++] = next++;
+			}
+			if (next == count || marks.count == limit)
+				break;
+
+			/* This one is NULL, can never be seen, or is refused. */
 			results[next] = operation_result_for_null(operation);
-			if (inputs[next].bytes == NULL)
-				continue;
-			answers[marks.count] =
-				make_mark(handle, &inputs[next], bytes + marks.count * mark_bytes);
-			positions[marks.count++] = next;
+			if (inputs[next].bytes != NULL)
+			{
+				answers[marks.count] =
+					make_mark(handle, layout, &inputs[next], bytes + marks.count * mark_bytes);
+				positions[marks.count++] = next;
+			}
+			next++;
 		}
 		done = marks.count;
 		if (done > 0 && operation == OPERATION_CLAIM)
-			claim_marks(handle, marks, answers);
+			done = claim_marks(handle, marks, answers) ? done : 0;
 		else if (done > 0)
 			done = answer_marks(handle, operation, marks, answers);
 		for (int i = 0; i < done; i++)

@@ -13,5 +13,6 @@ extern void shared_apply_many(const Handle *handle, Operation operation, const H
                               int count, bool *results);
 extern bool shared_answers_are_final(Filter *filter, const Validity *validity);
 extern SizedShape shared_shape(const Handle *handle);
+extern const Layout *shared_layout(const Handle *handle);
 
 #endif

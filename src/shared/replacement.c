@@ -50,9 +50,9 @@ show_generation(Filter *filter, Replacement *replacement, Changes *changes)
 }
 
 static void
-begin_draft(StoreCall *call, void *replacement)
+begin_draft(StoreCall *call, void *shape)
 {
-	call->store->methods->begin_draft(call, &((Replacement *) replacement)->handle->options.sized);
+	call->store->methods->begin_draft(call, shape);
 }
 
 Replacement *
@@ -60,6 +60,7 @@ replacement_begin(const Handle *handle, ReplacementKind kind)
 {
 	Filter *filter = handle->filter;
 	Replacement *older = filter->replacement;
+	SizedShape shape = handle->options.sized;
 	MemoryContext caller;
 	Replacement *replacement;
 
@@ -83,8 +84,11 @@ replacement_begin(const Handle *handle, ReplacementKind kind)
 	if (older != NULL)
 		older->state = REPLACEMENT_HIDDEN;
 	show_generation(filter, replacement, NULL);
-	if (kind != REPLACEMENT_DROP)
-		store_call_run(handle, begin_draft, replacement);
+	if (kind == REPLACEMENT_DROP)
+		return replacement;
+	if (handle->options.kind == LAYOUT_SIZED && !handle->options.states_hash_key)
+		shape.hash_key = database_hash_key();
+	store_call_run(handle, begin_draft, &shape);
 	return replacement;
 }
 
@@ -153,6 +157,8 @@ prepare_switch(StoreCall *call, void *change)
 static void
 record_generation(const Replacement *replacement)
 {
+	const Handle *handle = replacement->handle;
+	HashKey key = replacement->generation.definition.shape.hash_key;
 	char *option = generation_history_option(replacement->change.history);
 	List *tables = NIL;
 	ListCell *cell;
@@ -161,8 +167,14 @@ record_generation(const Replacement *replacement)
 		tables = list_append_unique_oid(tables, each->handle->table_id);
 	foreach(cell, tables)
 	{
-		if (table_is_filter(lfirst_oid(cell)))
-			table_set_option(lfirst_oid(cell), "generation", option);
+		if (!table_is_filter(lfirst_oid(cell)))
+			continue;
+		table_set_option(lfirst_oid(cell), "generation", option);
+
+		/* For the next TRUNCATE, and for a session that starts while Redis is away. */
+		if (hash_key_format(key) > 1 && lfirst_oid(cell) == handle->table_id &&
+		    !hash_keys_equal(key, handle->options.sized.hash_key))
+			table_set_option(lfirst_oid(cell), "hash_key", hash_key_option(key));
 	}
 }
 

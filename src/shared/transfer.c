@@ -353,6 +353,13 @@ merge_filter(const Handle *target, const Handle *from)
 	store_call_run(target, store_task_refresh, NULL);
 	shape_require_same(target, shape_of_filter(target, &generation->definition.shape),
 	                   psprintf("filter \"%s\"", from->name), source->shape);
+	if (!hash_keys_equal(generation->definition.shape.hash_key, source->definition.shape.hash_key))
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+		     errmsg("filter \"%s\" and filter \"%s\" differ in hash_key", target->name, from->name),
+		     errdetail("They were made in different databases, or only one is in format 1."),
+		     errhint("Create one of them with bf_create(..., like => the other).")));
 
 	reading_forget(target->filter);
 	changes_open(target)->pending.changes_all = true;

@@ -51,6 +51,7 @@ typedef struct Backlog
 
 	/* The generation that they are for, as far as we knew, and when the first was committed. */
 	uint64 generation;
+	HashKey key;
 	int64 since_ms;
 
 	/* When they were last tried. */
@@ -101,6 +102,7 @@ take_over_log(Changes *changes)
 		.keyspace = pstrdup(handle->deployment->keyspace),
 		.filter_identity = pstrdup(handle->filter->identity),
 		.generation = known_generation(changes),
+		.key = changes->generation->layout.key,
 		.since_ms = clock_wall_ms(),
 	};
 
@@ -176,6 +178,7 @@ unsent_keep(Changes *changes)
 		if (changes->inserts.count <= MAX_MARKS_COPIED && !leaves_gap(changes->staged) &&
 		    !leaves_gap(&backlog->staged) && backlog->role_id == handle->role_id &&
 		    backlog->generation == known_generation(changes) &&
+		    hash_keys_equal(backlog->key, changes->generation->layout.key) &&
 		    strcmp(backlog->filter_identity, handle->filter->identity) == 0)
 			keeping.backlog = backlog;
 	}
@@ -190,6 +193,8 @@ is_same_generation(StoreCall *call, const Backlog *backlog)
 {
 	uint64 live = call->store->methods->read_generation_number(call);
 
+	if (!hash_keys_equal(backlog->key, call->generation->definition.shape.hash_key))
+		return false;
 	if (live == backlog->generation)
 		return true;
 	if (live == 0)
@@ -337,6 +342,7 @@ check_inserts(StoreCall *call, void *argument)
 	call->rehearsal_context = TopTransactionContext;
 	call->store->methods->check_add(call, changes->inserts);
 	redis_run_rider(&call->redis);
+	generation_require_same_key(call->generation, call->name);
 	changes->rehearsal = call->rehearsal;
 }
 
@@ -418,6 +424,7 @@ remove_some_marks(StoreCall *call, void *argument)
 	if (!changes->staged->is_staged)
 		register_stage(call, changes->staged);
 	call->store->methods->refresh(call);
+	generation_require_same_key(call->generation, call->name);
 
 	call->redis.stake = STAKE_ROWS;
 	staging_before_removal(call, changes->staged);

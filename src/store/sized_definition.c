@@ -66,7 +66,7 @@ sized_refuse_foreign(StoreCall *call, DefinitionStatus status)
 	if (status == DEFINITION_UNKNOWN_VERSION)
 		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 		                errmsg("filter \"%s\" is stored in an unknown format version", call->name),
-		                errdetail("This build reads version %d.", FORMAT_VERSION),
+		                errdetail("This build reads versions up to %d.", FORMAT_VERSION),
 		                errhint("Upgrade bloomredis.")));
 }
 
@@ -572,6 +572,7 @@ sized_import_layers(StoreCall *call, Definition *exported)
 	Assert(generation_is_draft(draft) && definition->layer_count == 1);
 	if (!layer_has_expired(draft, &exported->layers[exported->layer_count - 1]))
 	{
+		definition->shape.hash_key = exported->shape.hash_key;
 		layer_unlink(call, &definition->layers[0]);
 		definition->layer_count = 0;
 	}

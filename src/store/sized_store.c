@@ -128,7 +128,10 @@ sized_claim(StoreCall *call, Marks marks, Claim *claims)
 			generation->occupancy.values = INFINITY;
 		require_capacity(call, marks);
 	}
-	add_marks(call, marks, claims);
+
+	/* Otherwise the caller hashes the values again. */
+	if (!generation_has_new_key(generation))
+		add_marks(call, marks, claims);
 }
 
 static void

@@ -75,6 +75,17 @@ generation_report_replaced(const char *name)
 }
 
 void
+generation_require_same_key(const Generation *generation, const char *name)
+{
+	if (generation_has_new_key(generation))
+		ereport(ERROR,
+		        (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+		         errmsg("filter \"%s\" was replaced during this transaction", name),
+		         errdetail("Its new contents have another hash key than the transaction's values."),
+		         errhint("Retry the transaction.")));
+}
+
+void
 generation_forget_definition(Generation *generation)
 {
 	if (generation->stored_text == NULL)

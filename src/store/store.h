@@ -32,6 +32,11 @@ typedef struct Generation
 	int64 redis_time_ms;   /* with a ttl: Redis's clock at that moment... */
 	int64 read_at_us;      /* ...and ours */
 
+	/* Of a sized filter: what marks values for it.  That follows the definition's key, but later.
+	 */
+	Layout layout;
+	HashKey table_key; /* the option that was last compared with the definition */
+
 	List *merge_layers; /* private Layers from uncommitted merges, which look-ups read too */
 	bool draft_has_block[CLASSIC_MAX_BLOCKS]; /* in the flat store, which allocates on demand */
 	uint64 draft_id;                          /* in the native store, whose drafts have no layers */
@@ -47,6 +52,14 @@ static inline bool
 generation_is_draft(const Generation *generation)
 {
 	return generation->kind == GENERATION_DRAFT;
+}
+
+/* Whether the definition has been replaced by one whose hash key is not that of our marks. */
+static inline bool
+generation_has_new_key(const Generation *generation)
+{
+	return generation->layout.is_sized && generation->definition.layer_count > 0 &&
+	       !hash_keys_equal(generation->layout.key, generation->definition.shape.hash_key);
 }
 
 /* Whether the definition is sure to be no older than the given statement. */
@@ -77,7 +90,7 @@ static inline bool
 layers_have_same_geometry(const Layer *a, const Layer *b)
 {
 	return a->blocks == b->blocks && a->block_bytes == b->block_bytes &&
-	       a->window_shift == b->window_shift && a->hashes == b->hashes;
+	       a->window_shift == b->window_shift && a->lines == b->lines && a->hashes == b->hashes;
 }
 
 /* Copy out the layers that a look-up must consult, and return how many there are. */
@@ -91,6 +104,9 @@ extern int64 generation_next_expiry_us(const Generation *generation);
 
 /* Raise the error for a filter that another transaction replaced under a merge or an export. */
 extern void generation_report_replaced(const char *name) __attribute__((noreturn));
+
+/* Raise an error if the transaction's marks were made with a hash key that is no longer in use. */
+extern void generation_require_same_key(const Generation *generation, const char *name);
 
 /* Forget a definition that was read from Redis, so that it is read again.  This cannot fail. */
 extern void generation_forget_definition(Generation *generation);

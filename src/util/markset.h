@@ -57,7 +57,7 @@ mark_kind(const Layout *layout)
 {
 	if (layout->marks_values)
 		return MARKS_ARE_VALUES;
-	return layout == &sized_layout ? MARKS_ARE_HASHES : MARKS_ARE_BYTES;
+	return layout->is_sized ? MARKS_ARE_HASHES : MARKS_ARE_BYTES;
 }
 
 extern SizedMark mark_hash_bytes(MarkKind kind, int mark_bytes, const uint8 *mark);

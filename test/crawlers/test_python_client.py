@@ -383,7 +383,7 @@ def test_an_owned_filter_is_read_only(db, redis):
     (lambda r: r.delete(*r.keys("k:*")), FilterLost),
     (lambda r: r.set("k", r.get("k")[:-2]), FilterLost),
     (lambda r: r.set("k", re.sub(rb"(layer \w+ 0 0) \d+", rb"\1 0", r.get("k"))), FilterLost),
-    (lambda r: r.set("k", r.get("k").replace(b"bloomredis 1", b"bloomredis 2")), UnknownFormat),
+    (lambda r: r.set("k", r.get("k").replace(b"bloomredis 2", b"bloomredis 3")), UnknownFormat),
     (lambda r: r.set("k", r.get("k")[:-4] + b"successor %016x\nend\n" % 1), FilterBusy),
 ])
 def test_a_harmed_filter_is_an_error_and_is_left_alone(db, redis, monkeypatch, harm, error):
@@ -475,3 +475,29 @@ def test_the_wheel_runs_the_readme_outside_the_checkout(db, redis, tmp_path):
     assert sorted(site.fetched) == list(range(PAGES))
     assert db.value("SELECT bf_exists(bf_fingerprint(%s, scheme => 'scrapy-2.6'))",
                     f"{site.url}/0?a=1&b=2")
+
+
+def test_the_client_grows_either_format_and_follows_a_truncate(db, redis):
+    create(db, "capacity => 100")
+    db.run("ALTER FOREIGN TABLE f OPTIONS (SET hash_key 'none'); TRUNCATE f")
+    db.run("ALTER FOREIGN TABLE f OPTIONS (DROP hash_key)")
+    client = Filter(redis.client, "k")
+    for version in b"1", b"2":
+        assert redis.client.get("k").startswith(b"bloomredis " + version)
+        load(db, "f", 1, 50)
+        assert client.exists_many(urls(1, 60)) == [True] * 50 + [False] * 10
+        assert client.claim_many(urls(1, 1000)) == [False] * 50 + [True] * 950
+        assert seen(db, "f", 1, 1100) == numbers(1, 1000)
+        assert db.value("SELECT layers >= 3 AND current_error_rate < 1e-9 FROM bf_info('f')")
+        db.run("TRUNCATE f")
+
+
+def test_a_sized_filter_without_growth_is_full_at_its_rate(db, redis):
+    create(db, "capacity => 1000, growth => false")
+    client = Filter(redis.client, "k")
+    client.add_many(urls(1, 1000))
+    with pytest.raises(FilterFull):
+        client.add_many(urls(1001, 1400))
+    assert client.claim_many(urls(1, 1000)) == [False] * 1000
+    assert not any(client.exists_many(urls(1001, 1400)))
+    assert all(Filter(redis.client, "k", error_rate=0.001).claim_many(urls(1001, 1400)))

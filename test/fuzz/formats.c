@@ -23,7 +23,7 @@
 /* Larger layers are parsed, but not filled. */
 #define MAX_FILLED_BYTES 65536
 
-/* The cells of the highest and lowest marks must lie inside the layer. */
+/* The cells of the highest and lowest marks must lie in their windows, and those in the layer. */
 static void
 check_layer(const Layer *layer)
 {
@@ -36,7 +36,9 @@ check_layer(const Layer *layer)
 
 		REQUIRE(sized_layout.locate(&sized_layout, layer, mark, cells) < layer->blocks);
 		for (int h = 0; h < layer->hashes; h++)
-			REQUIRE((uint64) cells[h] * layer->cell_bits / 8 < layer->block_bytes);
+			REQUIRE((uint64) cells[h] * layer->cell_bits / 8 - window_of(layer, mark).offset <
+			        window_bytes(layer));
+		REQUIRE(window_of(layer, mark).offset + window_bytes(layer) <= layer->block_bytes);
 	}
 }
 
@@ -58,6 +60,7 @@ fuzz_definition(const char *bytes, size_t length)
 	REQUIRE(definition_parse(text, written, &reread) == DEFINITION_OK);
 	REQUIRE(reread.generation == definition.generation && reread.successor == definition.successor);
 	REQUIRE(reread.layer_count == definition.layer_count);
+	REQUIRE(hash_keys_equal(reread.shape.hash_key, definition.shape.hash_key));
 }
 
 /* The short keys beside a filter: a published copy's owner key, and a native filter's marker. */

@@ -76,14 +76,19 @@ def make_seeds(db, redis):
     values = db.column("SELECT bf_agg('a'::text, 5, rate)::bytea"
                        " FROM unnest('{0.1, 0.0001}'::float8[]) rate GROUP BY rate")
     parts = db.column("SELECT bf_export(filter) FROM bf_filters WHERE key <> 'bloomfilter'")
-    sample = json.loads((ROOT / "test/released/owned-storage-1.json").read_text())
+    rows = [row for path in (ROOT / "test/released").glob("owned-storage-*.json")
+            for row in json.loads(path.read_text())["rows"]]
+    released = [stored for path in (ROOT / "test/released").glob("stored-*.json")
+                for stored in json.loads(path.read_text())["filters"].values()]
+    texts = [bytes.fromhex(stored["keys"].get("k", "")) for stored in released]
     return {
         "url": URLS,
         "link": LINKS,
         "reply": [*(step + reply for reply in REPLIES for step in (b"\x02", b"\xff")),
                   *sentinel_seeds()],
         "native": native_seeds(),
-        "definition": redis.client.mget("target", "grown", "counts", "recent", "owned"),
+        "definition": [*redis.client.mget("target", "grown", "counts", "recent", "owned"),
+                       *(text for text in texts if text.startswith(b"bloomredis"))],
         "side_key": [redis.client.get("owned:owner"), *MARKERS],
         "register": [redis.client.get(key) + b"staged 1 2 3 0 5 6 1 0 7 8\n"
                      for key in redis.client.keys("*:register*")],
@@ -92,7 +97,7 @@ def make_seeds(db, redis):
         "bloomfilter": [*map(bytes, values), *(value.hex().encode() for value in values)],
         "part": list(map(bytes, parts)),
         "import": list(map(bytes, parts)),
-        "storage": [kind.encode() + bytes.fromhex(data) for _, kind, data in sample["rows"]],
+        "storage": [kind.encode() + bytes.fromhex(data) for _, kind, data in rows],
     }
 
 

@@ -5,17 +5,23 @@ import struct
 
 import pytest
 
-from bloomredis.sized.layout import Definition, digest
+from bloomredis.sized.layout import Definition
 from checks import URL, refused, urls
 from harness import ROOT
 from sized_reader import SizedReader, Unreadable
 
 PAGE = (ROOT / "docs/format.md").read_text()
-DEFINITION = re.search(r"```text\n(bloomredis 1\n.*?)```", PAGE, re.DOTALL)[1]
-LAYERS = Definition.parse(DEFINITION.encode(), "k").layers
-VECTORS = [(value, int(hashed, 16), int(level), int(block), [int(c) for c in cells.split(",")])
-           for value, hashed, level, block, cells
-           in re.findall(r"^\| `'(.*)'` \| `(\w+)` \| (\d) \| (\d) \| (.*) \|$", PAGE, re.M)]
+DEFINITIONS = re.findall(r"```text\n(bloomredis \d\n.*?)```", PAGE, re.DOTALL)
+
+each_format = pytest.mark.parametrize("text", DEFINITIONS, ids=lambda text: text[11])
+
+
+def vectors(definition):
+    """The table that follows a definition."""
+    rows = re.findall(r"^\| `'(.*)'` \| `(\w+)` \| (\d) \| (\d) \| (.*) \|$",
+                      PAGE.split(definition)[1], re.M)[:8]
+    return [(value, int(hashed, 16), int(level), int(block), [int(c) for c in cells.split(",")])
+            for value, hashed, level, block, cells in rows]
 
 
 def create(db, arguments):
@@ -34,30 +40,32 @@ def agreed_answers(db, redis, values):
     return answers
 
 
-def test_the_reader_gives_the_vectors():
-    assert len(VECTORS) == 8
-    for value, hashed, level, block, cells in VECTORS:
-        place = LAYERS[level].locate(hashed)
-        assert (digest(value), place.block, place.cells) == (hashed, block, cells)
+@each_format
+def test_the_reader_gives_the_vectors(text):
+    definition = Definition.parse(text.encode(), "k")
+    assert len(DEFINITIONS) == 2 and len(vectors(text)) == 8
+    for value, hashed, level, block, cells in vectors(text):
+        place = definition.layers[level].locate(hashed)
+        assert (definition.digest(value), place.block, place.cells) == (hashed, block, cells)
 
 
+@each_format
 @pytest.mark.parametrize("level", [0, 1])
-def test_the_extension_sets_the_cells_of_the_vectors(db, redis, level):
-    redis.client.set("k", DEFINITION)
-    for layer in LAYERS:
-        empty = bytes((layer.windows << layer.shift) // 8)
+def test_the_extension_sets_the_cells_of_the_vectors(db, redis, text, level):
+    redis.client.set("k", text)
+    for layer in Definition.parse(text.encode(), "k").layers:
         for n in range(layer.blocks):
-            redis.client.set(f"k:{layer.id}:{n}",
-                             empty + struct.pack(">III", 0, 0, layer.level < level))
+            redis.client.set(f"k:{layer.id}:{n}", bytes(layer.block_bytes)
+                             + struct.pack(">III", 0, 0, layer.level < level))
     db.run("SELECT bf_attach('seen', 'k')")
     expected = set()
-    for value, _, _, block, cells in (vector for vector in VECTORS if vector[2] == level):
+    for value, _, _, block, cells in (vector for vector in vectors(text) if vector[2] == level):
         assert db.value("SELECT bf_insert('seen', %s::text)", value)
         expected |= {(level, block, cell) for cell in cells}
     reader = SizedReader(redis.client, "k")
     assert expected == {(layer.level, n, cell) for layer, blocks in reader.blocks.items()
                         for n, block in enumerate(blocks)
-                        for cell in range(layer.windows << layer.shift) if layer.cell(block, cell)}
+                        for cell in range(8 * layer.block_bytes) if layer.cell(block, cell)}
 
 
 @pytest.mark.parametrize("arguments, least_layers", [
@@ -90,7 +98,7 @@ def test_trailers_count_the_cells_and_seal_full_blocks(db, redis, arguments):
     for layer, blocks in reader.blocks.items():
         for block in blocks:
             fill, _, sealed = struct.unpack(">III", block[-12:])
-            cells = range(layer.windows << layer.shift)
+            cells = range(layer.windows * layer.window_cells)
             assert fill == sum(layer.cell(block, cell) > 0 for cell in cells)
             assert sealed == (0 < layer.limit <= fill)
 
@@ -121,7 +129,7 @@ def test_the_reader_agrees_on_which_slices_are_live(db, redis):
 
 def test_an_unknown_version_is_refused_and_left_alone(db, redis):
     create(db, "capacity => 1000")
-    newer = redis.client.get("k").replace(b"bloomredis 1", b"bloomredis 3")
+    newer = redis.client.get("k").replace(b"bloomredis 2", b"bloomredis 3")
     redis.client.set("k", newer)
     for sql in ("SELECT bf_exists('seen', 'a')", "SELECT bf_claim('seen', 'a')", "TRUNCATE seen",
                 "INSERT INTO seen VALUES ('a')", "SELECT bf_attach('other', 'k')"):
@@ -133,8 +141,9 @@ def test_an_unknown_version_is_refused_and_left_alone(db, redis):
 
 def test_both_take_a_missing_block_for_loss(db, redis):
     create(db, "capacity => 1000")
-    layer = SizedReader(redis.client, "k").layers[0]
-    redis.client.delete(f"k:{layer.id}:{layer.locate(digest('a')).block}")
+    reader = SizedReader(redis.client, "k")
+    layer = reader.layers[0]
+    redis.client.delete(f"k:{layer.id}:{layer.locate(reader.digest('a')).block}")
     refused(db, "55000", "SELECT bf_exists('seen', 'a')")
     with pytest.raises(Unreadable):
         SizedReader(redis.client, "k")

@@ -76,6 +76,8 @@ def test_data_only_restore_stores_every_row_and_adds_to_the_filter(db, new_datab
                                                                    options):
     last = fill(set_up(db))
     copy = set_up(new_database())
+    key = db.value("SELECT options->>'hash_key' FROM bf_filters WHERE filter = 'seen'::regclass")
+    copy.run("ALTER FOREIGN TABLE seen OPTIONS (SET hash_key %s); TRUNCATE seen", key)
     assert copy.value("SELECT bf_insert('seen', 'earlier')")
     dump = postgres.run("pg_dump", "--data-only", *options, database=db.database)
     assert dump.index("public.seen_storage ") < dump.index("public.visits ")

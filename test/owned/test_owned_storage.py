@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 import xxhash
+from nacl.bindings import crypto_shorthash_siphashx24
 
 from checks import refused
 from filters import info
@@ -21,8 +22,6 @@ POSTGRES_SETTINGS = {"bloomredis.shared_memory": 0}
 
 PAGE = 8192
 WAL_SEGMENT = 16 * 1024 * 1024
-
-SAMPLE = json.loads((ROOT / "test/released/owned-storage-1.json").read_text())
 
 
 def sealed(kind, body):
@@ -63,14 +62,16 @@ def no_room(postgres):
         directory.chmod(0o700)
 
 
-def test_stored_sample_of_version_1_is_read(db, postgres):
+@pytest.mark.parametrize("version", [1, 2])
+def test_stored_sample_is_read(db, postgres, version):
+    sample = json.loads((ROOT / f"test/released/owned-storage-{version}.json").read_text())
     create(db, 1, "0.5")
     db.run("TRUNCATE seen_storage")
-    assert {kind for _, kind, _ in SAMPLE["rows"]} == set("hbjp")
-    for writer, kind, data in SAMPLE["rows"]:
+    assert {kind for _, kind, _ in sample["rows"]} == set("hbjp")
+    for writer, kind, data in sample["rows"]:
         db.run("INSERT INTO seen_storage VALUES (%s, %s, %s)", writer, kind, bytes.fromhex(data))
-    assert members(db, SAMPLE["last"] + 100) == numbers(1, SAMPLE["last"])
-    assert {name: info(db)[name] for name in SAMPLE["info"]} == SAMPLE["info"]
+    assert members(db, sample["last"] + 100) == numbers(1, sample["last"])
+    assert {name: info(db)[name] for name in sample["info"]} == sample["info"]
 
 
 def test_rows_are_written_as_the_format_says(db):
@@ -82,15 +83,18 @@ def test_rows_are_written_as_the_format_says(db):
     assert (header, journal) == (sealed("h", header[:-8]), sealed("j", journal[:-8]))
 
     ttl = 1000 * 86400 * 1000
-    version, complete, growth, _, *rest = struct.unpack(">BBBQQdQQQ", header[:-8])
-    assert (version, complete, growth, rest) == (1, 1, 1, [1000, 0.001, ttl, 0, 0])
+    key = bytes.fromhex(db.value("SELECT max(options->>'hash_key') FROM bf_filters"))
+    words = struct.unpack("<QQ", key)
+    version, complete, growth, _, *rest = struct.unpack(">BBBQQdQQQQQ", header[:-8])
+    assert (version, complete, growth, rest) == (2, 1, 1, [1000, 0.001, ttl, 0, 0, *words])
 
-    version, level, shift, _, blocks, windows, _, slice_, skipped = struct.unpack(
-        ">BBBBIIIQQ", journal[:32])
+    version, word, level, shift, hashes, blocks, windows, _, slice_, skipped = struct.unpack(
+        ">BQBBBIIIQQ", journal[:40])
     now = db.value("SELECT (extract(epoch FROM now()) * 1000)::bigint")
-    assert (version, level, slice_, skipped) == (1, 0, now // (ttl // 4), 0)
-    assert blocks * windows * 2**shift // 8 == info(db)["bytes"]
-    assert journal[32:-8] == xxhash.xxh3_128_digest("a") + xxhash.xxh3_128_digest("é")
+    assert (version, word, level, slice_, skipped) == (2, words[0], 0, now // (ttl // 4), 0)
+    assert blocks * windows * (hashes // 8) * 2**shift // 8 == info(db)["bytes"]
+    assert journal[40:-8] == b"".join(crypto_shorthash_siphashx24(value.encode(), key)[::-1]
+                                      for value in "aé")
 
 
 @pytest.mark.parametrize("damage", [

@@ -266,7 +266,7 @@ def test_others_read_the_copy_and_are_refused_writes(db, new_database, redis):
     other = new_database()
     other.run("SELECT bf_attach('seen', 'bf:seen')")
     other.run("SELECT bf_attach('lax', 'bf:seen', on_error => 'pass')")
-    other.run("SELECT bf_create('own', 1000, 1e-9); SELECT bf_insert('own', 'x')")
+    other.run("SELECT bf_create('own', like => 'seen'); SELECT bf_insert('own', 'x')")
 
     # Like a table that was attached before bf_own, these have only Redis to tell them.
     other.run("""ALTER FOREIGN TABLE seen OPTIONS (DROP published);

@@ -10,12 +10,12 @@ from harness import ROOT
 RELEASED = ROOT / "test" / "released"
 RELEASES = ["1.0", "1.1"]
 STORED = {release: json.loads((RELEASED / f"stored-{release}.json").read_text())
-          for release in RELEASES}
+          for release in [*RELEASES, "2.0"]}
 
 each_release = pytest.mark.parametrize("release", RELEASES)
 each_filter = pytest.mark.parametrize("stored", [
     pytest.param(stored, id=f"{name} of {release}")
-    for release in RELEASES for name, stored in STORED[release]["filters"].items()])
+    for release in STORED for name, stored in STORED[release]["filters"].items()])
 
 # Each stored filter holds the first half of these.
 VALUES = [f"https://example.org/é/{n}" for n in range(80)]
@@ -39,9 +39,9 @@ CHANGED = {"bf_fingerprint", "bf_verify", "bf_dedup_triggers", "bf_follow_ddl", 
 
 def forms(line):
     """The line without its default values, and with ever fewer of its optional arguments."""
-    line = re.sub(r" DEFAULT [^ ,)].*?(?=, \w+ |\) -> )", " DEFAULT", line)
+    line = re.sub(r" DEFAULT [^ ,)].*?(?=, [\w\"]+ |\) -> )", " DEFAULT", line)
     shorter = re.sub(r", [^,]* DEFAULT\) -> ", ") -> ", line)
-    return [line] + (forms(shorter) if shorter != line else [])
+    return [line.replace(" DEFAULT", "")] + (forms(shorter) if shorter != line else [])
 
 
 @each_release
@@ -85,8 +85,9 @@ def test_bloomfilter_value_opens(db, release):
                      STORED[release]["bloomfilter"], VALUES) == ANSWERS
 
 
-def test_published_copy_opens(db, redis):
-    put_keys(redis, STORED["1.1"]["published"])
+@pytest.mark.parametrize("release", ["1.1", "2.0"])
+def test_published_copy_opens(db, redis, release):
+    put_keys(redis, STORED[release]["published"])
     db.run("SELECT bf_attach('f', 'k')")
     assert answers(db) == ANSWERS
     assert "published" in db.error("SELECT bf_insert('f', 'new')").pgerror

@@ -21,6 +21,7 @@ STEPS = [
      "'b.org';  -- gives 1\nDELETE FROM pages WHERE url = 'b.org';"),
     ("OPTIONS (DROP database)", "docs/operations.md",
      "ALTER FOREIGN TABLE seen OPTIONS (DROP database);", "SELECT bf_accept('seen');"),
+    ("8% more memory", "docs/shared.md", "gives 1.5; 2.2; 4.1", "gives 1.5; 2.3; 4.3"),
     ("refuses new values", "docs/monitoring.md",
      "INSERT INTO seen SELECT generate_series(1, 3000);",
      "ALTER FOREIGN TABLE seen OPTIONS (SET error_rate '0.5');\n"

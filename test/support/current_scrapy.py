@@ -14,6 +14,6 @@ def current_python():
     if not shutil.which("micromamba"):
         pytest.skip("current Scrapy is installed with micromamba")
     programs = subprocess.run(
-        [ROOT / "tools/conda-programs.sh", "scrapy=2.14", "redis-py", "python-xxhash"],
+        [ROOT / "tools/conda-programs.sh", "scrapy=2.14", "redis-py", "python-xxhash", "pynacl"],
         check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
     return f"{programs}/python"

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from bloomredis import FilterBusy, FilterError, FilterLost
-from bloomredis.sized.layout import TRAILER_BYTES, Definition, digest
+from bloomredis.sized.layout import TRAILER_BYTES, Definition
 
 Unreadable = FilterError
 
@@ -18,6 +18,7 @@ class SizedReader:
         if definition.ttl_ms:
             seconds, microseconds = client.time()
             definition = replace(definition, now_ms=seconds * 1000 + microseconds // 1000)
+        self.digest = definition.digest
         self.layers = definition.live_layers
         self.blocks = {layer: client.mget(f"{key}:{layer.id}:{n}" for n in range(layer.blocks))
                        for layer in self.layers}
@@ -26,6 +27,6 @@ class SizedReader:
                 raise FilterLost(key)
 
     def count(self, value):
-        places = ((layer, layer.locate(digest(value))) for layer in self.layers)
+        places = ((layer, layer.locate(self.digest(value))) for layer in self.layers)
         return sum(min(layer.cell(self.blocks[layer][place.block], cell) for cell in place.cells)
                    for layer, place in places)

@@ -31,13 +31,15 @@ async def open_native(transport: Transport, key: str) -> NativeStore:
 
 
 async def open_store(transport: Transport, key: str, layout: Classic | Keyed | None,
-                     ttl_from: TtlFrom) -> Store[Any]:
+                     ttl_from: TtlFrom, error_rate: float) -> Store[Any]:
     if not isinstance(key, str):
         raise TypeError(f"key must be str, not {type(key).__name__}")
     if not isinstance(layout, Classic | Keyed | None):
         raise TypeError(f"layout must be a Classic or a Keyed, not {type(layout).__name__}")
     if ttl_from not in ("last", "first"):
         raise ValueError(f"ttl_from must be 'last' or 'first', not {ttl_from!r}")
+    if not 0 <= error_rate <= 0.5:
+        raise ValueError(f"error_rate must be at most 0.5, not {error_rate!r}")
 
     name = key.encode()
     try:
@@ -55,7 +57,7 @@ async def open_store(transport: Transport, key: str, layout: Classic | Keyed | N
                 f"Redis has no key {key!r}. Leave out the key to open bf_default, and give the"
                 " layout of any other classic or keyed filter. In SQL, bf_create(..., key => ...)"
                 " makes a filter, bf_info shows its key, and TRUNCATE repairs a lost one")
-        return await SizedStore.open(transport, key, repeats_restart=ttl_from == "last")
+        return await SizedStore.open(transport, key, ttl_from == "last", error_rate)
     if start.startswith(b"bloomredis "):
         raise UnknownFormat(f"{key!r} is a sized filter; open it without a layout")
     store = FlatStore(transport, name, layout or Classic())
@@ -69,11 +71,14 @@ class Filter:
     `client` is a redis.Redis, perhaps from a Sentinel, or a redis.RedisCluster. `layout` is only
     for classic and keyed filters, whose parameters Redis does not record. `ttl_from` is as the
     table option: with "first", adding or claiming a seen value does not restart its ttl.
+    `error_rate` lets a sized filter without growth go on past its own rate, up to this one.
     """
 
     def __init__(self, client: Client, key: str = DEFAULT_KEY,
-                 layout: Classic | Keyed | None = None, *, ttl_from: TtlFrom = "last") -> None:
-        self._store = finish(open_store(BlockingTransport(client), key, layout, ttl_from))
+                 layout: Classic | Keyed | None = None, *, ttl_from: TtlFrom = "last",
+                 error_rate: float = 0) -> None:
+        self._store = finish(
+            open_store(BlockingTransport(client), key, layout, ttl_from, error_rate))
 
     @property
     def read_only(self) -> bool:
@@ -124,8 +129,8 @@ class AsyncFilter:
     @classmethod
     async def open(cls, client: AsyncClient, key: str = DEFAULT_KEY,
                    layout: Classic | Keyed | None = None, *,
-                   ttl_from: TtlFrom = "last") -> "AsyncFilter":
-        return cls(await open_store(AsyncTransport(client), key, layout, ttl_from))
+                   ttl_from: TtlFrom = "last", error_rate: float = 0) -> "AsyncFilter":
+        return cls(await open_store(AsyncTransport(client), key, layout, ttl_from, error_rate))
 
     @property
     def read_only(self) -> bool:

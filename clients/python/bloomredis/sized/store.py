@@ -12,11 +12,11 @@ from typing import Any, Literal
 from redis import RedisError
 
 from ..errors import FilterBusy, FilterFull, FilterLost, ReadOnlyFilter
-from ..store import Store, Value
+from ..store import Store, Value, value_bytes
 from ..transport import Command, Transport, script
 from .layout import (MAX_DEFINITION_BYTES, MAX_LAYERS, SLICES_PER_TTL, TRAILER_BYTES, Definition,
-                     Layer, digest)
-from .sizing import plan_next_layer
+                     Layer)
+from .sizing import plan_next_layer, values_allowed, values_held
 
 # Far more than racing writers can cause, since each layer that they add doubles the filter.
 MAX_RESTARTS = 50
@@ -32,6 +32,9 @@ BLOCKS_PER_BATCH = 16
 # The blocks of a layer that no definition names yet expire, in case this process dies.
 LEASE_MS = 3_600_000
 EXPIRY_GRACE_MS = 250
+
+# Others fill a filter too, so what is known of its room is trusted for only this long.
+ROOM_SECONDS = 1
 
 MIN_LOCK_MS = 500
 ALLOCATED_BYTES_PER_MS = 200_000
@@ -88,20 +91,28 @@ return 1
 """
 
 
-class SizedStore(Store[int]):
-    """`definition` is as last read. Callers may share a store, so take it once for each step."""
+class SizedStore(Store[bytes]):
+    """`definition` is as last read. Callers may share a store, so take it once for each step.
+
+    A TRUNCATE can change the key of the hash at any moment, so a mark is the whole value.
+    """
 
     definition: Definition
 
-    def __init__(self, transport: Transport, key: str, repeats_restart: bool) -> None:
+    def __init__(self, transport: Transport, key: str, repeats_restart: bool,
+                 error_rate: float) -> None:
         self.name = key
         self._key = key.encode()
         self._transport = transport
         self._repeats_restart = repeats_restart
+        self._error_rate = error_rate
+        self._room = 0.0
+        self._measured_at = 0.0
 
     @classmethod
-    async def open(cls, transport: Transport, key: str, repeats_restart: bool) -> "SizedStore":
-        store = cls(transport, key, repeats_restart)
+    async def open(cls, transport: Transport, key: str, repeats_restart: bool,
+                   error_rate: float) -> "SizedStore":
+        store = cls(transport, key, repeats_restart, error_rate)
         store.definition = await store._await_definition(has_ttl=False)
         return store
 
@@ -113,16 +124,16 @@ class SizedStore(Store[int]):
     def repeats_restart_ttl(self) -> bool:
         return self._repeats_restart and self.definition.ttl_ms > 0
 
-    def _mark(self, value: Value) -> int:
-        return digest(value)
+    def _mark(self, value: Value) -> bytes:
+        return value_bytes(value)
 
-    async def _look_up(self, marks: list[int]) -> list[bool]:
+    async def _look_up(self, marks: list[bytes], oldest_slice: int = 0) -> list[bool]:
         for _ in range(MAX_RESTARTS):
-            if (seen := await self._try_look_up(marks)) is not None:
+            if (seen := await self._try_look_up(marks, oldest_slice)) is not None:
                 return seen
         raise self._too_busy()
 
-    async def _write(self, marks: list[int], claims: bool) -> list[bool]:
+    async def _write(self, marks: list[bytes], claims: bool) -> list[bool]:
         """Each value tries the layers in turn, and layers are added as needed.
 
         A sealed block never changes, so racing claims of a value all end at one block. Sealing
@@ -132,10 +143,13 @@ class SizedStore(Store[int]):
         new = [True] * len(marks)
         waiting = list(range(len(marks)))
         definition = await self._writable_definition()
+        if not definition.grows:
+            await self._require_room(definition, marks)
         generation = None
         for _ in range(MAX_RESTARTS):
             if definition.generation != generation:
                 generation = definition.generation
+                hashes = list(map(definition.digest, marks))
                 position = (definition.current_slice - SLICES_PER_TTL * asks_older_slices, 0)
                 visited: set[str] = set()
             for layer in definition.live_layers:
@@ -145,7 +159,7 @@ class SizedStore(Store[int]):
                 visited.add(layer.id)
                 is_old = asks_older_slices and layer.slice < definition.current_slice
                 outcomes = await self._update(layer, "seal" if is_old else "add",
-                                              [marks[index] for index in waiting])
+                                              [hashes[index] for index in waiting])
                 for index, outcome in zip(waiting, outcomes):
                     new[index] &= outcome != Outcome.PRESENT
                 waiting = [index for index, outcome in zip(waiting, outcomes)
@@ -159,6 +173,32 @@ class SizedStore(Store[int]):
                 await self._add_layer(definition)
             definition = await self._writable_definition()
         raise self._too_busy()
+
+    async def _measure_room(self, definition: Definition) -> float:
+        """How many more values a filter without growth can take within its error rate."""
+        held = {}
+        for layer in definition.live_layers:
+            keys = [self._block_key(layer, block) for block in range(layer.blocks)]
+            fills = await self._transport.run([
+                Command(key, ("GETRANGE", key, layer.block_bytes, layer.block_bytes + 3))
+                for key in keys])
+            held[layer] = values_held(
+                layer, sum(int.from_bytes(fill, "big") for fill in fills) / layer.blocks)
+        older = {layer: values for layer, values in held.items()
+                 if layer.slice < definition.current_slice}
+        allowed = values_allowed(definition, max(definition.error_rate, self._error_rate), older)
+        return max(allowed - sum(held.values()) + sum(older.values()), 0)
+
+    async def _require_room(self, definition: Definition, values: list[bytes]) -> None:
+        if len(values) > self._room or time.monotonic() > self._measured_at + ROOM_SECONDS:
+            self._room, self._measured_at = await self._measure_room(definition), time.monotonic()
+
+        # Values that the current slice has already take no room.
+        if len(values) > self._room and (await self._look_up(
+                list(set(values)), definition.current_slice)).count(False) > self._room:
+            raise FilterFull(f"{self.name!r} has reached its error rate; rebuild it with a larger"
+                             " capacity, or open it with a higher error_rate")
+        self._room = max(self._room - len(values), 0)
 
     def _too_busy(self) -> FilterBusy:
         return FilterBusy(f"the layers of {self.name!r} change faster than they can be used; give"
@@ -208,12 +248,13 @@ class SizedStore(Store[int]):
             raise FilterLost(f"{self._block_key(layer, block).decode()!r} is missing or damaged;"
                              " TRUNCATE the filter in SQL, and load it again")
 
-    async def _try_look_up(self, hashes: Sequence[int]) -> list[bool] | None:
+    async def _try_look_up(self, values: Sequence[bytes], oldest_slice: int) -> list[bool] | None:
         """One round trip reads the windows and confirms the definition. None if that changed."""
         definition = self.definition
         layers = definition.live_layers
-        probes = [(index, layer, layer.locate(hashed))
-                  for layer in layers for index, hashed in enumerate(hashes)]
+        hashes = list(map(definition.digest, values))
+        probes = [(index, layer, layer.locate(hashed)) for layer in layers
+                  if layer.slice >= oldest_slice for index, hashed in enumerate(hashes)]
         commands = []
         for _, layer, place in probes:
             key, start = self._block_key(layer, place.block), place.window * layer.window_bytes
@@ -231,7 +272,7 @@ class SizedStore(Store[int]):
             if len(window) < layer.window_bytes:
                 await self._require_retired(layer, place.block)
                 return None
-            first = place.window << layer.shift
+            first = place.window * layer.window_cells
             seen[index] |= all(layer.cell(window, cell - first) for cell in place.cells)
         return seen
 
