@@ -226,6 +226,13 @@ def test_a_row_that_is_turned_away_leaves_no_mark(db, statement, table, rows):
     assert is_exact(db, table)
 
 
+@pytest.mark.parametrize("guard", ["bf_unique", "bf_dedup_table"])
+def test_a_row_that_a_guard_skips_leaves_no_mark(db, guard):
+    db.run(f"CREATE TABLE one_each (url text, site int); SELECT {guard}('one_each', 'site')")
+    assert db.run(f"INSERT INTO one_each SELECT url, site FROM s WHERE {M}") == 10
+    assert is_exact(db, "one_each")
+
+
 def test_a_repeat_is_counted_even_where_marks_wait_for_their_rows(db):
     db.run("SELECT bf_create('counts', 100, 1e-9, counting => true)")
     assert db.run("INSERT INTO picky SELECT url FROM unnest('{2,2,1,2}'::text[]) url"
