@@ -17,7 +17,7 @@ fuzz_link(const char *bytes, size_t length)
 	StringInfoData normal;
 	StringInfoData again;
 
-	fingerprint_request(FINGERPRINT_SCRAPY_REDIS, url, (Span){"GET", 3}, url);
+	fingerprint_request(fingerprint_scheme("scrapy-redis"), url, (Span){"GET", 3}, url);
 
 	initStringInfo(&normal);
 	initStringInfo(&again);
