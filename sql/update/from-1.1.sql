@@ -69,11 +69,11 @@ BEGIN
                 WHEN 'pg_constraint'::regclass THEN pg_get_constraintdef(d.objid)
                 WHEN 'pg_proc'::regclass THEN pg_get_function_sqlbody(d.objid)
                 ELSE (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE oid = d.objid)
-              END, '') NOT LIKE '%''scrapy-%'
+              END, '') NOT LIKE '%''scrapy%'
         ORDER BY object
     LOOP
         RAISE WARNING '% calls bf_fingerprint, which now needs a scheme', old.object
-        USING HINT = 'Create it again with scheme => ''scrapy-2.6'', which was the default.';
+        USING HINT = 'Create it again with scheme => ''scrapy'', which was the default.';
     END LOOP;
 END
 $$;

@@ -7,6 +7,7 @@
 #include "catalog/pg_type.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
+#include "utils/guc.h"
 #include "utils/memutils.h"
 
 #include "url/fingerprint.h"
@@ -90,6 +91,27 @@ bf_url(PG_FUNCTION_ARGS)
 	PG_RETURN_TEXT_P(result.data);
 }
 
+/*
+ * In 1.1 the scheme had a default, so a dump may fill an index, a generated column or a
+ * materialized view by a call that gives none.  The restore must get the results that 1.1 stored.
+ * restore_in_progress() would miss it, as PostgreSQL 17 sets search_path while it builds those.
+ */
+static const char *
+scheme_name(const text *argument)
+{
+	static bool has_warned = false;
+
+	if (VARSIZE_ANY_EXHDR(argument) > 0 || check_function_bodies)
+		return text_to_cstring(argument);
+	if (!has_warned)
+		ereport(WARNING,
+		        (errmsg("bf_fingerprint is called without a scheme, which works only in a restore"),
+		         errhint("Create what calls it again with scheme => 'scrapy', which was the "
+		                 "default.")));
+	has_warned = true;
+	return "scrapy";
+}
+
 /* A null body is an empty one, as None is to Scrapy. */
 static Datum
 fingerprint_arguments(FunctionCallInfo fcinfo, bool body_is_text)
@@ -99,8 +121,8 @@ fingerprint_arguments(FunctionCallInfo fcinfo, bool body_is_text)
 	if (PG_ARGISNULL(0) || PG_ARGISNULL(1) || PG_ARGISNULL(3))
 		PG_RETURN_NULL();
 	hex = fingerprint_request(
-		fingerprint_scheme(text_to_cstring(PG_GETARG_TEXT_PP(3))),
-		value_span(PG_GETARG_DATUM(0), true), value_span(PG_GETARG_DATUM(1), true),
+		fingerprint_scheme(scheme_name(PG_GETARG_TEXT_PP(3))), value_span(PG_GETARG_DATUM(0), true),
+		value_span(PG_GETARG_DATUM(1), true),
 		PG_ARGISNULL(2) ? (Span){"", 0} : value_span(PG_GETARG_DATUM(2), body_is_text));
 	if (hex == NULL)
 		PG_RETURN_NULL();

@@ -666,7 +666,7 @@ struct FingerprintScheme
 static const FingerprintScheme fingerprint_schemes[] = {
 	{"scrapy-2.13", INPUT_JSON_WITH_HEADERS, true},
 	{"scrapy-2.7", INPUT_JSON_WITH_HEADERS, false},
-	{"scrapy-2.6", INPUT_JOINED, false},
+	{"scrapy", INPUT_JOINED, false},
 	{"scrapy-redis-2.13", INPUT_JSON, true},
 	{"scrapy-redis", INPUT_JSON, false},
 };
@@ -682,10 +682,10 @@ fingerprint_scheme(const char *name)
 	}
 	ereport(ERROR,
 	        (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-	         name[0] == '\0' ? errmsg("bf_fingerprint needs the argument scheme")
+	         name[0] == '\0' ? errmsg("bf_fingerprint needs the argument scheme, given by name")
 	                         : errmsg("unknown fingerprint scheme \"%s\"", name),
 	         errhint("Give scheme => 'scrapy-2.13' for Scrapy 2.13 or later, 'scrapy-2.7' for 2.7 "
-	                 "to 2.12, or 'scrapy-2.6' for earlier ones and for "
+	                 "to 2.12, or 'scrapy' for earlier ones and for "
 	                 "REQUEST_FINGERPRINTER_IMPLEMENTATION = '2.6'.  For scrapy-redis, give "
 	                 "'scrapy-redis-2.13' on Scrapy 2.13 or later, or else 'scrapy-redis'.")));
 }

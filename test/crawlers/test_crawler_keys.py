@@ -31,7 +31,7 @@ def test_a_scrapy_filter_is_asked_and_told_by_url(db, redis, arguments, shape):
     crawler = spider(redis, **shape)
     db.run(f"SELECT bf_attach_scrapy('requested', 'shop'{arguments})")
     assert db.column("SELECT url FROM unnest(%s) url"
-                     " WHERE bf_claim('requested', bf_fingerprint(url, scheme => 'scrapy-2.6'))",
+                     " WHERE bf_claim('requested', bf_fingerprint(url, scheme => 'scrapy'))",
                      urls(99, 102)) == urls(101, 102)
     assert crawler.has_each(fingerprints(101, 103)) == [True, True, False]
     assert said(db) == ""

@@ -26,7 +26,7 @@ def scrapy_redis_fingerprint(request):
     return hashlib.sha1(json.dumps(fields).encode()).hexdigest()
 
 
-SCHEMES = {"scrapy-2.6": request_fingerprint,
+SCHEMES = {"scrapy": request_fingerprint,
            "scrapy-2.7": lambda request: fingerprint(request).hex(),
            "scrapy-redis": scrapy_redis_fingerprint}
 
@@ -47,7 +47,7 @@ def compare(db, scheme, urls):
 
 @pytest.mark.once
 def test_real_urls(db):
-    assert compare(db, "scrapy-2.6", real_urls()[:15000]) > 14000
+    assert compare(db, "scrapy", real_urls()[:15000]) > 14000
 
 
 @pytest.mark.once
@@ -55,7 +55,7 @@ def test_urls_in_installed_files(db):
     urls = quoted_urls()
     random.Random(1).shuffle(urls)
     urls.sort(key=lambda url: "?" not in url)
-    assert compare(db, "scrapy-2.6", urls[:10000]) > 2000
+    assert compare(db, "scrapy", urls[:10000]) > 2000
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
@@ -105,7 +105,7 @@ def test_a_recent_scheme_keeps_the_brackets_of_an_address(db):
 def test_host_names_in_any_script(db):
     codes = random.Random(1).sample([*range(0xA0, 0xD800), *range(0xE000, 0x20000)], 2000)
     urls = [f"http://{chr(code)}.org/" for code in [*range(0xA0, 0x600), *codes]]
-    assert compare(db, "scrapy-2.6", urls) > 3000
+    assert compare(db, "scrapy", urls) > 3000
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
@@ -120,12 +120,12 @@ def test_methods_and_bodies(db, scheme):
 def test_text_is_utf8_in_any_database(new_database):
     db = new_database("ENCODING 'LATIN1'")
     url = "http://bücher.de/é?ü"
-    assert (db.value("SELECT bf_fingerprint(%s, body => 'é', scheme => 'scrapy-2.6')", url)
-            == expected("scrapy-2.6", url, body="é"))
+    assert (db.value("SELECT bf_fingerprint(%s, body => 'é', scheme => 'scrapy')", url)
+            == expected("scrapy", url, body="é"))
 
 
 @pytest.mark.parametrize("rest", [
-    "", ", 'POST', ''::bytea", ", scheme => 'scrapy'", ", 'scrapy-2.13'"])
+    "", ", 'POST', ''::bytea", ", scheme => 'Scrapy'", ", 'scrapy-2.13'"])
 def test_the_caller_names_the_scheme(db, rest):
     message = refused(db, "22023", f"SELECT bf_fingerprint('https://example.org/'{rest})")
     assert all(f"'{name}'" in message for name in [*SCHEMES, "scrapy-2.13", "scrapy-redis-2.13"])

@@ -473,7 +473,7 @@ def test_the_wheel_runs_the_readme_outside_the_checkout(db, redis, tmp_path):
                        cwd=tmp_path, check=True, env={"SCRAPY_SETTINGS_MODULE": "settings"})
         site.shutdown()
     assert sorted(site.fetched) == list(range(PAGES))
-    assert db.value("SELECT bf_exists(bf_fingerprint(%s, scheme => 'scrapy-2.6'))",
+    assert db.value("SELECT bf_exists(bf_fingerprint(%s, scheme => 'scrapy'))",
                     f"{site.url}/0?a=1&b=2")
 
 

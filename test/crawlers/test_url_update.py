@@ -1,6 +1,8 @@
-"""The update from 1.1, in which bf_url and bf_fingerprint changed."""
+"""The update from 1.1, and its dumps, in which bf_url and bf_fingerprint changed."""
 
 import re
+
+import pytest
 
 from releases import install_current, server_of
 
@@ -22,7 +24,7 @@ SCHEMA = """
     CREATE MATERIALIZED VIEW kept AS SELECT bf_url(url) FROM pages;
     CREATE VIEW computed AS SELECT bf_url(url) FROM pages;
     CREATE VIEW unnamed AS SELECT bf_fingerprint(url) FROM pages;
-    CREATE VIEW named AS SELECT bf_fingerprint(url, scheme => 'scrapy-2.7') FROM pages"""
+    CREATE VIEW named AS SELECT bf_fingerprint(url, scheme => 'scrapy') FROM pages"""
 
 
 def test_the_update_names_what_it_outdates(redis):
@@ -46,7 +48,7 @@ def test_the_update_names_what_it_outdates(redis):
             db.run(step)
         assert db.run("INSERT INTO pages VALUES ('HTTP://A/#/1'), ('http://a/'), ('http://a/#/2')"
                       " ON CONFLICT DO NOTHING") == 2
-        assert db.value("SELECT bf_fingerprint('http://a/#/1', scheme => 'scrapy-2.6')") == (
+        assert db.value("SELECT bf_fingerprint('http://a/#/1', scheme => 'scrapy')") == (
             fingerprint)
 
 
@@ -80,5 +82,62 @@ def test_guards_read_their_tables_after_the_update(redis):
 
         assert "needs the argument scheme" in db.error("INSERT INTO printed VALUES ('a')").pgerror
         db.run("SELECT bf_drop('printed_seen')")
-        db.run("SELECT bf_unique('printed', %s)", "bf_fingerprint(url, scheme => 'scrapy-2.6')")
+        db.run("SELECT bf_unique('printed', %s)", "bf_fingerprint(url, scheme => 'scrapy')")
         assert [offer("printed", "http://a/"), offer("printed", "http://A")] == [1, 0]
+
+
+def restore_on_current(server, *options):
+    """Dump the database of 1.1, and restore it in its place. Returns a session."""
+    dump = server.run("pg_dump", *options)
+    server.connect().run("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+    install_current(server)
+    server.run("psql", "-X", "--set=ON_ERROR_STOP=1", stdin=dump)
+    return server.connect()
+
+
+def test_a_dump_that_relies_on_the_default_scheme_restores(redis):
+    contents = "SELECT * FROM pages, kept ORDER BY 1, 4"
+    with server_of("1.1", redis) as server:
+        db = server.connect()
+        db.run("""
+            CREATE EXTENSION bloomredis;
+            CREATE FUNCTION wrapped(url text) RETURNS text IMMUTABLE SET search_path = public
+                LANGUAGE plpgsql AS 'BEGIN RETURN bf_fingerprint(url); END';
+            CREATE TABLE pages (
+                url text CHECK (bf_fingerprint(url) IS NOT NULL),
+                unnamed text GENERATED ALWAYS AS (bf_fingerprint(url, 'PUT', 'a'::bytea)) STORED,
+                named text GENERATED ALWAYS AS (bf_fingerprint(url, scheme => 'scrapy')) STORED);
+            CREATE UNIQUE INDEX ON pages (bf_fingerprint(url));
+            CREATE INDEX ON pages (wrapped(url));
+            INSERT INTO pages VALUES ('http://a/1'), ('http://a/#!2');
+            CREATE MATERIALIZED VIEW kept AS SELECT bf_fingerprint(url) FROM pages;
+            CREATE TABLE named (url text);
+            CREATE UNIQUE INDEX ON named (bf_fingerprint(url, scheme => 'scrapy'));
+            INSERT INTO named VALUES ('http://a/1')""")
+        before = db.rows(contents)
+        db = restore_on_current(server)
+        assert db.rows(contents) == before
+        assert server.log().count("works only in a restore") == 1
+        assert db.run("INSERT INTO named VALUES ('http://A/1'), ('http://a/2')"
+                      " ON CONFLICT DO NOTHING") == 1
+        assert "needs the argument scheme" in db.error("INSERT INTO pages VALUES ('a')").pgerror
+
+
+@pytest.mark.parametrize("options", [[], ["--inserts"]])
+def test_restored_guards_stop_duplicates_under_the_new_spellings(redis, options):
+    with server_of("1.1", redis) as server:
+        db = server.connect()
+        db.run("CREATE EXTENSION bloomredis")
+        for table, more in GUARDS.items():
+            db.run(f"CREATE TABLE {table} (url text); CREATE INDEX ON {table} (bf_url(url))")
+            db.run(f"SELECT bf_unique('{table}', 'bf_url(url)', capacity => 1000{more})")
+            assert db.run(f"INSERT INTO {table} VALUES ('http://a/#/1'), ('http://a/#/2')") == 1
+        db.run("CREATE TABLE printed (url text); INSERT INTO printed VALUES ('http://a/');"
+               " SELECT bf_unique('printed', 'bf_fingerprint(url)', capacity => 1000)")
+
+        db = restore_on_current(server, *options)
+        for table in GUARDS:
+            db.run(f"INSERT INTO {table} VALUES ('HTTP://A#/1'), ('http://a/#/2'), ('http://A#/2')")
+            assert db.column(f"SELECT url FROM {table} ORDER BY 1") == [
+                "http://a/#/1", "http://a/#/2"], table
+        assert db.column("TABLE printed") == ["http://a/"]
