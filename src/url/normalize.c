@@ -26,6 +26,7 @@ static const CharSet userinfo_chars = {{CHARS_UNRESERVED, CHARS_SUB_DELIMS, [':'
 static const CharSet host_chars = {{CHARS_UNRESERVED, CHARS_SUB_DELIMS}};
 static const CharSet path_chars = {{CHARS_PATH}};
 static const CharSet query_chars = {{CHARS_PATH, ['?'] = true}};
+static const CharSet fragment_chars = {{CHARS_PATH, ['?'] = true, ['#'] = true}};
 static const CharSet plain_name_chars = {{CHARS_ALPHANUMERIC, ['-'] = true, ['_'] = true}};
 static const CharSet anchor_chars = {{CHARS_UNRESERVED, [':'] = true}};
 
@@ -284,7 +285,7 @@ append_fragment(StringInfo out, Span fragment, bool is_web_page)
 	int start = out->len;
 
 	appendStringInfoChar(out, '#');
-	append_component(out, fragment, &query_chars);
+	append_component(out, fragment, &fragment_chars);
 	if (is_web_page && is_anchor(span_from(span_of(out), start + 1)))
 	{
 		out->len = start;

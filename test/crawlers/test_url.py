@@ -31,6 +31,7 @@ SPELLINGS = {
     "http://xn--bcher-kva.de/": ["http://BÜCHER.de", "http://b%c3%bccher.de",
                                  "http://bu\u0308cher.de", "http://XN--BCHER-KVA.de"],
     "http://fa%C3%9F.de/": ["http://Faß.de"],
+    "http://%D8%A7%E1%8E%A0%D8%A7/": ["http://\u0627\u13a0\u0627"],
     "http://%F0%9F%92%A9.la/": ["http://💩.LA"],
     "http://a/?UTM_X&gclid2&utm&x=gclid": [],
     "http://a//b//?c;b": [],
@@ -53,6 +54,7 @@ NOT_URLS = ["", " ", "Example.ORG/A#b", "//A/b", "/a/../b", "Note: é #1", "mail
 # Within each line, some server or browser gives another page for every one.
 DIFFERENT_PAGES = [
     ["/", "/#!/item/1", "/#!/item/2", "/#!item", "/#/a", "/#/b", "/#page=2", "/#inbox/1", "/#?a"],
+    ["/#/tag/c#d", "/#/tag/c%23d"],
     ["/", "/?utm_source=a;id=1", "/?utm_source=a;id=2", "/?utm_source=a?id=1"],
     ["/?sort[b]=1&sort[a]=1", "/?sort[a]=1&sort[b]=1"],
     ["/?sort%5Bb%5D=1&sort%5Ba%5D=1", "/?sort%5Ba%5D=1&sort%5Bb%5D=1"],

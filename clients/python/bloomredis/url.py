@@ -28,9 +28,9 @@ SORTABLE = re.compile(r"([\w-]+)=[^;?]*", re.ASCII)
 ANCHOR = re.compile(r"(?:[\w.~:-]|%[89A-F][0-9A-F])*", re.ASCII)
 
 # What needs a second look in each part: an escape, or a character that the part may not have.
-IN_USERINFO, IN_PATH, IN_QUERY = (
+IN_USERINFO, IN_PATH, IN_QUERY, IN_FRAGMENT = (
     re.compile(rf"%[0-9a-fA-F]{{2}}|[^\w.~{SUB_DELIMS}{more}-]", re.ASCII)
-    for more in (":", ":@/", ":@/?"))
+    for more in (":", ":@/", ":@/?", ":@/?#"))
 
 
 def respell(found: re.Match[str]) -> str:
@@ -54,6 +54,10 @@ def ascii_label(label: str) -> bytes:
         idna.nameprep(label)
         label = unicodedata.ucd_3_2_0.normalize(
             "NFKC", "".join(fold_case(each) for each in label if not stringprep.in_table_b1(each)))
+
+        # nameprep() misses this for the letters that it folds out of Unicode 3.2, as in Cherokee.
+        if any(map(stringprep.in_table_d1, label)) and any(map(stringprep.in_table_d2, label)):
+            raise UnicodeError("the label runs in both directions")
     if not label.isascii():
         if label.startswith("xn--"):
             raise UnicodeError("the label is encoded already")
@@ -154,7 +158,7 @@ def bf_url(url: str, tracking: Iterable[str] = TRACKING) -> str:
     if "/." in path:
         path = without_dot_segments(path)
     query = normal_query(parts[4], tuple(tracking)) if parts[4] else ""
-    fragment = IN_QUERY.sub(respell, parts[5] or "")
+    fragment = IN_FRAGMENT.sub(respell, parts[5] or "")
     if not fragment or (scheme.startswith("http") and ANCHOR.fullmatch(fragment)):
         return f"{scheme}://{authority}{path}{query}"
     return f"{scheme}://{authority}{path}{query}#{fragment}"
