@@ -63,7 +63,7 @@ class Spiders:
             return 200 if asked != page else None
 
         self.site.status = kill_at
-        spider = self.start(CONCURRENT_REQUESTS=2, **options)
+        spider = self.start(CONCURRENT_REQUESTS=1, **options)
         fetched = self.finish(spider)
         self.site.status = lambda _: 200
         assert spider.returncode == -9 and len(fetched) < PAGES - 1
@@ -111,10 +111,12 @@ def without(*pages):
 def test_spiders_and_sql_share_the_work(db, redis, site, spiders):
     """The first page is slow, so that all of them are running while there is work."""
     def wait_for_all(page):
-        while page == 0 and redis.client.hlen("requested:links:spiders") < 2:
+        while not have_met.is_set() and redis.client.hlen("requested:links:spiders") < 2:
             time.sleep(0.05)
+        have_met.set()
         return 200
 
+    have_met = threading.Event()
     create(db)
     db.run(f"INSERT INTO requested SELECT {fingerprint(site)} FROM (VALUES (5)) pages (n)")
     site.status = wait_for_all
@@ -137,8 +139,58 @@ def test_every_kind_of_failure_is_offered_again(db, redis, site, spiders, monkey
 
     site.status = lambda page: 200
     monkeypatch.delenv("REFUSED_ITEM")
-    assert spiders.run() == sorted({9}.union(*map(below, (4, 5, 6, 8))))
+    db.run(f"INSERT INTO requested SELECT {fingerprint(site)} FROM (VALUES (5)) pages (n)")
+    assert spiders.run() == sorted({9}.union(*map(below, (4, 6, 8))))
     assert unfinished(redis) == 0 and "ERROR" not in spiders.log
+
+
+@on_both
+def test_a_page_that_redirects_for_the_moment_is_offered_again(db, redis, site, spiders):
+    """Two go to an error page, one to itself, and two to a page that works."""
+    create(db)
+    answers = {4: "/99", 5: "/99", 99: 503, 7: "/7?a=1&b=2", 20: "/98", 39: "/98"}
+    site.status = lambda page: answers.get(page, 200)
+    assert spiders.run() == [*without(4, 5, 7, 20, 39), 98]
+    site.status = lambda page: 200
+    assert spiders.run() == sorted({99}.union(*map(below, (4, 5, 7, 20, 39))))
+    assert unfinished(redis) == 0
+
+
+@on_both
+def test_each_run_logs_in_before_it_resumes(db, redis, site, spiders):
+    create(db)
+    site.status = lambda page: 503 if page == 4 else 200 if site.logins == 1 else "/"
+    assert spiders.run(style="login") == without(4)
+    site.status = lambda page: 200 if site.logins == 2 else "/"
+    assert spiders.run(style="login", BLOOMREDIS_LEASE=60) == sorted(below(4))
+    assert unfinished(redis) == 0
+
+
+@on_debian
+def test_a_crawl_during_which_redis_is_emptied_loses_nothing(db, redis, site, spiders):
+    """The first page is then done again, while its link to page 2 is known only in memory."""
+    def status(page):
+        if page == 13 and not flushes:
+            flushes.append(redis.client.flushall())
+        return 403 if page == 2 else 200
+
+    del spiders.settings["BLOOMREDIS_KEY"]
+    flushes, site.status = [], status
+    assert spiders.run().count(0) == 2
+    site.status = lambda page: 200
+    assert below(2) <= set(spiders.run())
+
+
+@on_debian
+def test_a_request_outlasts_a_spider_that_lacks_its_callback(db, redis, site, spiders, tmp_path):
+    create(db)
+    site.status = lambda page: 503 if page == 4 else 200
+    assert spiders.run(style="renamed") == without(4)
+    site.status = lambda page: 200
+    (tmp_path / "spider.py").write_text(SPIDER.replace("parse_again", "parse_more"))
+    assert spiders.run() == [] and "cannot be read" in spiders.log
+    (tmp_path / "spider.py").write_text(SPIDER)
+    assert spiders.run() == sorted(below(4))
 
 
 @on_both
@@ -239,11 +291,13 @@ def test_a_stored_request_runs_no_code(db, redis, site, spiders, tmp_path):
     (field, entry), = redis.client.hgetall("requested:links:requests").items()
     redis.client.hset("requested:links:requests", field, entry[:33] + pickle.dumps(Call()))
     site.status = lambda page: 200
-    assert spiders.run() == EVERY_PAGE
+    assert spiders.run(site="data:text/html,") == []
     assert re.search("cannot be read.*not plain data", spiders.log)
+    assert spiders.run() == EVERY_PAGE
     assert not (tmp_path / "made").exists()
 
 
 @on_debian
 def test_a_spider_does_not_start_without_its_filter(spiders):
-    assert spiders.run() == [] and "Redis has no key 'requested:links'" in spiders.log
+    assert spiders.run() == []
+    assert "CRITICAL: The spider cannot start: Redis has no key 'requested:links'" in spiders.log

@@ -23,7 +23,8 @@ class Links(scrapy.Spider):
     style = raises_at = closes_at = None
 
     def start_requests(self):
-        yield scrapy.Request(self.site, dont_filter=True)
+        yield scrapy.Request(self.site, dont_filter=self.style != "login",
+                             method="POST" if self.style == "login" else "GET")
 
     async def start(self):
         yield next(self.start_requests())
@@ -39,12 +40,17 @@ class Links(scrapy.Spider):
         options = {"cb_kwargs": {"label": label}, "meta": response.meta}
         if self.style == "lambda":
             options["callback"] = lambda response, label: self.parse(response, label)
+        if self.style == "renamed":
+            options["callback"] = self.parse_again
         if self.style == "object" and len(page) == 1:
             options["meta"] = {"source": object()}
         if self.style == "dont_filter" and len(page) == 1:
             yield from response.follow_all(css="a.child", dont_filter=True)
         else:
             yield from response.follow_all(css="a", **options)
+
+    def parse_again(self, response, label):
+        return self.parse(response, label)
 """
 
 
@@ -70,6 +76,8 @@ class Page(BaseHTTPRequestHandler):
             status = site.status(page)
             if status is None:
                 return None
+            if isinstance(status, str):
+                return self.answer(302, Location=status)
             if status != 200:
                 return self.answer(status)
             site.fetched.append(page)
@@ -77,6 +85,10 @@ class Page(BaseHTTPRequestHandler):
                 links += (f'<a class="child" href="{site.prefix}/{child}?a=1&b=2"></a>'
                           f'<a href="{site.prefix}/{child}?b=2&a=1#x"></a>')
         return self.answer(200, links)
+
+    def do_POST(self):
+        self.server.logins += 1
+        self.answer(302, Location="/")
 
     def answer(self, status, body="", **headers):
         self.send_response(status)
@@ -90,13 +102,17 @@ class Page(BaseHTTPRequestHandler):
 
 
 class Site(ThreadingHTTPServer):
-    """`status` gives a page's status, or None to hang up. `fetched` has the pages served."""
+    """`status` gives a page's status, a path for a temporary redirect, or None to hang up.
+
+    `fetched` has the pages served.
+    """
 
     request_queue_size = 128
 
     def __init__(self):
         super().__init__((HOST, 0), Page)
         self.fetched, self.prefix, self.status = [], "", lambda page: 200
+        self.logins = 0
         self.url = f"http://{HOST}:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 

@@ -99,7 +99,7 @@ class Journal:
     def _take(self, fingerprint: str | bytes, old_tag: bytes, request: bytes) -> Command:
         return script(TAKE, self._requests, fingerprint, old_tag, bytes(self._tag) + request)
 
-    def take(self, fingerprint: str, request: bytes) -> bool:
+    def take(self, fingerprint: str, request: bytes, failed_too: bool = False) -> bool:
         """False if the page is another's to fetch. `request` is empty if it cannot be stored."""
         found = self._ask(self._take(fingerprint, b"", request))
         if found is None:
@@ -107,11 +107,16 @@ class Journal:
 
         # take_over() cannot offer a request that was not stored, or one with another spider's
         # callback. So if its run has left it, this link to the page is our only chance.
+        # So it is for an entry of this run, whose request we could not read.
         tag = Tag.parse(found)
-        if tag.spider == self._tag.spider and len(found) > TAG_BYTES:
+        if (tag.spider == self._tag.spider and tag.run != self._tag.run and len(found) > TAG_BYTES
+                and not (failed_too and tag.failed)):
             return False
         return ((tag.failed or not self._is_running(tag.run))
                 and self._ask(self._take(fingerprint, bytes(tag), request)) is None)
+
+    def has(self, fingerprint: str) -> bool:
+        return bool(self._ask(Command(self._requests, ("HEXISTS", self._requests, fingerprint))))
 
     def remove(self, fingerprint: str) -> None:
         self._ask(Command(self._requests, ("HDEL", self._requests, fingerprint)))

@@ -47,6 +47,8 @@ PAUSE_SECONDS = 5
 LEASE_SECONDS = 15
 RENEWALS_PER_LEASE = 5
 
+TEMPORARY_REDIRECTS = {302, 303, 307}
+
 # In a request's meta until it is downloaded: the fingerprints of the pages that wait for it.
 PAGES = "bloomredis_pages"
 
@@ -87,8 +89,9 @@ class DupeFilter(RFPDupeFilter):  # type: ignore[misc]
         settings = crawler.settings
         super().__init__(job_dir(settings), settings.getbool("DUPEFILTER_DEBUG"),
                          fingerprinter=crawler.request_fingerprinter)
-        if not settings.get("BLOOMREDIS_URL"):
-            raise ValueError("bloomredis.scrapy.DupeFilter needs the setting BLOOMREDIS_URL")
+        if "://" not in (settings.get("BLOOMREDIS_URL") or ""):
+            raise ValueError("bloomredis.scrapy.DupeFilter needs the setting BLOOMREDIS_URL, in the"
+                             " form redis://host:port")
         lease = settings.getfloat("BLOOMREDIS_LEASE", LEASE_SECONDS)
         if not lease > 0:
             raise ValueError("BLOOMREDIS_LEASE must be a positive number of seconds")
@@ -104,10 +107,12 @@ class DupeFilter(RFPDupeFilter):  # type: ignore[misc]
                               ttl_from=settings.get("BLOOMREDIS_TTL_FROM", "last"))
         self._journal = Journal(client, key, crawler.spider.name, lease)
         self._paused_until = 0.0
+        logger.info("Using the filter at the Redis key %r", key)
 
         # The other runs, as they were when we last looked.
         self._peers: set[bytes] | None = None
-        self._watch = LoopingCall(self._try, self._resume)
+        self._watch = LoopingCall(self._look_around)
+        self._resumes_from = time.monotonic() + lease
         self._closed = threading.Event()
         self._renewer = threading.Thread(target=self._renew, daemon=True)
 
@@ -117,6 +122,8 @@ class DupeFilter(RFPDupeFilter):  # type: ignore[misc]
         self._parents: dict[str, list[str]] = {}
         # The responses and failures that the spider is working on, each with its pages.
         self._scraping: dict[Request, tuple[Any, list[str]]] = {}
+        # Forms that were accepted with a redirect, which the next run may send too.
+        self._forms: set[str] = set()
         self._resumed: Request | None = None
 
         self._follow_scraper(crawler.engine.scraper)
@@ -124,16 +131,26 @@ class DupeFilter(RFPDupeFilter):  # type: ignore[misc]
         crawler.signals.connect(self._spider_idle, signals.spider_idle)
         crawler.signals.connect(self._spider_closed, signals.spider_closed)
         crawler.signals.connect(self._request_scheduled, signals.request_scheduled)
+        crawler.signals.connect(self._response_downloaded, signals.response_downloaded)
         crawler.signals.connect(self._item_error, signals.item_error)
 
     @classmethod
+    def _create(cls, crawler: Crawler, queue_lasts: bool) -> "DupeFilter":
+        """Scrapy follows an error here with errors of its own, which would bury the cause."""
+        try:
+            return cls(crawler, queue_lasts)
+        except (ValueError, *FAILURES) as error:
+            logger.critical("The spider cannot start: %s", error)
+            raise
+
+    @classmethod
     def from_crawler(cls, crawler: Crawler) -> "DupeFilter":
-        return cls(crawler, queue_lasts=bool(job_dir(crawler.settings)))
+        return cls._create(crawler, queue_lasts=bool(job_dir(crawler.settings)))
 
     @classmethod
     def from_spider(cls, spider: Spider) -> "DupeFilter":
         """For the scheduler of scrapy-redis."""
-        return cls(spider.crawler, queue_lasts=True)
+        return cls._create(spider.crawler, queue_lasts=True)
 
     def clear(self) -> None:
         """For the same scheduler. Only TRUNCATE, in SQL, empties the shared filter."""
@@ -168,7 +185,11 @@ class DupeFilter(RFPDupeFilter):  # type: ignore[misc]
 
     def _is_seen(self, request: Request, redirected: list[str] | None) -> bool:
         fingerprint = self.request_fingerprint(request)
+        if fingerprint in self._forms:
+            return True
         if fingerprint in self._waits or fingerprint in self.fingerprints:
+            if not self._shared.read_only and not self._try(self._is_safe, fingerprint, request):
+                self._hold_parents(request, redirected)
             return True
         known = self._try(self._is_known, fingerprint)
         if known:
@@ -187,6 +208,15 @@ class DupeFilter(RFPDupeFilter):  # type: ignore[misc]
         request.meta[PAGES] = self._hold([fingerprint])
         return False
 
+    def _is_safe(self, fingerprint: str, request: Request) -> bool:
+        """Redis may have lost the entry in a restart. The page with this link is about to be done,
+        and would then hide the request for good, so we write the entry again.
+        """
+        if self._journal.has(fingerprint) or self._shared.exists(fingerprint):
+            return True
+        data = dump_request(request, self._crawler.spider)
+        return bool(data) and self._journal.take(fingerprint, data)
+
     def _is_known(self, fingerprint: str) -> bool:
         known = self._shared.exists(fingerprint)
         if known and self._shared.repeats_restart_ttl and not self._shared.read_only:
@@ -194,7 +224,7 @@ class DupeFilter(RFPDupeFilter):  # type: ignore[misc]
         return known
 
     def _take(self, fingerprint: str, data: bytes) -> bool:
-        if not self._journal.take(fingerprint, data):
+        if not self._journal.take(fingerprint, data, failed_too=self._peers is None):
             return False
 
         # Another spider may have finished the page, and removed its entry, since we last asked.
@@ -209,24 +239,43 @@ class DupeFilter(RFPDupeFilter):  # type: ignore[misc]
         return held
 
     def _hold_parents(self, request: Request, redirected: list[str] | None = None) -> list[str]:
-        """Scrapy does not say which page yielded a request. Without a Referer it may be any."""
+        """Scrapy does not say which page yielded a request. Without a Referer it may be any.
+
+        A callback that tries its own page again keeps the Referer of the first try.
+        """
         if redirected is not None:
             return self._hold(redirected)
         referer = (request.headers.get("Referer") or b"").decode(errors="replace")
         sources = [pages for result, pages in self._scraping.values()
-                   if isinstance(result, Response) and result.url == referer]
+                   if isinstance(result, Response) and result.url in (referer, request.url)]
         sources = sources or [pages for _, pages in self._scraping.values()]
         return self._hold({page for pages in sources for page in pages})
 
-    def _pop_pages(self, request: Request) -> list[str]:
-        """Callbacks often hand their meta on, and their requests must not pass for redirects."""
-        pages: list[str] = request.meta.pop(PAGES, [])
+    def _pages(self, request: Request) -> list[str]:
+        pages: list[str] = request.meta.get(PAGES, [])
 
         # A request that came through a lasting queue was counted by another run.
         self._hold(page for page in pages if page not in self._waits)
         return pages
 
+    def _pop_pages(self, request: Request) -> list[str]:
+        """Callbacks often hand their meta on, and their requests must not pass for redirects."""
+        pages = self._pages(request)
+        request.meta.pop(PAGES, None)
+        return pages
+
     # A request comes to its end.
+
+    def _response_downloaded(self, response: Response, request: Request) -> None:
+        """A page that sends us to a login, a captcha or a notice of maintenance is not fetched.
+
+        To a form, that answer means success. It may be the login itself, which every run needs.
+        """
+        if response.status in TEMPORARY_REDIRECTS - self._done_codes:
+            if request.method in ("GET", "HEAD") or response.status == 307:
+                self._fail(self._pages(request))
+            else:
+                self._forms.add(self.request_fingerprint(request))
 
     def _follow_scraper(self, scraper: Any) -> None:
         """No signal says that a page's output has been handled, or that it raised CloseSpider."""
@@ -275,7 +324,7 @@ class DupeFilter(RFPDupeFilter):  # type: ignore[misc]
                 pages += self._parents.pop(page, [])
 
     def _finish(self, fingerprint: str) -> bool:
-        if not self._shared.read_only:
+        if not self._shared.read_only and fingerprint not in self._forms:
             self._shared.add(fingerprint)
         self._journal.remove(fingerprint)
         return True
@@ -297,6 +346,11 @@ class DupeFilter(RFPDupeFilter):  # type: ignore[misc]
             except FAILURES as error:
                 logger.debug("Could not renew the lease: %s", error)
 
+    def _look_around(self) -> None:
+        """The start requests may log in, so what others have left waits for them, for a while."""
+        if self._peers is not None or time.monotonic() >= self._resumes_from:
+            self._try(self._resume)
+
     def _resume(self) -> bool:
         """Offer what others have left. True if one may be dead, though its lease has not ended."""
         leases = self._journal.renew()
@@ -307,15 +361,15 @@ class DupeFilter(RFPDupeFilter):  # type: ignore[misc]
         return bool(self._journal.doubtful(leases))
 
     def _offer(self, fingerprint: str, data: bytes) -> None:
-        if not data:
+        if not data or self._shared.exists(fingerprint):
             self._journal.remove(fingerprint)
             return
         try:
             request = load_request(data, self._crawler.spider)
         except Exception as error:
-            logger.warning("The unfinished request %s cannot be read, so it is fetched only when a"
-                           " page links to it again: %s", fingerprint, error)
-            self._journal.remove(fingerprint)
+            logger.warning("The unfinished request %s cannot be read, so it is left for the next"
+                           " start, or until a page links to it: %s", fingerprint, error)
+            self._journal.fail(fingerprint)
             return
         request.meta[PAGES] = self._hold([fingerprint])
         if self._shared.read_only:
@@ -336,3 +390,5 @@ class DupeFilter(RFPDupeFilter):  # type: ignore[misc]
         if self._renewer.is_alive():
             self._renewer.join()
         self._try(self._journal.close)
+        if self._waits:
+            logger.info("Pages that this run leaves unfinished: %d", len(self._waits))
