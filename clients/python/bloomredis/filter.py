@@ -54,9 +54,10 @@ async def open_store(transport: Transport, key: str, layout: Classic | Keyed | N
     if layout is None and (start or key != DEFAULT_KEY):
         if not start:
             raise FilterLost(
-                f"Redis has no key {key!r}. Leave out the key to open bf_default, and give the"
-                " layout of any other classic or keyed filter. In SQL, bf_create(..., key => ...)"
-                " makes a filter, bf_info shows its key, and TRUNCATE repairs a lost one")
+                f"Redis has no key {key!r}. Give the key that bf_info shows, not the filter's name"
+                " in SQL. Leave out the key to open bf_default, and give the layout of any other"
+                " classic or keyed filter. In SQL, bf_create(..., key => ...) makes a filter, and"
+                " TRUNCATE repairs a lost one")
         return await SizedStore.open(transport, key, ttl_from == "last", error_rate)
     if start.startswith(b"bloomredis "):
         raise UnknownFormat(f"{key!r} is a sized filter; open it without a layout")
