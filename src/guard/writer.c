@@ -318,14 +318,15 @@ writer_remove(Writer *writer, RowKey *key)
 		deleted_keys_add(guard, key);
 }
 
-bool
-table_has_later_trigger(Relation table, const Trigger *trigger, int event)
+static bool
+has_later_trigger(Relation table, const Trigger *trigger)
 {
 	for (int i = 0; i < table->trigdesc->numtriggers; i++)
 	{
 		const Trigger *other = &table->trigdesc->triggers[i];
 
-		if (TRIGGER_TYPE_MATCHES(other->tgtype, TRIGGER_TYPE_ROW, TRIGGER_TYPE_BEFORE, event) &&
+		if (TRIGGER_TYPE_MATCHES(other->tgtype, TRIGGER_TYPE_ROW, TRIGGER_TYPE_BEFORE,
+		                         TRIGGER_TYPE_INSERT) &&
 		    strcmp(other->tgname, trigger->tgname) > 0)
 			return true;
 	}
@@ -480,7 +481,7 @@ writer_check(Writer *writer, const Trigger *trigger, TupleTableSlot *row, RowKey
 		writer->insertion = insertion_find(writer->statement, trigger);
 		writer->may_turn_away =
 			(writer->guarded->can_conflict && writer->insertion.on_conflict != ONCONFLICT_NONE) ||
-			table_has_later_trigger(writer->table, trigger, TRIGGER_TYPE_INSERT);
+			has_later_trigger(writer->table, trigger);
 	}
 	is_moved = completes_move(writer);
 	if (key == NULL || unlikely(writer->mode == WRITER_RECORDS))

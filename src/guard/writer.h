@@ -91,7 +91,4 @@ writer_note_leaving(Writer *writer, ItemPointer row_id)
 	writer->leader->leaving_row = *row_id;
 }
 
-/* Whether a BEFORE trigger that sorts after this one fires for the event. */
-extern bool table_has_later_trigger(Relation table, const Trigger *trigger, int event);
-
 #endif
