@@ -327,8 +327,12 @@ def test_an_exact_guard_tells_apart_keys_whose_hashes_collide(db, method):
     lines = (Path(__file__).parent / "xxh3_collisions.tsv").read_text().splitlines()
     (a, b), (c, d) = (line.split("\t") for line in lines)
     db.run(f"DROP INDEX t_k_idx; CREATE INDEX ON t USING {method} (k)")
-    insert(db, a, b)
     guard(db, EXACT)
+
+    # They collide only in a filter without a hash key, as earlier releases made.
+    db.run("ALTER FOREIGN TABLE t_seen OPTIONS (SET hash_key 'none'); TRUNCATE t")
+    assert insert(db, a) == [a] and db.value("SELECT bf_exists('t_seen', %s)", b)
+    assert insert(db, b) == [b]
     assert db.error("UPDATE t SET k = %s WHERE k = %s", a, b).pgcode == "23505"
     assert insert(db, c, d, a, d) == [c, d]
     assert db.row("SELECT * FROM bf_verify('t_seen')") == (4, 0, 0)
