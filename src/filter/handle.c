@@ -41,6 +41,8 @@ create_filter(const char *identity, uint64 tag_seed, Oid server_id, const Filter
 	filter->identity = pstrdup(identity);
 	filter->server_id = server_id;
 	filter->store = store_open(options, &filter->live);
+	filter->store->copy_tag =
+		hash_bytes_extended((const uint8 *) identity, (int) strlen(identity), 0);
 	filter->generation = &filter->live;
 	filter->tag = hash_bytes_extended((const uint8 *) filter->store->key,
 	                                  (int) strlen(filter->store->key), tag_seed);

@@ -197,6 +197,17 @@ withdraw_offers(void *argument)
 		posted_offers = NULL;
 }
 
+/* Whether every row will be read and looked up, so that a large first batch wastes nothing. */
+static bool
+starts_large(const ReadAheadSpec *spec)
+{
+	bool looks_up_all = spec->extent == EXTENT_ALL && spec->probe_count > 0;
+
+	for (int p = 0; p < spec->probe_count; p++)
+		looks_up_all &= !spec->probes[p].guarded;
+	return spec->feeds_triggers || looks_up_all;
+}
+
 static void
 start_scan(ReadAhead *node)
 {
@@ -204,8 +215,8 @@ start_scan(ReadAhead *node)
 	rows_discard(&node->rows);
 	for (int p = 0; p < node->spec.probe_count; p++)
 		probe_restart(&node->probes[p]);
-	node->batch_rows = node->spec.feeds_triggers ? FIRST_INSERT_ROWS : 1;
-	for (int p = 0; node->spec.feeds_triggers && p < node->spec.probe_count; p++)
+	node->batch_rows = starts_large(&node->spec) ? FIRST_INSERT_ROWS : 1;
+	for (int p = 0; node->batch_rows > 1 && p < node->spec.probe_count; p++)
 		node->probes[p].span = FIRST_INSERT_ROWS;
 	node->passing = 0;
 	node->rows_read = 0;
@@ -246,7 +257,7 @@ readahead_begin(CustomScanState *scan, EState *estate, int flags)
 	node->calls_late =
 		node->spec.feeds_parent || contain_volatile_functions((Node *) plan->scan.plan.targetlist);
 	node->offers.count = node->spec.probe_count;
-	node->offers.renew = node->spec.feeds_triggers ? renew_offers : NULL;
+	node->offers.renew = starts_large(&node->spec) ? renew_offers : NULL;
 	node->offers.owner = node;
 	node->offers.offers = palloc(node->offers.count * sizeof(Offer));
 	node->probes = palloc(node->offers.count * sizeof(Probe));

@@ -6,7 +6,8 @@
  * records when it was last known to equal the chunk in Redis.  A statement needs that time to be
  * no earlier than its own start.  There are three ways to move it forward:
  *
- * - A sized block's trailer stands for its cells.  If that is the same, so is the chunk.
+ * - A sized block's trailer stands for its cells.  If that is the same, so is the chunk.  This
+ *   server's commits change the copy as they change Redis (store/sized_update.c).
  * - Crawlers write classic and keyed filters with a bare SETBIT, which leaves no trace but the
  *   bit.  So the session watches the keys.  If nothing has touched them since a chunk was read,
  *   the chunk is the same.  Counting bits would not do: a filter that was restored, or deleted and
@@ -20,7 +21,6 @@
 
 #include "access/parallel.h"
 #include "access/xact.h"
-#include "common/hashfn.h"
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
@@ -46,16 +46,9 @@ typedef struct Refresh
 	StoreCall *call;
 	Copy *copy;
 	int64 needed_us;    /* a chunk is stale unless it was fresh at this time */
-	uint64 history;     /* part of every version; 0 if there are none */
+	uint64 history;     /* within which a trailer stands for its block's cells, or 0 */
 	uint64 connections; /* made by the time that the definition and the history were read */
 } Refresh;
-
-static uint64
-filter_hash(const Filter *filter)
-{
-	return hash_bytes_extended((const unsigned char *) filter->identity,
-	                           (int) strlen(filter->identity), 0);
-}
 
 /* Whether the layer is one that only this transaction sees: a draft's, or a merge's. */
 static bool
@@ -78,14 +71,17 @@ copy_has_versions(const StoreCall *call)
 
 /*
  * Writers store a random number in the trailer, so it differs wherever the cells do, even in a
- * Redis that has gone back to a snapshot and taken other values since.  Those of release 1.x only
- * count their writes, so the version also says which run of Redis it is from.
+ * Redis that has gone back to a snapshot and taken other values since.  But those of release 1.x,
+ * which know only format 1, count their writes.  Such a trailer holds for one run of Redis.
  */
 static uint64
-block_version(const Refresh *refresh, const uint8 *trailer)
+read_history(const StoreCall *call)
 {
-	return refresh->history != 0 ? hash_bytes_extended(trailer, TRAILER_BYTES, refresh->history)
-	                             : 0;
+	if (!copy_has_versions(call))
+		return 0;
+	return hash_key_format(call->generation->definition.shape.hash_key) > 1
+	           ? 1
+	           : redis_history(&call->redis);
 }
 
 static bool
@@ -118,21 +114,18 @@ compare_trailers(const Refresh *refresh)
 	{
 		const Layer *layer = &copy->layers[l];
 		ChunkState *states = layer_copy_chunks(copy->pins[l]);
-		uint64 *versions = palloc(layer->blocks * sizeof(uint64));
 
 		for (uint32 block = 0; block < layer->blocks; block++)
 		{
-			const RedisReply *reply = redis_reply(batch, request++);
-
-			if (reply->length < TRAILER_BYTES)
+			if (redis_reply(batch, request + (int) block)->length < TRAILER_BYTES)
 				return call->store->bitmaps->block_missing(call, layer->id, block);
-			versions[block] = block_version(refresh, (const uint8 *) reply->string);
 		}
 		layer_copy_lock(copy->pins[l]);
-		for (uint32 block = 0; block < layer->blocks; block++)
+		for (ChunkState *state = states; state < states + layer->blocks; state++)
 		{
-			if (states[block].version == versions[block])
-				states[block].fresh_at_us = Max(states[block].fresh_at_us, refresh->needed_us);
+			if (memcmp(state->trailer, redis_reply(batch, request++)->string, TRAILER_BYTES) == 0 &&
+			    state->history == refresh->history)
+				state->fresh_at_us = Max(state->fresh_at_us, refresh->needed_us);
 		}
 		layer_copy_unlock(copy->pins[l]);
 	}
@@ -149,15 +142,17 @@ can_watch(const StoreCall *call, const Layer *layer)
 }
 
 static void
-consult_watch(const Refresh *refresh, uint64 filter, LayerCopy *pin, const Layer *layer)
+consult_watch(const Refresh *refresh, LayerCopy *pin, const Layer *layer)
 {
+	StoreCall *call = refresh->call;
 	char **keys = palloc(layer->blocks * sizeof(char *));
 	ChunkState *states = layer_copy_chunks(pin);
 	int64 unchanged_since_us;
 
 	for (uint32 block = 0; block < layer->blocks; block++)
-		keys[block] = pstrdup(block_key(refresh->call, layer, block));
-	unchanged_since_us = redis_watch(&refresh->call->redis, filter, keys, (int) layer->blocks);
+		keys[block] = pstrdup(block_key(call, layer, block));
+	unchanged_since_us =
+		redis_watch(&call->redis, call->store->copy_tag, keys, (int) layer->blocks);
 
 	layer_copy_lock(pin);
 	for (int64 number = layer_chunks(layer) - 1; number >= 0; number--)
@@ -306,12 +301,13 @@ read_chunks(Refresh *refresh, LayerCopy *pin, const Layer *layer, const int64 *n
 		uint32 wanted = chunk.length + trailer_bytes;
 		uint32 length = redis_reply_string(batch, i, wanted)->length;
 		uint8 *bytes = buffer + i * stride;
+		ChunkState state = {started_us, .history = refresh->history};
 
 		if (length < wanted && !call->store->bitmaps->block_missing(call, layer->id, chunk.block))
 			return false;
 		memset(bytes + length, 0, wanted - length);
-		put_chunk(pin, layer, numbers[i], bytes,
-		          (ChunkState){started_us, block_version(refresh, bytes + chunk.length)});
+		memcpy(state.trailer, bytes + chunk.length, trailer_bytes);
+		put_chunk(pin, layer, numbers[i], bytes, state);
 		call->bytes_copied += Min(length, chunk.length);
 	}
 	redis_batch_free(batch);
@@ -349,9 +345,9 @@ read_layer(Refresh *refresh, LayerCopy *pin, const Layer *layer)
  */
 
 double
-copy_least_bytes(const StoreCall *call, const Filter *filter)
+copy_least_bytes(const StoreCall *call)
 {
-	uint64 hash = filter_hash(filter);
+	uint64 hash = call->store->copy_tag;
 	bool can_tell =
 		copy_has_versions(call) || IsParallelWorker() || redis_is_watching(&call->redis, hash);
 	Layer *layers;
@@ -366,8 +362,9 @@ copy_least_bytes(const StoreCall *call, const Filter *filter)
 }
 
 static bool
-pin_layers(const StoreCall *call, uint64 filter, Copy *copy)
+pin_layers(const StoreCall *call, Copy *copy)
 {
+	uint64 filter = call->store->copy_tag;
 	MemoryContext caller = MemoryContextSwitchTo(copy->context);
 	int count = generation_readable_layers(call->generation, &copy->layers);
 
@@ -392,7 +389,7 @@ pin_layers(const StoreCall *call, uint64 filter, Copy *copy)
 }
 
 static bool
-fill_copy(StoreCall *call, uint64 filter, Copy *copy, double most_bytes, double *needed_bytes)
+fill_copy(StoreCall *call, Copy *copy, double most_bytes, double *needed_bytes)
 {
 	Refresh refresh = {.call = call, .copy = copy};
 	double bytes;
@@ -401,13 +398,12 @@ fill_copy(StoreCall *call, uint64 filter, Copy *copy, double most_bytes, double 
 	call->store->methods->refresh(call);
 	if (!call->store->bitmaps->has_cells(call))
 		return true;
-	if (!pin_layers(call, filter, copy))
+	if (!pin_layers(call, copy))
 		return false;
 
 	refresh.needed_us = clock_us();
 	refresh.connections = redis_connections_made(call->redis.server);
-	if (copy_has_versions(call))
-		refresh.history = redis_history(&call->redis);
+	refresh.history = read_history(call);
 	if (has_reconnected(&refresh))
 	{
 		refresh.connections = redis_connections_made(call->redis.server);
@@ -416,13 +412,13 @@ fill_copy(StoreCall *call, uint64 filter, Copy *copy, double most_bytes, double 
 	if (!compare_trailers(&refresh))
 		return false;
 	if (copy->layer_count > 0 && can_watch(call, &copy->layers[0]))
-		consult_watch(&refresh, filter, copy->pins[0], &copy->layers[0]);
+		consult_watch(&refresh, copy->pins[0], &copy->layers[0]);
 
 	bytes = stale_bytes(&refresh);
 	if (bytes > most_bytes)
 	{
 		/* The filter is being written, so it would be no use to ask again at each statement. */
-		redis_unwatch(&call->redis, filter);
+		redis_unwatch(&call->redis, call->store->copy_tag);
 		*needed_bytes = bytes;
 		return false;
 	}
@@ -446,7 +442,7 @@ release_copy(void *argument)
 }
 
 Copy *
-copy_make(StoreCall *call, const Filter *filter, double most_bytes, double *needed_bytes)
+copy_make(StoreCall *call, double most_bytes, double *needed_bytes)
 {
 	/* The transaction's memory is freed even if the backend exits, and so are the pins. */
 	MemoryContext context =
@@ -460,7 +456,7 @@ copy_make(StoreCall *call, const Filter *filter, double most_bytes, double *need
 	MemoryContextRegisterResetCallback(context, &copy->on_release);
 	PG_TRY();
 	{
-		filled = fill_copy(call, filter_hash(filter), copy, most_bytes, needed_bytes);
+		filled = fill_copy(call, copy, most_bytes, needed_bytes);
 	}
 	PG_FINALLY();
 	{
@@ -490,5 +486,5 @@ copy_fetch(const Copy *copy, const Layout *layout, Marks marks, int *counts)
 void
 shared_copy_discard(const Filter *filter)
 {
-	layer_copies_retire_others(filter_hash(filter), NULL, 0);
+	layer_copies_retire_others(filter->store->copy_tag, NULL, 0);
 }

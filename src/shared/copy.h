@@ -24,7 +24,7 @@ typedef struct Copy
 extern bool copy_has_versions(const StoreCall *call);
 
 /* About how many bytes copy_make() would read, if nobody has written to the filter lately. */
-extern double copy_least_bytes(const StoreCall *call, const Filter *filter);
+extern double copy_least_bytes(const StoreCall *call);
 
 /*
  * Bring the copies of the generation's layers up to date, and hold them until copy_free(), or at
@@ -32,8 +32,7 @@ extern double copy_least_bytes(const StoreCall *call, const Filter *filter);
  * NULL and sets *needed_bytes.  Returns NULL and leaves that alone if there is no room, or if the
  * layers changed meanwhile.
  */
-extern Copy *copy_make(StoreCall *call, const Filter *filter, double most_bytes,
-                       double *needed_bytes);
+extern Copy *copy_make(StoreCall *call, double most_bytes, double *needed_bytes);
 
 extern void copy_free(Copy *copy);
 

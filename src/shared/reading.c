@@ -94,8 +94,13 @@ reset_reading(Reading *reading, TimestampTz statement)
 		copy_free(reading->copy);
 	else
 		reading->filter->spent_without_copy_us += reading->spent_us;
-	*reading = (Reading){reading->filter, reading->next, reading->activity,
-	                     statement,       clock_us(),    .read_epoch = ++last_read_epoch};
+	*reading = (Reading){reading->filter,
+	                     reading->next,
+	                     reading->activity,
+	                     statement,
+	                     clock_us(),
+	                     .read_epoch = ++last_read_epoch,
+	                     .per_lookup_us = ASSUMED_US_PER_LOOKUP};
 }
 
 static pg_noinline Reading *
@@ -202,7 +207,7 @@ try_to_copy(StoreCall *call, Reading *reading, double most_bytes)
 	int64 started_us = clock_us();
 	double needed_bytes = 0;
 
-	reading->copy = copy_make(call, filter, most_bytes, &needed_bytes);
+	reading->copy = copy_make(call, most_bytes, &needed_bytes);
 	if ((double) call->bytes_copied >= BYTES_PER_ROUND_TRIP)
 		filter->copy_us_per_byte = (double) (clock_us() - started_us) / (double) call->bytes_copied;
 
@@ -212,8 +217,8 @@ try_to_copy(StoreCall *call, Reading *reading, double most_bytes)
 		copy_free(reading->copy);
 		reading->copy = NULL;
 		filter->spent_without_copy_us = 0;
-		reading->copy = copy_make(call, filter, (double) max_age_us / 2 / copy_us_per_byte(reading),
-		                          &needed_bytes);
+		reading->copy =
+			copy_make(call, (double) max_age_us / 2 / copy_us_per_byte(reading), &needed_bytes);
 		needed_bytes = 0;
 	}
 	reading->copy_bytes = needed_bytes;
@@ -228,6 +233,14 @@ try_to_copy(StoreCall *call, Reading *reading, double most_bytes)
 	forget_after_message();
 }
 
+/* Whether the statement has looked up enough, or is about to, for an estimate of more to count. */
+static bool
+is_warm(const StoreCall *call, const Reading *reading, int upcoming)
+{
+	return reading->lookups >= WARM_UP_LOOKUPS ||
+	       (upcoming >= BULK_FETCH && call->generation->definition.layer_count > 0);
+}
+
 /* How many bytes it would pay to read for a copy now.  Negative if no copy would pay. */
 static double
 affordable_bytes(const StoreCall *call, const Reading *reading, int upcoming)
@@ -235,7 +248,7 @@ affordable_bytes(const StoreCall *call, const Reading *reading, int upcoming)
 	const Filter *filter = reading->filter;
 	double gain_us = reading->spent_us;
 
-	if (reading->lookups >= WARM_UP_LOOKUPS)
+	if (is_warm(call, reading, upcoming))
 		gain_us = Max(gain_us, (double) Max(upcoming, reading->expected) * reading->per_lookup_us);
 	gain_us = gain_us / filter_settings.copy_cost - ROUND_TRIPS_PER_COPY * reading->latency_us;
 
@@ -248,7 +261,6 @@ affordable_bytes(const StoreCall *call, const Reading *reading, int upcoming)
 static void
 copy_if_it_pays(StoreCall *call, Reading *reading, int upcoming)
 {
-	bool warm = reading->lookups >= WARM_UP_LOOKUPS;
 	double most_bytes;
 
 	if (call->store->bitmaps == NULL || reading->copy_failed || filter_settings.max_age_ms == 0 ||
@@ -259,15 +271,14 @@ copy_if_it_pays(StoreCall *call, Reading *reading, int upcoming)
 		try_to_copy(call, reading, INFINITY);
 		return;
 	}
-	if (reading->fetches < 2 && !warm)
+	if (reading->fetches < 2 && !is_warm(call, reading, upcoming))
 		return;
 
-	if (warm && reading->contents == CONTENTS_UNKNOWN)
+	if (reading->lookups >= WARM_UP_LOOKUPS && reading->contents == CONTENTS_UNKNOWN)
 		reading->contents = call->store->bitmaps->has_cells(call) ? CONTENTS_SOME : CONTENTS_NONE;
 	most_bytes = affordable_bytes(call, reading, upcoming);
 	if (most_bytes >= reading->copy_bytes &&
-	    (reading->contents == CONTENTS_NONE ||
-	     most_bytes >= copy_least_bytes(call, reading->filter)))
+	    (reading->contents == CONTENTS_NONE || most_bytes >= copy_least_bytes(call)))
 		try_to_copy(call, reading, most_bytes);
 }
 
@@ -276,6 +287,7 @@ fetch_or_copy(StoreCall *call, void *argument)
 {
 	Fetch *fetch = argument;
 	Reading *reading = fetch->reading;
+	uint64 connections = redis_connections_made(call->redis.server);
 	int64 started_us;
 	double elapsed_us;
 
@@ -288,13 +300,15 @@ fetch_or_copy(StoreCall *call, void *argument)
 	fetch->expires_us = answer_expiry_us(call->generation, started_us);
 	elapsed_us = (double) (clock_us() - started_us);
 
-	/* The first may have had to connect. */
-	if (reading->fetches++ > 0)
+	reading->fetches++;
+	if (redis_connections_made(call->redis.server) == connections)
 		reading->spent_us += elapsed_us;
 	if (reading->latency_us == 0 || elapsed_us < reading->latency_us)
 		reading->latency_us = elapsed_us;
 	reading->per_lookup_us =
 		fetch->marks.count >= BULK_FETCH ? elapsed_us / fetch->marks.count : ASSUMED_US_PER_LOOKUP;
+	for (int i = 0; i < fetch->marks.count && reading->contents == CONTENTS_UNKNOWN; i++)
+		reading->contents = fetch->counts[i] > 0 ? CONTENTS_SOME : CONTENTS_UNKNOWN;
 	reading->lookups += fetch->marks.count;
 	reading->expected -= fetch->marks.count;
 }

@@ -374,6 +374,44 @@ layer_copy_use(const LayerCopy *copy, const PGPROC *backend)
 	return &uses[backend - ProcGlobal->allProcs];
 }
 
+static uint8 *
+block_cells(const LayerCopy *copy, uint32 block)
+{
+	return layer_copy_cells(copy) + (size_t) block * copy->slot->layer.block_bytes;
+}
+
+bool
+layer_copy_read(LayerCopy *copy, uint32 block, int64 since_us, uint8 *trailer,
+                const BlockRange *ranges, int count)
+{
+	const ChunkState *state = &layer_copy_chunks(copy)[block];
+	bool is_fresh;
+
+	layer_copy_lock(copy);
+	is_fresh = state->history != 0 && state->fresh_at_us >= since_us;
+	memcpy(trailer, state->trailer, TRAILER_BYTES);
+	for (int i = 0; is_fresh && i < count; i++)
+		memcpy(ranges[i].bytes, block_cells(copy, block) + ranges[i].offset, ranges[i].length);
+	layer_copy_unlock(copy);
+	return is_fresh;
+}
+
+void
+layer_copy_write(LayerCopy *copy, uint32 block, const uint8 *before, const uint8 *after,
+                 const BlockRange *ranges, int count)
+{
+	ChunkState *state = &layer_copy_chunks(copy)[block];
+
+	layer_copy_lock(copy);
+	if (state->history != 0 && memcmp(state->trailer, before, TRAILER_BYTES) == 0)
+	{
+		for (int i = 0; i < count; i++)
+			memcpy(block_cells(copy, block) + ranges[i].offset, ranges[i].bytes, ranges[i].length);
+		memcpy(state->trailer, after, TRAILER_BYTES);
+	}
+	layer_copy_unlock(copy);
+}
+
 uint32
 layer_copy_next_turn(LayerCopy *copy)
 {

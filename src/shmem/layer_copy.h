@@ -11,7 +11,7 @@
 #include "datatype/timestamp.h"
 #include "storage/proc.h"
 
-#include "bloom/layout.h"
+#include "bloom/format.h"
 
 typedef struct LayerCopy LayerCopy;
 
@@ -19,7 +19,8 @@ typedef struct LayerCopy LayerCopy;
 typedef struct ChunkState
 {
 	int64 fresh_at_us; /* it has what Redis had at this time on clock_us(), or at a later one */
-	uint64 version;    /* stands for its cells, or is 0 */
+	uint64 history;    /* of the Redis in which the trailer stands for these cells, or 0 */
+	uint8 trailer[TRAILER_BYTES];
 } ChunkState;
 
 /* The time as of which a backend's statement uses a copy, for its parallel workers to see. */
@@ -57,6 +58,25 @@ extern uint8 *layer_copy_cells(const LayerCopy *copy);
 /* These are read and written under the lock. */
 extern ChunkState *layer_copy_chunks(const LayerCopy *copy);
 extern CopyUse *layer_copy_use(const LayerCopy *copy, const PGPROC *backend);
+
+/* Some bytes of a block. */
+typedef struct BlockRange
+{
+	uint32 offset;
+	uint32 length;
+	uint8 *bytes;
+} BlockRange;
+
+/*
+ * The next two serve writers of a sized layer, and cannot fail.  The first reads a block's trailer
+ * and some ranges as they were together, or returns false if it was not fresh at the given time.
+ */
+extern bool layer_copy_read(LayerCopy *copy, uint32 block, int64 since_us, uint8 *trailer,
+                            const BlockRange *ranges, int count);
+
+/* Repeat a write that Redis has taken, if the copy has the trailer that the block had before. */
+extern void layer_copy_write(LayerCopy *copy, uint32 block, const uint8 *before, const uint8 *after,
+                             const BlockRange *ranges, int count);
 
 /* Counts up, so that backends that fill one copy can each take another piece of the work. */
 extern uint32 layer_copy_next_turn(LayerCopy *copy);

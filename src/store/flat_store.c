@@ -7,6 +7,7 @@
 #include <math.h>
 
 #include "miscadmin.h"
+#include "port/pg_bitutils.h"
 
 #include "bloom/estimate.h"
 #include "redis/placement.h"
@@ -20,34 +21,51 @@
  * ----
  */
 
+/* The crawlers' first seed only adds up a digest's digits, so all its cells are below this. */
+#define LOW_CELLS 4096
+
 /* Single bits to be read or set. */
 typedef struct BitList
 {
 	uint32 *blocks;
 	uint32 *cells;
 	int count;
+	int *low_positions; /* where each low cell was last listed; NULL if repeats must be kept */
 } BitList;
 
-static inline void
+/* Returns the bit's position in the list. */
+static inline int
 bit_list_add(BitList *list, uint32 block, uint32 cell)
 {
+	if (cell < LOW_CELLS && list->low_positions != NULL)
+	{
+		int earlier = list->low_positions[cell];
+
+		if (earlier < list->count && list->cells[earlier] == cell && list->blocks[earlier] == block)
+			return earlier;
+		list->low_positions[cell] = list->count;
+	}
 	list->blocks[list->count] = block;
-	list->cells[list->count++] = cell;
+	list->cells[list->count] = cell;
+	return list->count++;
 }
 
 /*
- * Operations in one BITFIELD, which takes Redis about a millisecond.  Each is up
- * to four arguments, and ElastiCache Serverless refuses a command with over 3,999.
+ * Operations in one BITFIELD.  Redis allocates each argument, and with several hundred operations
+ * they no longer stay in its allocator's cache, which makes each a third slower.
  */
-#define BITS_PER_COMMAND 992
+#define BITS_PER_COMMAND 64
 
 /* From this many look-ups, sparing Redis most bits of absent values is worth a round trip. */
 #define TWO_PASS_LOOKUPS 64
 
 static BitList
-bit_list_create(int capacity)
+bit_list_create(int capacity, bool keeps_repeats)
 {
-	return (BitList){palloc(capacity * sizeof(uint32)), palloc(capacity * sizeof(uint32)), 0};
+	bool may_repeat = !keeps_repeats && capacity >= LOW_CELLS / 4;
+
+	return (BitList){palloc(capacity * sizeof(uint32)), palloc(capacity * sizeof(uint32)), 0,
+	                 may_repeat ? palloc0(LOW_CELLS * sizeof(int)) : NULL};
 }
 
 /*
@@ -122,8 +140,10 @@ flat_exchange_bits(StoreCall *call, const Layer *layer, BitList list, RedisEffec
 static void
 rule_out_absent(StoreCall *call, const Layer *layer, Marks marks, uint64 hashes, bool *present)
 {
-	BitList list = bit_list_create(marks.count * layer->hashes);
-	int *owners = palloc((size_t) marks.count * layer->hashes * sizeof(int));
+	BitList list = bit_list_create(marks.count * layer->hashes, false);
+	int *positions = palloc((size_t) marks.count * layer->hashes * sizeof(int));
+	int each = pg_popcount64(hashes << (MAX_HASHES - layer->hashes));
+	int *next = positions;
 	uint32 cells[MAX_HASHES];
 	bool measures = flat_state(call->store)->fit == FIT_UNKNOWN && layer->id == 0;
 	bool *bits;
@@ -139,16 +159,18 @@ rule_out_absent(StoreCall *call, const Layer *layer, Marks marks, uint64 hashes,
 		for (int h = 0; h < layer->hashes; h++)
 		{
 			if (hashes >> h & 1)
-			{
-				owners[list.count] = i;
-				bit_list_add(&list, block, cells[h]);
-			}
+				*next++ = bit_list_add(&list, block, cells[h]);
 		}
 	}
 	bits = flat_exchange_bits(call, layer, list, REDIS_READS,
 	                          measures ? palloc0(layer->blocks * sizeof(int64)) : NULL);
-	for (int i = 0; i < list.count; i++)
-		present[owners[i]] &= bits[i];
+	for (int i = 0; i < marks.count; i++)
+	{
+		int asked = present[i] ? each : 0;
+
+		while (asked-- > 0)
+			present[i] &= bits[*positions++];
+	}
 }
 
 /* Methods of the store. */
@@ -178,7 +200,7 @@ static void
 flat_claim(StoreCall *call, Marks marks, Claim *claims)
 {
 	const Layer *layer = &call->generation->definition.layers[0];
-	BitList list = bit_list_create(marks.count * layer->hashes);
+	BitList list = bit_list_create(marks.count * layer->hashes, true);
 	bool *wanted = palloc0(layer->blocks * sizeof(bool));
 	bool *allocated = flat_state(call->store)->allocated;
 	int64 *lengths = palloc0(layer->blocks * sizeof(int64));
@@ -432,7 +454,8 @@ set_sparse_bits(const BitWrite *write)
 {
 	const Layer *layer = write->layer;
 	BitList list = bit_list_create(
-		Min(write->marks.count, BITS_PER_BATCH / layer->hashes + 1) * layer->hashes + MAX_HASHES);
+		Min(write->marks.count, BITS_PER_BATCH / layer->hashes + 1) * layer->hashes + MAX_HASHES,
+		false);
 	uint32 cells[MAX_HASHES];
 
 	for (int i = 0; i < write->marks.count; i++)

@@ -2,27 +2,30 @@
  * sized_update.c
  *	  Changing the blocks of one sized layer.
  *
- * Every write is a script that first reads the block's trailer.  That keeps it
- * from recreating a lost block, and from overfilling one however many writers
- * race.  A block that gets few values is updated window by window if the
- * rehearsal has read those, and otherwise in Redis, value by value.
- * One that gets many is read, updated here, and written back.
+ * Every write is a script that first reads the block's trailer.  That keeps it from recreating a
+ * lost block, and from overfilling one however many writers race.  Setting a value's cells one by
+ * one costs Redis ten times as much as replacing the window that they lie in.  So, but for claims
+ * and removals, the new bytes are computed here: a window for each value, or the whole block if it
+ * gets many.  They are put in place if no other writer has got in between.
  */
 #include "postgres.h"
 
 #include "common/hashfn.h"
 #include "miscadmin.h"
+#include "utils/memutils.h"
 
+#include "shmem/layer_copy.h"
 #include "store/sized_definition.h"
 #include "store/sized_update.h"
+#include "util/clock.h"
 
 /* ----
- * One change to a sized layer, as the two ways of making it share it.
+ * One change to a sized layer, as the ways of making it share it.
  * ----
  */
 
 /*
- * The start of every script that writes a block.  ARGV[1] is the size of its cells, and ARGV[2] the
+ * The start of most scripts that write a block.  ARGV[1] is the size of its cells, and ARGV[2] the
  * stamp to give it.
  * Dragonfly's Lua 5.4 unpacks floats, and would not return the fill as an integer.
  */
@@ -30,7 +33,7 @@
 	"local key, size, stamp = KEYS[1], ARGV[1], tonumber(ARGV[2])\n"                               \
 	"local trailer = redis.call('GETRANGE', key, size, size + 12)\n"                               \
 	"if #trailer ~= 12 then return -1 end\n"                                                       \
-	"local fill, _, sealed = struct.unpack('>I4I4I4', trailer)\n"                                  \
+	"local fill, old_stamp, sealed = struct.unpack('>I4I4I4', trailer)\n"                          \
 	"fill = math.floor(fill)\n"
 
 /*
@@ -80,26 +83,56 @@ layer_update_note_fill(LayerUpdate *update, double cells)
 	update->blocks_visited++;
 }
 
+/* ARGV: size, the trailer that was seen, and offsets and bytes in turn.  Returns whether it wrote.
+ */
+static const char patch_script[] =
+	"local k, call = KEYS[1], redis.call\n"
+	"if call('GETRANGE', k, ARGV[1], '-1') ~= ARGV[2] then return 0 end\n"
+	"for i = 3, #ARGV, 2 do call('SETRANGE', k, ARGV[i], ARGV[i + 1]) end\n"
+	"return 1";
+
+/* The ranges that follow must include a new trailer. */
+static void
+request_patch(RedisBatch *batch, StoreCall *call, const Layer *layer, uint32 block,
+              const uint8 *seen_trailer)
+{
+	redis_script(batch, patch_script, 1, block_key(call, layer, block));
+	redis_arg_int(batch, layer->block_bytes);
+	redis_arg(batch, seen_trailer, TRAILER_BYTES);
+}
+
+static inline void
+add_range(RedisBatch *batch, BlockRange range)
+{
+	redis_arg_int(batch, range.offset);
+	redis_arg(batch, range.bytes, range.length);
+}
+
 /* ----
  * Checking, before a commit, that Redis would take a write to a sized filter.
  *
  * Reading a block's trailer shows that the block is whole.  Writing a trailer
  * back shows that its server takes our scripts and has memory for them.  For a
- * small write the same exchange reads each mark's window, from which
- * seen_windows.c makes the write itself cheap.
+ * small write the same exchange reads each mark's window, which spares the write a
+ * round trip, unless the copy that sessions share has them.
  * ----
  */
 
-/* What a rehearsal read of one layer. */
+/* What a rehearsal found of one layer. */
 typedef struct SeenLayer
 {
 	uint64 layer_id;
-	bool *sealed;   /* by block, for those that a mark falls in */
-	uint8 *windows; /* by position among the marks */
+	uint8 (*trailers)[TRAILER_BYTES]; /* by block, for those that a mark falls in */
+	uint8 *windows;                   /* by position among the marks, or NULL */
+	LayerCopy *copy;                  /* pinned for as long as this lasts, or NULL */
+	MemoryContextCallback on_release;
 } SeenLayer;
 
-/* The most that is read of windows, in all layers together. */
-#define MAX_SEEN_BYTES (2 * 1024 * 1024)
+/* The most that is read of windows at a time. */
+#define MAX_SEEN_BYTES (1024 * 1024)
+
+/* A write from an older copy would too often find its windows changed. */
+#define MAX_COPY_AGE_US (250 * US_PER_MS)
 
 /* One byte more than a trailer, to notice a block that is too long. */
 #define TRAILER_READ_BYTES (TRAILER_BYTES + 1)
@@ -139,10 +172,10 @@ request_trailers(RedisBatch *batch, StoreCall *call, const Layer *layer, const b
 	}
 }
 
-/* Take the replies from *request on.  "sealed" may be NULL.  False if the layer is retired. */
+/* Take the replies from *request on.  "seen" may be NULL.  False if the layer is retired. */
 static bool
 receive_trailers(const RedisBatch *batch, int *request, StoreCall *call, const Layer *layer,
-                 const bool *wanted, bool *sealed, double *fill)
+                 const bool *wanted, SeenLayer *seen, double *fill)
 {
 	int received = 0;
 
@@ -159,22 +192,39 @@ receive_trailers(const RedisBatch *batch, int *request, StoreCall *call, const L
 			return sized_block_missing(call, layer->id, block);
 		trailer = trailer_read((const uint8 *) reply->string);
 		*fill += (trailer.fill / cells_per_block(layer) - *fill) / ++received;
-		if (sealed != NULL)
-			sealed[block] = trailer.sealed;
+		if (seen != NULL)
+			memcpy(seen->trailers[block], reply->string, TRAILER_BYTES);
 	}
 	return true;
 }
 
-static bool
-windows_are_useful(const StoreCall *call, const Layer *layers, int layer_count, Marks marks)
+static void
+release_copy(void *copy)
 {
-	const Layer *last = &layers[layer_count - 1];
-	double bytes = 0;
+	layer_copy_release(copy);
+}
 
-	for (int l = 0; l < layer_count; l++)
-		bytes += (double) marks.count * window_bytes(&layers[l]);
-	return call->rehearsal_context != NULL && last->cell_bits == 1 && bytes <= MAX_SEEN_BYTES &&
-	       marks.count < (int64) layer_dense_values(last) * last->blocks;
+static SeenLayer *
+see_layer(const StoreCall *call, const Layer *layer, int layer_count, Marks marks)
+{
+	size_t bytes = (size_t) marks.count * window_bytes(layer);
+	SeenLayer *seen = palloc0(sizeof(SeenLayer));
+	uint8 trailer[TRAILER_BYTES];
+
+	seen->layer_id = layer->id;
+	seen->trailers = palloc((size_t) layer->blocks * TRAILER_BYTES);
+	seen->copy = layer_copy_find(call->store->copy_tag, layer);
+	if (seen->copy != NULL)
+	{
+		seen->on_release = (MemoryContextCallback){.func = release_copy, .arg = seen->copy};
+		MemoryContextRegisterResetCallback(CurrentMemoryContext, &seen->on_release);
+		if (layer_copy_read(seen->copy, 0, clock_us() - MAX_COPY_AGE_US, trailer, NULL, 0))
+			return seen;
+	}
+	if (bytes * layer_count <= MAX_SEEN_BYTES &&
+	    marks.count < (int64) layer_dense_values(layer) * layer->blocks)
+		seen->windows = palloc(bytes);
+	return seen;
 }
 
 static struct Rehearsal *
@@ -184,13 +234,8 @@ create_rehearsal(const StoreCall *call, const Layer *layers, int layer_count, Ma
 	struct Rehearsal *rehearsal = palloc0(sizeof(struct Rehearsal));
 
 	for (int l = 0; l < layer_count; l++)
-	{
-		SeenLayer *seen = palloc(sizeof(SeenLayer));
-
-		*seen = (SeenLayer){layers[l].id, palloc0(layers[l].blocks * sizeof(bool)),
-		                    palloc((size_t) marks.count * window_bytes(&layers[l]))};
-		rehearsal->layers = lappend(rehearsal->layers, seen);
-	}
+		rehearsal->layers =
+			lappend(rehearsal->layers, see_layer(call, &layers[l], layer_count, marks));
 	MemoryContextSwitchTo(caller);
 	return rehearsal;
 }
@@ -234,19 +279,20 @@ bool
 sized_rehearse(StoreCall *call, const Layer *layers, int layer_count, Marks marks, double *fill)
 {
 	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_WRITES);
-	struct Rehearsal *rehearsal = windows_are_useful(call, layers, layer_count, marks)
-	                                  ? create_rehearsal(call, layers, layer_count, marks)
-	                                  : NULL;
+	struct Rehearsal *rehearsal =
+		call->rehearsal_context != NULL ? create_rehearsal(call, layers, layer_count, marks) : NULL;
 	bool *touched[MAX_LAYERS];
 	int request;
 
-	/* A window that is read after its block was seen sealed is final. */
+	/* If a trailer is later found unchanged, so are the windows that were read after it. */
 	for (int l = 0; l < layer_count; l++)
 	{
+		SeenLayer *seen = nth_seen_layer(rehearsal, l);
+
 		touched[l] = layer_touched_blocks(call, &layers[l], marks);
 		request_trailers(batch, call, &layers[l], touched[l]);
-		if (rehearsal != NULL)
-			request_windows(batch, call, &layers[l], marks, nth_seen_layer(rehearsal, l)->windows);
+		if (seen != NULL && seen->windows != NULL)
+			request_windows(batch, call, &layers[l], marks, seen->windows);
 	}
 	request = sized_request_definition(batch, call);
 	redis_batch_run(batch);
@@ -258,9 +304,9 @@ sized_rehearse(StoreCall *call, const Layer *layers, int layer_count, Marks mark
 	{
 		SeenLayer *seen = nth_seen_layer(rehearsal, l);
 
-		if (!receive_trailers(batch, &request, call, &layers[l], touched[l],
-		                      seen != NULL ? seen->sealed : NULL, fill) ||
-		    (seen != NULL && !receive_windows(batch, &request, call, &layers[l], marks)))
+		if (!receive_trailers(batch, &request, call, &layers[l], touched[l], seen, fill) ||
+		    (seen != NULL && seen->windows != NULL &&
+		     !receive_windows(batch, &request, call, &layers[l], marks)))
 			return false;
 	}
 	redis_batch_free(batch);
@@ -298,21 +344,21 @@ sized_check_blocks(StoreCall *call, const Layer *layer, const bool *wanted)
 }
 
 /* ----
- * Updating sized blocks from the windows that the rehearsal has just read.
+ * Updating sized blocks window by window.
  *
- * The new windows are computed here.  A script puts each in place only if the
- * old one is still as it was seen, which costs Redis far less than setting the
- * cells one by one.  A block that was seen sealed needs no request at all.
+ * A block's new windows are written if its trailer is still the one seen.  If another writer has
+ * changed that, it has most likely changed other windows, so a second script compares each old
+ * window before it writes the new one.  A block that was seen sealed needs no request at all.
  * ----
  */
 
 /*
- * ARGV: size, stamp, limit, and for each window its first and last byte, the old bytes,
- * the new ones, and how many cells those set.  Stops at a window that has
- * changed.  Returns how many it wrote, and the fill.
+ * ARGV: size, stamp, limit, and for each window its first and last byte, the old bytes, the new
+ * ones, and how many cells those set.  Stops at a window that has changed.  Returns how many it
+ * wrote, the new fill and seal, and the old fill and stamp.
  */
 static const char swap_windows_script[] = READ_TRAILER
-	"local limit, done = tonumber(ARGV[3]), 0\n"
+	"local limit, done, old_fill = tonumber(ARGV[3]), 0, fill\n"
 	"for i = 4, #ARGV, 5 do\n"
 	" if sealed == 1 or redis.call('GETRANGE', key, ARGV[i], ARGV[i + 1]) ~= ARGV[i + 2] then\n"
 	"  break\n"
@@ -321,86 +367,255 @@ static const char swap_windows_script[] = READ_TRAILER
 	" fill, done = fill + ARGV[i + 4], done + 1\n"
 	" if limit > 0 and fill >= limit then sealed = 1 end\n"
 	"end\n"
-	"redis.call('SETRANGE', key, size, struct.pack('>I4I4I4', fill, stamp, sealed))\n"
-	"return {done, fill}";
+	"if done > 0 then redis.call('SETRANGE', key, size, struct.pack('>I4I4I4', fill, stamp, sealed)) end\n"
+	"return {done, fill, sealed, old_fill, old_stamp}";
 
-static inline Window
-window_of_member(const LayerUpdate *update, const BlockMarks *group, int member)
+/* Of windows in one round trip.  Much more would no longer fit in the processor's cache. */
+#define BYTES_PER_TURN (256 * 1024)
+
+/* The change to one block.  The arrays go by the members of its group. */
+typedef struct Patch
 {
-	return window_of(&update->layer,
-	                 store_mark(update->call->store, update->marks, group->positions[member]));
+	BlockMarks group;
+	uint8 trailer[TRAILER_BYTES]; /* as it was seen */
+	BlockRange *old;
+	BlockRange *new;
+	int *fresh; /* cells that each sets */
+
+	Trailer after; /* once the first "done" members are written */
+	int done;
+	int request; /* -1 if it needs none */
+} Patch;
+
+static Patch
+begin_patch(const LayerUpdate *update, BlockMarks group, uint8 **space)
+{
+	uint32 size = window_bytes(&update->layer);
+	BlockRange *ranges = palloc(group.count * (2 * sizeof(BlockRange) + sizeof(int)));
+	Patch patch = {group, .old = ranges, .new = ranges + group.count,
+	               .fresh = (int *) (ranges + 2 * (size_t) group.count), .request = -1};
+
+	for (int i = 0; i < group.count; i++, *space += 2 * (size_t) size)
+	{
+		const uint8 *mark = store_mark(update->call->store, update->marks, group.positions[i]);
+
+		patch.old[i] = (BlockRange){window_of(&update->layer, mark).offset, size, *space};
+		patch.new[i] = (BlockRange){patch.old[i].offset, size, *space + size};
+	}
+	return patch;
 }
 
-static inline uint8 *
-seen_bytes(const LayerUpdate *update, SeenLayer *seen, const BlockMarks *group, int member)
+/* Fill in the trailer and the old windows from the rehearsal or the copy, if either has them. */
+static bool
+recall_windows(const SeenLayer *seen, Patch *patch, int64 now_us)
 {
-	return seen->windows + (size_t) group->positions[member] * window_bytes(&update->layer);
-}
+	const BlockMarks *group = &patch->group;
 
-static void
-look_in_sealed_block(LayerUpdate *update, SeenLayer *seen, const BlockMarks *group)
-{
+	if (seen == NULL)
+		return false;
+	if (seen->windows == NULL)
+		return seen->copy != NULL &&
+		       layer_copy_read(seen->copy, group->block, now_us - MAX_COPY_AGE_US, patch->trailer,
+		                       patch->old, group->count);
+	memcpy(patch->trailer, seen->trailers[group->block], TRAILER_BYTES);
 	for (int i = 0; i < group->count; i++)
-		update->outcomes[group->positions[i]] =
-			window_count(&update->layer, window_of_member(update, group, i).pattern,
-		                 seen_bytes(update, seen, group, i))
-				? OUTCOME_PRESENT
-				: OUTCOME_ABSENT;
+		memcpy(patch->old[i].bytes,
+		       seen->windows + (size_t) group->positions[i] * patch->old[i].length,
+		       patch->old[i].length);
+	return true;
 }
 
-/* Sets the outcomes that the marks will have if their windows are written. */
-static void
-request_swap(RedisBatch *batch, LayerUpdate *update, SeenLayer *seen, const BlockMarks *group)
+/* Otherwise from Redis.  Returns false if a block is short. */
+static bool
+find_windows(const LayerUpdate *update, const SeenLayer *seen, Patch *patches, int count)
 {
 	const Layer *layer = &update->layer;
-	uint32 size = window_bytes(layer);
-	uint32 *offsets = palloc(group->count * sizeof(uint32));
+	RedisBatch *batch = redis_batch_create(&update->call->redis, REDIS_READS);
+	int64 now_us = clock_us();
+	bool whole = true;
 
-	redis_script(batch, swap_windows_script, 1, block_key(update->call, layer, group->block));
-	redis_arg_int(batch, layer->block_bytes);
-	redis_arg_int(batch, next_stamp());
-	redis_arg_int(batch, layer->limit);
-	for (int i = 0; i < group->count; i++)
+	for (Patch *patch = patches; patch < patches + count; patch++)
 	{
-		Window window = window_of_member(update, group, i);
-		uint8 *bytes = seen_bytes(update, seen, group, i);
-		int earlier = i - 1;
-		int fresh;
+		const char *key;
 
-		/* A mark that shares its window starts from what the one before it leaves there. */
-		offsets[i] = window.offset;
-		while (earlier >= 0 && offsets[earlier] != window.offset)
-			earlier--;
-		if (earlier >= 0)
-			memcpy(bytes, seen_bytes(update, seen, group, earlier), size);
-
-		redis_arg_int(batch, window.offset);
-		redis_arg_int(batch, window.offset + size - 1);
-		redis_arg(batch, bytes, size);
-		fresh = window_add(layer, window.pattern, bytes);
-		redis_arg(batch, bytes, size);
-		redis_arg_int(batch, fresh);
-		update->outcomes[group->positions[i]] = fresh > 0 ? OUTCOME_CHANGED : OUTCOME_PRESENT;
+		if (recall_windows(seen, patch, now_us))
+			continue;
+		key = block_key(update->call, layer, patch->group.block);
+		patch->request = request_range(batch, key, layer->block_bytes, TRAILER_BYTES);
+		redis_reply_into(batch, patch->trailer, TRAILER_BYTES);
+		for (const BlockRange *old = patch->old; old < patch->old + patch->group.count; old++)
+		{
+			request_range(batch, key, old->offset, old->length);
+			redis_reply_into(batch, old->bytes, old->length);
+		}
 	}
-	pfree(offsets);
+	redis_batch_run(batch);
+	for (Patch *patch = patches; patch < patches + count; patch++)
+	{
+		for (int i = 0; patch->request >= 0 && i <= patch->group.count; i++)
+		{
+			uint32 length = i == 0 ? TRAILER_BYTES : window_bytes(layer);
+
+			whole &= redis_reply_string(batch, patch->request + i, length)->length == length;
+		}
+		patch->request = -1;
+	}
+	redis_batch_free(batch);
+	return whole;
 }
 
-/* How many of the group's windows were written.  The next try will tell why a block is gone. */
-static int
-receive_swap(const RedisBatch *batch, int request, LayerUpdate *update, const BlockMarks *group)
+/* Set the outcomes that the marks will have if they are written.  Returns whether any need be. */
+static bool
+compute_windows(LayerUpdate *update, Patch *patch)
+{
+	const Layer *layer = &update->layer;
+	bool was_sealed;
+	bool changes = false;
+
+	patch->after = trailer_read(patch->trailer);
+	was_sealed = patch->after.sealed;
+	for (int i = 0; i < patch->group.count; i++)
+	{
+		uint32 position = patch->group.positions[i];
+		uint64 pattern =
+			window_of(layer, store_mark(update->call->store, update->marks, position)).pattern;
+		const BlockRange *old = &patch->old[i];
+		int earlier = i - 1;
+
+		if (was_sealed)
+		{
+			update->outcomes[position] =
+				window_count(layer, pattern, old->bytes) ? OUTCOME_PRESENT : OUTCOME_ABSENT;
+			patch->done++;
+			continue;
+		}
+
+		/* A mark that shares its window starts from what the one before it leaves there. */
+		while (earlier >= 0 && patch->old[earlier].offset != old->offset)
+			earlier--;
+		if (earlier >= 0)
+			memcpy(old->bytes, patch->new[earlier].bytes, old->length);
+		memcpy(patch->new[i].bytes, old->bytes, old->length);
+		patch->fresh[i] = window_add(layer, pattern, patch->new[i].bytes);
+		update->outcomes[position] = patch->fresh[i] > 0 ? OUTCOME_CHANGED : OUTCOME_PRESENT;
+		if (patch->after.sealed)
+			continue;
+		changes |= patch->fresh[i] > 0 || layer->cell_bits > 1;
+		patch->after.fill += patch->fresh[i];
+		patch->after.sealed = layer->limit > 0 && patch->after.fill >= layer->limit;
+		patch->done++;
+	}
+	patch->after.changes = next_stamp();
+	return changes;
+}
+
+static void
+request_new_windows(RedisBatch *batch, const LayerUpdate *update, Patch *patch)
+{
+	uint8 trailer[TRAILER_BYTES];
+
+	patch->request = redis_batch_length(batch);
+	request_patch(batch, update->call, &update->layer, patch->group.block, patch->trailer);
+	for (int i = 0; i < patch->done; i++)
+	{
+		if (patch->fresh[i] > 0 || update->layer.cell_bits > 1)
+			add_range(batch, patch->new[i]);
+	}
+	trailer_write(patch->after, trailer);
+	add_range(batch, (BlockRange){update->layer.block_bytes, TRAILER_BYTES, trailer});
+}
+
+static void
+request_swap(RedisBatch *batch, const LayerUpdate *update, Patch *patch)
+{
+	const Layer *layer = &update->layer;
+
+	patch->request = redis_script(batch, swap_windows_script, 1,
+	                              block_key(update->call, layer, patch->group.block));
+	redis_arg_int(batch, layer->block_bytes);
+	redis_arg_int(batch, patch->after.changes);
+	redis_arg_int(batch, layer->limit);
+	for (int i = 0; i < patch->group.count; i++)
+	{
+		const BlockRange *old = &patch->old[i];
+
+		redis_arg_int(batch, old->offset);
+		redis_arg_int(batch, old->offset + old->length - 1);
+		redis_arg(batch, old->bytes, old->length);
+		redis_arg(batch, patch->new[i].bytes, old->length);
+		redis_arg_int(batch, patch->fresh[i]);
+	}
+}
+
+/* If the block is gone, nothing is done, and the next try will tell why. */
+static void
+receive_swap(const RedisBatch *batch, Patch *patch)
 {
 	const RedisReply *reply;
 
-	if (redis_reply(batch, request)->type == REPLY_INTEGER)
+	patch->done = 0;
+	if (redis_reply(batch, patch->request)->type == REPLY_INTEGER)
 	{
-		redis_reply_integer(batch, request, -1, -1);
-		return 0;
+		redis_reply_integer(batch, patch->request, -1, -1);
+		return;
 	}
-	reply = redis_reply_integers(batch, request, 2, PG_UINT32_MAX);
-	if (reply[0].integer > group->count)
-		redis_reply_unexpected(batch, request);
-	layer_update_note_fill(update, (double) reply[1].integer);
-	return (int) reply[0].integer;
+	reply = redis_reply_integers(batch, patch->request, 5, PG_UINT32_MAX);
+	if (reply[0].integer > patch->group.count)
+		redis_reply_unexpected(batch, patch->request);
+	patch->done = (int) reply[0].integer;
+	patch->after.fill = (uint32) reply[1].integer;
+	patch->after.sealed = (uint32) reply[2].integer;
+	trailer_write((Trailer){(uint32) reply[3].integer, (uint32) reply[4].integer, 0},
+	              patch->trailer);
+}
+
+static void
+note_patch(LayerUpdate *update, const SeenLayer *seen, const Patch *patch)
+{
+	uint8 trailer[TRAILER_BYTES];
+
+	layer_update_note_fill(update, patch->after.fill);
+	trailer_write(patch->after, trailer);
+	if (seen != NULL && seen->copy != NULL && patch->done > 0)
+		layer_copy_write(seen->copy, patch->group.block, patch->trailer, trailer, patch->new,
+		                 patch->done);
+}
+
+static void
+apply_patches(LayerUpdate *update, const SeenLayer *seen, Patch *patches, int count)
+{
+	StoreCall *call = update->call;
+	RedisEffect effect = layer_write_effect(&update->layer, false);
+	RedisBatch *batch = redis_batch_create(&call->redis, effect);
+	List *refused = NIL;
+	ListCell *cell;
+
+	for (Patch *patch = patches; patch < patches + count; patch++)
+	{
+		if (compute_windows(update, patch))
+			request_new_windows(batch, update, patch);
+	}
+	if (redis_batch_length(batch) > 0 && effect == REDIS_WRITES)
+		skipped_join_write(batch, call);
+	redis_batch_run(batch);
+	for (Patch *patch = patches; patch < patches + count; patch++)
+	{
+		if (patch->request >= 0 && redis_reply_integer(batch, patch->request, 0, 1) == 1)
+			note_patch(update, seen, patch);
+		else if (patch->request >= 0)
+			refused = lappend(refused, patch);
+	}
+
+	redis_batch_reset(batch);
+	foreach(cell, refused)
+		request_swap(batch, update, lfirst(cell));
+	redis_batch_run(batch);
+	foreach(cell, refused)
+	{
+		receive_swap(batch, lfirst(cell));
+		note_patch(update, seen, lfirst(cell));
+	}
+	redis_batch_free(batch);
 }
 
 /*
@@ -409,36 +624,39 @@ receive_swap(const RedisBatch *batch, int request, LayerUpdate *update, const Bl
  * Returns the number of such groups.
  */
 static int
-sized_update_seen_windows(LayerUpdate *update, SeenLayer *seen, BlockMarks *groups, int group_count)
+sized_update_windows(LayerUpdate *update, BlockMarks *groups, int group_count)
 {
-	RedisBatch *batch = redis_batch_create(&update->call->redis, REDIS_WRITES);
-	int sent = 0;
+	const SeenLayer *seen = sized_seen_layer(update->call, &update->layer);
+	MemoryContext scratch =
+		AllocSetContextCreate(CurrentMemoryContext, "bloomredis windows", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(scratch);
 	int unfinished = 0;
 
-	Assert(update->action == ACTION_ADD && !update->atomic && update->layer.cell_bits == 1);
-	for (int g = 0; g < group_count; g++)
+	for (int first = 0, count; first < group_count; first += count, MemoryContextReset(scratch))
 	{
-		if (seen->sealed[groups[g].block])
-			look_in_sealed_block(update, seen, &groups[g]);
-		else
+		size_t bytes = 0;
+		uint8 *space;
+		Patch *patches;
+
+		for (count = 0; first + count < group_count && bytes < BYTES_PER_TURN; count++)
+			bytes += (size_t) groups[first + count].count * window_bytes(&update->layer);
+		space = palloc(2 * bytes);
+		patches = palloc(count * sizeof(Patch));
+		for (int i = 0; i < count; i++)
+			patches[i] = begin_patch(update, groups[first + i], &space);
+		if (find_windows(update, seen, patches, count))
+			apply_patches(update, seen, patches, count);
+		for (const Patch *patch = patches; patch < patches + count; patch++)
 		{
-			request_swap(batch, update, seen, &groups[g]);
-			groups[sent++] = groups[g];
+			BlockMarks group = patch->group;
+
+			if (patch->done < group.count)
+				groups[unfinished++] = (BlockMarks){group.block, group.positions + patch->done,
+				                                    group.count - patch->done};
 		}
 	}
-	if (sent > 0)
-		skipped_join_write(batch, update->call);
-	redis_batch_run(batch);
-	for (int g = 0; g < sent; g++)
-	{
-		BlockMarks group = groups[g];
-		int done = receive_swap(batch, g, update, &group);
-
-		if (done < group.count)
-			groups[unfinished++] =
-				(BlockMarks){group.block, group.positions + done, group.count - done};
-	}
-	redis_batch_free(batch);
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(scratch);
 	return unfinished;
 }
 
@@ -603,11 +821,6 @@ typedef struct LocalBlock
 	bool refused; /* by Redis, because of a racing writer */
 } LocalBlock;
 
-/* ARGV: size, stamp, the trailer that was seen, the new block.  Returns whether it was written. */
-static const char replace_script[] = READ_TRAILER "if trailer ~= ARGV[3] then return 0 end\n"
-												  "redis.call('SETRANGE', key, 0, ARGV[4])\n"
-												  "return 1";
-
 /*
  * For a block of bits that has changed since it was read.  KEYS[2] is scratch
  * space; ARGV: size, stamp, limit, the new block.  The limit has some slack, or a
@@ -656,23 +869,24 @@ static void
 request_block_write(RedisBatch *batch, StoreCall *call, const Layer *layer, const LocalBlock *local,
                     bool force)
 {
+	BlockRange whole = {0, layer->block_bytes + TRAILER_BYTES, local->bytes};
 	const char *key = block_key(call, layer, local->block);
 
-	redis_script(batch, local->refused ? union_script : replace_script, 1 + local->refused, key);
-	if (local->refused)
-		redis_arg_text(batch, redis_sibling_key(key, ":new"));
+	if (!local->refused)
+	{
+		request_patch(batch, call, layer, local->block, local->seen_trailer);
+		add_range(batch, whole);
+		return;
+	}
+	redis_script(batch, union_script, 2, key);
+	redis_arg_text(batch, redis_sibling_key(key, ":new"));
 	redis_arg_int(batch, layer->block_bytes);
 	redis_arg_int(batch, next_stamp());
-	if (local->refused)
-	{
-		redis_arg_int(batch, force ? 0 : layer->limit);
+	redis_arg_int(batch, force ? 0 : layer->limit);
+	redis_arg(batch, whole.bytes, whole.length);
 
-		/* It needs more rights than were checked before the commit, and there is another way. */
-		redis_allow_error(batch);
-	}
-	else
-		redis_arg(batch, local->seen_trailer, TRAILER_BYTES);
-	redis_arg(batch, local->bytes, layer->block_bytes + TRAILER_BYTES);
+	/* It needs more rights than were checked before the commit, and there is another way. */
+	redis_allow_error(batch);
 }
 
 /*
@@ -683,6 +897,7 @@ static void
 write_local_blocks(StoreCall *call, const Layer *layer, LocalBlock *locals, int count, bool force)
 {
 	RedisBatch *batch = redis_batch_create(&call->redis, layer_write_effect(layer, false));
+	const SeenLayer *seen = sized_seen_layer(call, layer);
 
 	/* First replace the blocks; then, for bits, OR into those that had changed. */
 	for (int round = 0; round < (layer->cell_bits == 1 ? 2 : 1); round++)
@@ -702,6 +917,10 @@ write_local_blocks(StoreCall *call, const Layer *layer, LocalBlock *locals, int 
 			locals[i].refused = redis_reply(batch, request)->type == REPLY_ERROR ||
 			                    redis_reply_integer(batch, request, -1, 1) != 1;
 			request++;
+			if (round == 0 && !locals[i].refused && seen != NULL && seen->copy != NULL)
+				layer_copy_write(seen->copy, locals[i].block, locals[i].seen_trailer,
+				                 locals[i].bytes + layer->block_bytes,
+				                 &(BlockRange){0, layer->block_bytes, locals[i].bytes}, 1);
 		}
 		redis_batch_reset(batch);
 	}
@@ -891,7 +1110,7 @@ sized_update_layer(LayerUpdate *update)
 {
 	const Layer *layer = &update->layer;
 	int dense_values = layer_dense_values(layer);
-	SeenLayer *seen = sized_seen_layer(update->call, layer);
+	bool is_local = update->action == ACTION_ADD && !update->atomic;
 	uint32 *blocks = palloc(update->count * sizeof(uint32));
 	int group_limit = (int) Min(layer->blocks, (uint32) update->count);
 	BlockMarks *dense = palloc(group_limit * sizeof(BlockMarks));
@@ -916,13 +1135,13 @@ sized_update_layer(LayerUpdate *update)
 		BlockMarks group = {block, grouping.order + grouping.starts[block],
 		                    (int) (grouping.starts[block + 1] - grouping.starts[block])};
 
-		if (group.count >= dense_values && update->action == ACTION_ADD && !update->atomic)
+		if (group.count >= dense_values && is_local)
 			dense[dense_count++] = group;
 		else if (group.count > 0)
 			sparse[sparse_count++] = group;
 	}
-	if (seen != NULL)
-		sparse_count = sized_update_seen_windows(update, seen, sparse, sparse_count);
+	if (is_local)
+		sparse_count = sized_update_windows(update, sparse, sparse_count);
 	for (int attempt = 0; attempt < WHOLE_BLOCK_ATTEMPTS && dense_count > 0; attempt++)
 		dense_count = sized_update_whole_blocks(update, dense, dense_count);
 	memcpy(sparse + sparse_count, dense, dense_count * sizeof(BlockMarks));

@@ -43,8 +43,8 @@ typedef struct LayerUpdate
 /*
  * Raise the error that adding the marks to these layers would, and confirm the
  * definition, all in one exchange.  Returns false if the definition has changed.
- * Otherwise *fill is the fraction of cells in use in the last layer, and for a
- * small write call->rehearsal is set.
+ * Otherwise *fill is the fraction of cells in use in the last layer, and
+ * call->rehearsal is set if there is a context for it.
  */
 extern bool sized_rehearse(StoreCall *call, const Layer *layers, int layer_count, Marks marks,
                            double *fill);

@@ -120,7 +120,7 @@ extern void generation_forget_definition(Generation *generation);
  * cells to a module of Redis, and sends it whole values.
  *
  * A store gets all that it needs in a StoreCall.  It reads no catalog and no
- * setting, and takes no lock.  So it can run after a commit, and its errors can
+ * setting, and takes no heavyweight lock.  So it can run after a commit, and its errors can
  * be caught without a subtransaction.  It allocates freely in the current memory
  * context.
  */
@@ -153,6 +153,7 @@ typedef struct Store
 	const Layout *layout;
 	FilterOptions options; /* of the first table that named these keys */
 	char *key;             /* in UTF-8; options.key, for messages, is in the database's encoding */
+	uint64 copy_tag;       /* names the copies that sessions share, or is 0 */
 	MemoryContext context;
 	void *state;                  /* private to the methods */
 	struct FlatLimit *flat_limit; /* private to capacity.c */

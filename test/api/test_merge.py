@@ -10,7 +10,7 @@ from variants import (SHAPES, Ledger, cells, contents, create, is_as_before, las
                       leaves_no_key, load, numbers, seen)
 
 MERGE = "SELECT bf_merge('target', 'source')"
-WRITE_OF_A_BLOCK = b"if trailer ~= ARGV[3]"
+WRITE_OF_A_BLOCK = b"local k, call"
 
 
 def pair(db, shape):

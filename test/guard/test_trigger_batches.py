@@ -8,7 +8,7 @@ from checks import URL, counting, refused, urls
 from harness import Fault
 from plans import read_ahead_nodes
 
-WRITE_AFTER_COMMIT = b"local limit, done"
+WRITE_AFTER_COMMIT = b"local k, call"
 
 
 def guard(db, options="", columns="url"):
@@ -49,6 +49,7 @@ def unmarked(db):
     (values, 40, ", capacity => 1000", "url")])
 def test_three_round_trips(db, statement, rows, options, columns):
     guard(db, options, columns)
+    db.run("SET bloomredis.cache_size = 0")
     db.run(statement(1, rows))
     with counting(db) as change:
         assert db.run(statement(rows // 2 + 1, rows // 2 + rows)) == rows // 2

@@ -198,7 +198,7 @@ def test_explain_analyze_shows_the_work_and_explain_does_none(db):
     assert db.stats()["round_trips"] == 0
     db.run("RESET bloomredis.cache_size; SET bloomredis.copy_cost = 0")
     for query in (NEW_IDS, "SELECT count(bf_exists('seen', url)) FROM pages"):
-        db.run("INSERT INTO seen VALUES (%s)", query)
+        db.run("SELECT bf_claim('seen', %s)", query)  # so that the copy is out of date
         with counting(db) as change:
             (node,) = read_ahead_nodes(db, query, "ANALYZE")
         assert node["Look-ups"] == ROWS

@@ -34,7 +34,8 @@ def test_least_acl_has_nothing_to_spare(db, redis):
     create_server(db, url=redis.url)
     create_mapping(db, username="dedup", password="secret")
     remedies = " ".join(db.column("SELECT remedy FROM bf_check('s') WHERE status <> 'ok'"))
-    assert set(re.findall(r"\+\w+", remedies)) == {word for word in least_acl() if word[0] == "+"}
+    needed = {word for word in least_acl() if word[0] == "+"} - {"+watch", "+multi", "+exec"}
+    assert set(re.findall(r"\+\w+", remedies)) == needed  # those three only save time
 
 
 def test_several_servers_in_one_statement(db, redis, crawler):

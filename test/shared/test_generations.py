@@ -7,7 +7,7 @@ from filters import CREATE_SEEN, found, load
 from harness import Fault
 
 # What only the write after a commit sends, in any layout.
-WRITES = {"sized": b"local limit, done", "classic": b"SET\r\n$2\r\nu1", "keyed": b"SET\r\n$2\r\nu1"}
+WRITES = {"sized": b"local k, call", "classic": b"SET\r\n$2\r\nu1", "keyed": b"SET\r\n$2\r\nu1"}
 
 OTHER_TABLE = {
     "sized": "SELECT bf_attach('other', 'seen')",
@@ -153,7 +153,7 @@ def test_unsent_marks_survive_a_shortage_of_memory(db, proxy):
 
     # There is room for the commit's own work, but not for a second copy of the marks.
     limit_memory(db, db.memory("VmData") + 24 * 2**20)
-    (warning,) = commit_unsent(db, proxy, "COMMIT", b"redis.call('SETRANGE', key, 0, ARGV[4])")
+    (warning,) = commit_unsent(db, proxy, "COMMIT", WRITES["sized"])
     limit_memory(db, "unlimited")
 
     assert "sends them again" in warning

@@ -25,6 +25,10 @@ every_kind = pytest.mark.parametrize("kind", CREATE)
 both_stores = pytest.mark.parametrize("kind", ["sized", "classic"])
 
 
+def creating(kind, name):
+    return CREATE[kind].replace("'f'", f"'{name}'")
+
+
 def add(db, numbers, function="bf_insert"):
     db.run(f"SELECT {function}('f', {URL}) FROM unnest(%s::int[]) n", list(numbers))
 
@@ -59,7 +63,8 @@ def elsewhere(db, redis, size, kind):
     other = db.another()
     options = db.column("SELECT unnest(ftoptions) FROM pg_foreign_table"
                         " WHERE ftrelid = 'f'::regclass")
-    listed = ", ".join("{} '{}'".format(*option.split("=", 1)) for option in options)
+    listed = ", ".join("{} '{}'".format(*option.split("=", 1)) for option in options
+                       if not option.startswith("registered="))
     other.run("CREATE SERVER apart FOREIGN DATA WRAPPER bloomredis OPTIONS (url %s)",
               redis.url.replace("127.0.0.1", "localhost"))
     other.run(f"CREATE SCHEMA apart; SET search_path = apart, public; {NO_COPY};"
@@ -83,6 +88,41 @@ def test_any_session_reads_only_the_sized_blocks_that_changed(db, size, elsewher
         seen, copied = read(other)
     assert seen == LOADED | {2000} and 0 < copied < size / 4
     assert read(db) == (seen, 0)
+
+
+@pytest.mark.parametrize("kind", ["sized", "counting", "ttl"])
+@pytest.mark.parametrize("count", [1, 200, 20000], ids=["one", "windows", "whole blocks"])
+def test_this_servers_commits_keep_the_copy_fresh(db, size, count):
+    read(db)
+    with db.another() as writer:
+        writer.run(f"INSERT INTO f SELECT {URL} FROM generate_series(2801, {2800 + count}) n")
+    assert read(db) == (LOADED | set(range(2801, min(2800 + count, NUMBERS) + 1)), 0)
+
+
+def blocks_of(db, redis, name):
+    """Each block's cells and fill, in order."""
+    key = db.value("SELECT key FROM bf_info(%s)", name)
+    layers = [line.split() for line in redis.client.get(key).decode().splitlines()
+              if line.startswith("layer")]
+    return [redis.client.get(f"{key}:{layer[1]}:{block}")[:-8]
+            for layer in layers for block in range(int(layer[4]))]
+
+
+@pytest.mark.parametrize("kind", ["sized", "counting"])
+@pytest.mark.parametrize("setting", [COPY_AT_ONCE, NO_COPY])
+def test_writes_from_outdated_windows_leave_the_same_cells_as_claims(db, redis, size, elsewhere,
+                                                                     kind, setting):
+    """Claims set each cell in Redis.  Here another writer gets in after each look at the copy."""
+    db.run(f"SELECT {creating(kind, 'g')}; {setting}")
+    claim = f"SELECT bf_claim_many('g', array(SELECT {URL} FROM generate_series(%s, %s) n))"
+    for first in range(1001, 9001, 1000):
+        db.run("BEGIN")
+        add(db, range(first, first + 500))
+        add(elsewhere, range(first + 500, first + 1000))
+        db.run("COMMIT")
+    db.run(claim, 1, 9000)
+    assert blocks_of(db, redis, "f") == blocks_of(db, redis, "g")
+    assert read(db)[0] == set(range(1, NUMBERS + 1))
 
 
 @pytest.mark.parametrize("kind", ["classic"])
@@ -182,7 +222,7 @@ def test_with_no_room_a_statement_reads_ahead(db, postgres, size):
 
 def test_all_files_together_stay_within_the_limit(db, postgres, size):
     db.run(f"SET bloomredis.cache_size = '1MB'; SET temp_file_limit = {size * 3 // 2 // 1024};"
-           f" SELECT {CREATE['sized'].replace(chr(39) + 'f', chr(39) + 'g')}")
+           f" SELECT {creating('sized', 'g')}")
     for _ in range(2):
         assert read(db)[0] == LOADED
         seen, copied = read(db, SEEN.replace("'f'", "'g'"))
