@@ -77,7 +77,7 @@ def use_every_function(db, layout, server="s", key="bf:f"):
         create_filter(db, layout, server, f"{key}:union:")
         db.run("SELECT bf_merge('f', 'source'); SELECT bf_drop('source')")
         assert count(db, "bf_exists", 1, 12_000) == 3000
-    db.run("SELECT bf_drop('f')")
+    db.run("DROP TABLE pages; SELECT bf_drop('f')")
     assert not (notices := db.notices()), notices
 
 
