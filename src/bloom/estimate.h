@@ -31,8 +31,7 @@ extern void spread_classic(Spread *spread, const ClassicShape *shape, uint32_t *
 /* The estimate for one block in which "set" bits are set. */
 extern Estimate estimate_block(const Spread *spread, double set);
 
-/* How many values a block holds when it reaches an error rate, and the fraction of bits they set.
- */
+/* How many values take a block to an error rate, and the fraction of its bits that they set. */
 extern double estimate_capacity(const Spread *spread, double error_rate);
 extern double estimate_fill(const Spread *spread, double count);
 

@@ -122,8 +122,7 @@ extern MirrorLayer *growth_reserve(OwnedFilter *filter, int64 slice, int *count)
 /* Give back room that will not be used.  Raises no error. */
 extern void growth_cancel(MirrorLayer *layer, int count);
 
-/* Raise an error if the values reserved in a layer would break the rate of a filter with no growth.
- */
+/* Raise an error if a filter has no growth, and a layer's values would break its error rate. */
 extern void growth_refuse_if_full(const OwnedFilter *filter, const MirrorLayer *layer);
 
 /* The same for contents that are in no mirror.  The last arguments are sizing_occupancy()'s. */

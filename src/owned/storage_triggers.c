@@ -18,7 +18,6 @@
 #include "utils/rel.h"
 
 #include "options/catalog.h"
-#include "filter/filter.h"
 #include "owned/link.h"
 #include "owned/mirror.h"
 #include "owned/owned_filter.h"

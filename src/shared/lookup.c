@@ -238,14 +238,12 @@ absent_value_has_arrived(const Handle *handle, Answer *answer, Validity *space)
 
 /* A value to be removed may seem absent only because its row's mark is still on the way. */
 static int
-remove_value(const Handle *handle, Answer *answer, int own, int count)
+remove_value(const Handle *handle, Answer *answer, int own, int count, Validity *space)
 {
-	Validity validity;
-
 	if (count == 0 && counting_lock_await(handle->filter))
 	{
 		reading_forget(handle->filter);
-		fetch_answer(handle, OPERATION_REMOVE, answer, &validity);
+		fetch_answer(handle, OPERATION_REMOVE, answer, space);
 		count = total_count(answer->stored, own);
 	}
 	if (count > 0)
@@ -272,8 +270,7 @@ apply_with_answer(const Handle *handle, Operation operation, Answer answer)
 	filter_stats.lookups++;
 	counters_add(handle->counters, COUNTER_LOOKUPS, 1);
 
-	/* If crawlers have saturated a bitmap, every value is "seen" and no commit is left to refuse.
-	 */
+	/* In a bitmap that crawlers have saturated all is "seen", which leaves no commit to refuse. */
 	if (operation != OPERATION_EXISTS && answer.stored > 0 &&
 	    unlikely(generation_is_overfull(handle->filter->generation)) &&
 	    !store_call_unless_outage(handle, true, refuse_if_overfull, NULL))
@@ -288,7 +285,7 @@ apply_with_answer(const Handle *handle, Operation operation, Answer answer)
 	if (operation == OPERATION_COUNT)
 		return count;
 	if (operation == OPERATION_REMOVE)
-		return remove_value(handle, &answer, own.net, count);
+		return remove_value(handle, &answer, own.net, count, &space);
 
 	/* Nobody else can see a draft, or a value that look-ups must deny. */
 	if ((count == 0 || operation == OPERATION_HOLD) && operation != OPERATION_ADD &&

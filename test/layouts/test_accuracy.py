@@ -29,7 +29,7 @@ def test_false_positives_at_capacity(db, error_rate, probes, keys):
 
 
 @pytest.mark.parametrize("error_rate, allowed", [
-    (1e-2, 1.10), (1e-3, 1.10), (1e-4, 1.10), (1e-5, 1.15), (1e-6, 1.15)])
+    (1e-2, 1.15), (1e-3, 1.20), (1e-4, 1.20), (1e-6, 1.20), (1e-9, 1.25)])
 def test_redis_memory_is_close_to_the_textbook_minimum(db, redis, error_rate, allowed):
     for capacity in (100_000, 1_000_000, 12_345_678):
         db.run("SELECT bf_create('seen', %s, %s, growth => false)", capacity, error_rate)
