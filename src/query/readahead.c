@@ -179,7 +179,7 @@ typedef struct ReadAhead
 	MemoryContextCallback on_release;
 	Meter meter;
 
-	int batch_rows;  /* in the next batch */
+	int batch_rows;  /* in the next batch, or 0 before the first */
 	int passing;     /* rows still to be passed straight through */
 	int64 rows_read; /* in this scan, or more */
 	bool turned;     /* this scan has gone backward, and so reads no more batches */
@@ -197,17 +197,6 @@ withdraw_offers(void *argument)
 		posted_offers = NULL;
 }
 
-/* Whether every row will be read and looked up, so that a large first batch wastes nothing. */
-static bool
-starts_large(const ReadAheadSpec *spec)
-{
-	bool looks_up_all = spec->extent == EXTENT_ALL && spec->probe_count > 0;
-
-	for (int p = 0; p < spec->probe_count; p++)
-		looks_up_all &= !spec->probes[p].guarded;
-	return spec->feeds_triggers || looks_up_all;
-}
-
 static void
 start_scan(ReadAhead *node)
 {
@@ -215,9 +204,7 @@ start_scan(ReadAhead *node)
 	rows_discard(&node->rows);
 	for (int p = 0; p < node->spec.probe_count; p++)
 		probe_restart(&node->probes[p]);
-	node->batch_rows = starts_large(&node->spec) ? FIRST_INSERT_ROWS : 1;
-	for (int p = 0; node->batch_rows > 1 && p < node->spec.probe_count; p++)
-		node->probes[p].span = FIRST_INSERT_ROWS;
+	node->batch_rows = 0;
 	node->passing = 0;
 	node->rows_read = 0;
 	node->rows.child_rows = 0;
@@ -257,7 +244,6 @@ readahead_begin(CustomScanState *scan, EState *estate, int flags)
 	node->calls_late =
 		node->spec.feeds_parent || contain_volatile_functions((Node *) plan->scan.plan.targetlist);
 	node->offers.count = node->spec.probe_count;
-	node->offers.renew = starts_large(&node->spec) ? renew_offers : NULL;
 	node->offers.owner = node;
 	node->offers.offers = palloc(node->offers.count * sizeof(Offer));
 	node->probes = palloc(node->offers.count * sizeof(Probe));
@@ -281,12 +267,30 @@ reads_all(const ReadAhead *node)
 	       (node->spec.extent == EXTENT_AS_ASKED && node->scan.ss.ps.state == unlimited_query);
 }
 
+/* If every row will be read and looked up, a large first batch wastes nothing. */
+static void
+choose_first_batch(ReadAhead *node)
+{
+	bool is_large = reads_all(node) && node->spec.probe_count > 0;
+
+	for (int p = 0; p < node->spec.probe_count; p++)
+		is_large &= !node->spec.probes[p].guarded;
+	is_large |= node->spec.feeds_triggers;
+
+	node->batch_rows = is_large ? FIRST_INSERT_ROWS : 1;
+	node->offers.renew = is_large ? renew_offers : NULL;
+	for (int p = 0; is_large && p < node->spec.probe_count; p++)
+		node->probes[p].span = FIRST_INSERT_ROWS;
+}
+
 /* The size of the next batch, or 0 to pass rows straight through. */
 static int
 choose_batch_rows(ReadAhead *node, bool *is_local)
 {
 	int most = node->rows.matcher != NULL ? LOCAL_BATCH_ROWS : 0;
 
+	if (node->batch_rows == 0)
+		choose_first_batch(node);
 	if (!enable_readahead || node->turned || node->scan.ss.ps.state->es_epq_active != NULL ||
 	    (node->spec.may_fail && !reads_all(node)))
 		return 0;

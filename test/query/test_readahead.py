@@ -380,3 +380,14 @@ def test_nor_does_a_semi_join_whichever_side_it_hashes(db):
     db.run("DELETE FROM sites; SET enable_mergejoin = off; SET enable_nestloop = off")
     assert db.column("SELECT id FROM sites WHERE id IN (SELECT id FROM pages"
                      " WHERE NOT bf_exists('seen', url || left('', 1 / (id - 5))))") == []
+
+
+def test_an_everyday_insert_takes_three_round_trips(db):
+    """One to look its values up, one before the commit, and one after."""
+    db.run("SELECT bf_create('f', 1e6); CREATE TABLE new (url text); SET bloomredis.cache_size = 0")
+    insert = (f"INSERT INTO new SELECT {URL} FROM generate_series(%s, %s) n"
+              f" WHERE bf_insert('f', {URL})")
+    db.run(insert, 1, 100)
+    with counting(db) as change:
+        assert db.run(insert, 51, 550) == 450
+    assert change["round_trips"] == 3
