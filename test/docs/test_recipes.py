@@ -32,6 +32,13 @@ def test_concurrent_loaders_queue_each_url_once(db, reader):
     assert sorted(fetched) == sorted(urls(1, 1000))
 
 
+def test_a_loader_that_rolls_back_loses_no_url(db, reader):
+    reader.follow(RECIPES["A crawler frontier"])
+    db.run("BEGIN; SELECT enqueue('{b}'); ROLLBACK")
+    db.run("SELECT enqueue('{b,NULL}')")
+    assert db.column("SELECT url FROM frontier") == ["b"]
+
+
 def test_sql_and_a_crawler_see_each_other(db, redis, reader):
     crawler = Crawler(redis.client, blocks=2, bits=24)
     crawler.add(*urls(1, 10))
