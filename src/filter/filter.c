@@ -180,7 +180,10 @@ filter_prefetch(const Handle *handle, Marks marks)
 void
 filter_prefetch_call(const Handle *handle, const uint8 *mark)
 {
-	changes_prefetch(handle->filter, mark);
+	if (handle->options.owned)
+		owned_prefetch_call(owned_find(handle->table_id), mark);
+	else
+		changes_prefetch(handle->filter, mark);
 }
 
 bool
@@ -188,10 +191,7 @@ filter_read_ahead(const Handle *handle, Marks marks, double expected, int *count
                   Validity *validity)
 {
 	if (handle->options.owned)
-	{
-		*validity = owned_read_mirror(owned_open(handle->table_id), marks, counts);
-		return true;
-	}
+		return owned_read_ahead(handle->table_id, marks, counts, validity);
 	if (expected > 0)
 		reading_expect(handle->filter, expected);
 	return marks.count == 0 || (reading_get_counts(handle, marks, counts, validity) &&

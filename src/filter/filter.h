@@ -95,12 +95,12 @@ extern bool filter_is_in_memory(const Handle *handle);
 /* For a sized filter in memory: start to load the cells of these marks. */
 extern void filter_prefetch(const Handle *handle, Marks marks);
 
-/* For a filter that takes offers: start to load what a call with this mark will need. */
+/* Start to load what a call with this mark will need. */
 extern void filter_prefetch_call(const Handle *handle, const uint8 *mark);
 
 /*
  * Set counts[i] for at most MAX_FETCH marks, leaving out this transaction's changes.  "expected" is
- * how many look-ups are likely to follow, or 0.  Returns false if an outage is being passed, or
+ * how many look-ups are likely to follow, or 0.  Returns false if it has no answers to give, or
  * the marks are out of date.
  */
 extern bool filter_read_ahead(const Handle *handle, Marks marks, double expected, int *counts,

@@ -19,19 +19,19 @@ refuse_read_only(const char *filter_name)
 Offer *
 offer_request(const Handle *handle, const HashInput *input)
 {
-	Offer *offer = offer_find(handle->filter, input);
+	Offer *offer = offer_find(offer_filter_id(handle), input);
 	bool is_first = offer == NULL;
 
 	if (is_first)
-		offer = offer_find(NULL, input);
+		offer = offer_find(0, input);
 	if (offer == NULL)
 		return NULL;
-	offer->filter = handle->filter;
+	offer->filter = offer_filter_id(handle);
 	offer->handle = handle;
 	offer->handle_epoch = handle_epoch;
 	offer->missed = true;
 	if (!is_first || posted_offers->renew == NULL)
 		return NULL;
 	posted_offers->renew(posted_offers->owner);
-	return offer_find(handle->filter, input);
+	return offer_find(offer_filter_id(handle), input);
 }

@@ -101,7 +101,7 @@ typedef struct Offer
 	int count;
 
 	/* Calls with that value tell the offer's owner what they need. */
-	const Filter *filter; /* NULL until the first of them, and if the filter takes no offers */
+	uintptr_t filter; /* offer_filter_id(), or 0 until the first of them */
 	const Handle *handle;
 	uint64 handle_epoch;
 	int uses;
@@ -121,9 +121,16 @@ typedef struct OfferList
 
 extern const OfferList *posted_offers;
 
+/* Tables that name the same keys in Redis share their answers. */
+static inline uintptr_t
+offer_filter_id(const Handle *handle)
+{
+	return handle->options.owned ? handle->table_id : (uintptr_t) handle->filter;
+}
+
 /* These two need posted offers. */
 static inline Offer *
-offer_find(const Filter *filter, const HashInput *input)
+offer_find(uintptr_t filter, const HashInput *input)
 {
 	for (int i = 0; i < posted_offers->count; i++)
 	{

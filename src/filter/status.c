@@ -216,7 +216,7 @@ static void
 examine_workers(Report *report)
 {
 	/* If the last try to start a worker failed, try again: a slot may be free by now. */
-	bool has_worker = !workers_lack_room() || worker_summon(MyDatabaseId, SUMMONS_TIMER);
+	bool has_worker = !workers_lack_room() || worker_launch(MyDatabaseId, LAUNCHED_BY_TIMER);
 
 	report->publisher = has_worker ? "worker" : "backends";
 	if (!has_worker)
@@ -230,21 +230,21 @@ static void
 examine_copy(Oid table_id, Report *report)
 {
 	const char *call = psprintf("SELECT bf_publish(%s);", quote_literal_cstr(report->name));
-	AgendaItem item;
+	ScheduleEntry item;
 	const PublishState *state = &item.state;
 
-	if (!agenda_get(table_id, &item))
+	if (!schedule_get(table_id, &item))
 	{
 		worker_request(table_id);
-		agenda_get(table_id, &item);
+		schedule_get(table_id, &item);
 	}
 	else if (clock_reached(item.due_us))
-		worker_summon(MyDatabaseId, SUMMONS_TIMER); /* there may have been no room for one */
+		worker_launch(MyDatabaseId, LAUNCHED_BY_TIMER); /* there may have been no room for one */
 	report->lag_us = item.unsent_since_us != 0 ? clock_us() - item.unsent_since_us : 0;
 
-	if (state->standing == STANDING_DISPLACED)
+	if (state->status == PUBLISH_STATUS_DISPLACED)
 		report_problem(report, STATE_DISPLACED, state->problem, state->remedy);
-	else if (state->standing == STANDING_FAILING)
+	else if (state->status == PUBLISH_STATUS_FAILING)
 		report_problem(report, STATE_LAGGING,
 		               psprintf("Its answers are right, but publishing fails: %s", state->problem),
 		               state->remedy[0] != '\0' ? state->remedy : call);
@@ -266,12 +266,13 @@ examine_copy(Oid table_id, Report *report)
 static void
 examine_checkpoints(Oid table_id, Report *report)
 {
-	AgendaItem item;
+	ScheduleEntry item;
 
-	if (agenda_get(table_id, &item) && item.upkeep_problem[0] != '\0')
-		report_problem(report, STATE_DEGRADED,
-		               psprintf("The worker cannot compact its storage: %s", item.upkeep_problem),
-		               "Remove the cause that the detail names.  The worker keeps trying.");
+	if (schedule_get(table_id, &item) && item.maintenance_problem[0] != '\0')
+		report_problem(
+			report, STATE_DEGRADED,
+			psprintf("The worker cannot compact its storage: %s", item.maintenance_problem),
+			"Remove the cause that the detail names.  The worker keeps trying.");
 }
 
 /* Does not contact Redis.  Raises an error if the filter cannot be loaded. */

@@ -77,7 +77,7 @@ static void
 move_copy(Oid table_id, const PublishTarget *old, const char *key)
 {
 	PublishTarget moved = *old;
-	AgendaItem item;
+	ScheduleEntry item;
 	ErrorData *error;
 
 	table_require_own_filter(table_id, "publish it");
@@ -85,14 +85,14 @@ move_copy(Oid table_id, const PublishTarget *old, const char *key)
 	if (key != NULL)
 		strlcpy(moved.place.key, key, sizeof(moved.place.key));
 	if (old->is_adopted)
-		agenda_suggest_place(table_id, &old->place);
+		schedule_note_place(table_id, &old->place);
 	worker_request(table_id);
 	error = run_pass(table_id, &moved, key);
 	if (error != NULL)
 	{
-		agenda_get(table_id, &item);
+		schedule_get(table_id, &item);
 		publish_state_move(&item.state, old->is_adopted ? &old->place : NULL);
-		agenda_put_state(table_id, &item.state);
+		schedule_put_state(table_id, &item.state);
 		ReThrowError(error);
 	}
 	worker_request(table_id);
@@ -134,7 +134,7 @@ bf_publish(PG_FUNCTION_ARGS)
 			ReThrowError(error);
 
 		/* The pass has scheduled an audit.  Start a worker, which starts the timer for it. */
-		worker_summon(MyDatabaseId, SUMMONS_TIMER);
+		worker_launch(MyDatabaseId, LAUNCHED_BY_TIMER);
 	}
 	PG_RETURN_VOID();
 }
@@ -154,7 +154,7 @@ bf_unpublish(PG_FUNCTION_ARGS)
 		PG_RETURN_VOID();
 	publish_queue_add(table_id);
 	if (target.is_adopted)
-		agenda_suggest_place(table_id, &target.place);
+		schedule_note_place(table_id, &target.place);
 	table_set_option(table_id, "publisher", NULL);
 	table_set_option(table_id, "replaces", NULL);
 	PG_RETURN_VOID();

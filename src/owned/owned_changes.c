@@ -181,7 +181,7 @@ mirror_has(OwnedFilter *filter, SizedMark hash)
 	return true;
 }
 
-bool
+static inline bool
 owned_exists(OwnedFilter *filter, SizedMark hash)
 {
 	owned_refresh(filter);
@@ -194,13 +194,19 @@ owned_exists(OwnedFilter *filter, SizedMark hash)
 	return mirror_has(filter, hash) || (owned_changes_find(filter, hash) & ENTRY_ADDS) != 0;
 }
 
+void
+owned_prefetch_call(const OwnedFilter *filter, const uint8 *mark)
+{
+	if (filter->changes != NULL)
+		in_flight_prefetch(&filter->changes->pending.in_flight, mark);
+}
+
 /* Start to load the memory that a later call with this value will need. */
 static inline void
 owned_prefetch(const OwnedFilter *filter, SizedMark hash)
 {
 	mirror_prefetch(&filter->mirror, hash);
-	if (filter->changes != NULL)
-		in_flight_prefetch(&filter->changes->pending.in_flight, (uint8 *) &hash);
+	owned_prefetch_call(filter, (uint8 *) &hash);
 }
 
 /* Each term of the sum only ever rises. */
@@ -224,13 +230,20 @@ owned_prefetch_mirror(const OwnedFilter *filter, Marks marks)
 		sized_prefetch(&mirror->layers[l].layer, mirror->layers[l].cells, marks.bytes, marks.count);
 }
 
-Validity
-owned_read_mirror(OwnedFilter *filter, Marks marks, int *counts)
+bool
+owned_read_ahead(Oid table_id, Marks marks, int *counts, Validity *validity)
 {
+	OwnedFilter *filter = owned_find(table_id);
 	const Mirror *mirror = &filter->mirror;
-	int64 oldest_slice = mirror_oldest_slice(mirror);
-	Validity state = mirror_state(mirror, oldest_slice);
+	HashKey key = filter->layout.key;
+	int64 oldest_slice;
 
+	/* On a standby, replay may have given the filter another key since the marks were made. */
+	owned_refresh(filter);
+	if (!hash_keys_equal(key, filter->layout.key))
+		return false;
+	oldest_slice = mirror_oldest_slice(mirror);
+	*validity = mirror_state(mirror, oldest_slice);
 	pg_read_barrier();
 	memset(counts, 0, marks.count * sizeof(int));
 	for (int l = 0; l < mirror->layer_count; l++)
@@ -241,7 +254,7 @@ owned_read_mirror(OwnedFilter *filter, Marks marks, int *counts)
 			sized_layout.probe(&sized_layout, &layer->layer, layer->cells, marks.bytes, marks.count,
 			                   counts);
 	}
-	return state;
+	return true;
 }
 
 bool
@@ -258,7 +271,7 @@ owned_answers_are_final(OwnedFilter *filter, const Validity *validity)
 
 /* Append an entry that holds the value.  Returns whether the filter has it. */
 static inline bool
-hold(OwnedFilter *filter, SizedMark hash, Holding holding)
+hold(OwnedFilter *filter, SizedMark hash, bool always)
 {
 	for (;;)
 	{
@@ -266,17 +279,16 @@ hold(OwnedFilter *filter, SizedMark hash, Holding holding)
 		uint64 commits = pg_atomic_read_u64(&filter->mirror.shared->commits);
 
 		pg_read_barrier();
-		if (holding == HOLD_IF_NEW && mirror_has(filter, hash))
+		if (!always && mirror_has(filter, hash))
 			return true;
 		if (!in_flight_hold(own, (uint8 *) &hash))
 			continue;
 
 		/* The last holder may have come and gone since the probe. */
-		if ((holding == HOLD_IF_NEW &&
-		     commits == pg_atomic_read_u64(&filter->mirror.shared->commits)) ||
+		if ((!always && commits == pg_atomic_read_u64(&filter->mirror.shared->commits)) ||
 		    !mirror_has(filter, hash))
 			return false;
-		if (holding == HOLD_IF_NEW)
+		if (!always)
 			in_flight_truncate(own, own->marks->length - 1);
 		else
 			own->marks->flags[own->marks->length - 1] |= ENTRY_SEEN;
@@ -284,11 +296,11 @@ hold(OwnedFilter *filter, SizedMark hash, Holding holding)
 	}
 }
 
-Sighting
-owned_reserve(OwnedFilter *filter, SizedMark hash, Holding holding)
+/* As filter_reserve(). */
+static inline bool
+owned_reserve(OwnedFilter *filter, SizedMark hash, bool always)
 {
 	int flags;
-	bool committed;
 
 	/*
 	 * The layers and the table of values in flight each cost a cache miss.  Overlap them.  A
@@ -302,20 +314,14 @@ owned_reserve(OwnedFilter *filter, SizedMark hash, Holding holding)
 	if (flags & ENTRY_HOLDS)
 	{
 		owned_refresh(filter);
-		if (flags & ENTRY_ADDS)
-			return SIGHTING_ADDED;
-		return mirror_has(filter, hash) ? SIGHTING_COMMITTED : SIGHTING_RESERVED;
+		return (flags & ENTRY_ADDS) || mirror_has(filter, hash);
 	}
-	if ((flags & ENTRY_ADDS) && holding == HOLD_IF_NEW)
-		return SIGHTING_ADDED;
-
-	committed = hold(filter, hash, holding);
-	if (flags & ENTRY_ADDS)
-		return SIGHTING_ADDED;
-	return committed ? SIGHTING_COMMITTED : SIGHTING_NEW;
+	if ((flags & ENTRY_ADDS) && !always)
+		return true;
+	return hold(filter, hash, always) || (flags & ENTRY_ADDS);
 }
 
-void
+static inline void
 owned_add(OwnedFilter *filter, SizedMark hash)
 {
 	Pending *pending = &owned_changes_open(filter)->pending;
@@ -359,7 +365,6 @@ open_for(const Handle *handle, Operation operation)
 static inline bool
 apply_to_hash(const Handle *handle, OwnedFilter *filter, Operation operation, SizedMark hash)
 {
-	Sighting sighting;
 	bool is_new;
 
 	if (operation == OPERATION_EXISTS)
@@ -370,14 +375,30 @@ apply_to_hash(const Handle *handle, OwnedFilter *filter, Operation operation, Si
 			owned_add(filter, hash);
 		return true;
 	}
-	sighting = owned_reserve(filter, hash, operation == OPERATION_HOLD ? HOLD_ALWAYS : HOLD_IF_NEW);
-	is_new = sighting == SIGHTING_NEW || sighting == SIGHTING_RESERVED;
+	is_new = !owned_reserve(filter, hash, operation == OPERATION_HOLD);
 
 	/* A repeat may restart a ttl. */
 	if (operation != OPERATION_RESERVE && operation != OPERATION_HOLD &&
 	    (is_new || (filter->mirror.shared->shape.ttl_ms > 0 && !handle->options.ttl_from_first)))
 		owned_add(filter, hash);
 	return is_new;
+}
+
+/* Read-ahead hashes many values at once.  Its answer is not worth checking, but its mark is. */
+static inline void
+take_offered_mark(const Handle *handle, const OwnedFilter *filter, FilterValue *value)
+{
+	Offer *offer = offer_find(offer_filter_id(handle), &value->input);
+
+	if (unlikely(offer == NULL || offer->validity == NULL ||
+	             offer->validity->source != filter->mirror.shared->serial))
+	{
+		offer_request(handle, &value->input);
+		return;
+	}
+	offer->uses++;
+	memcpy(value->mark, offer->mark, sizeof(SizedMark));
+	filter_value_note_mark(value, &filter->layout);
 }
 
 int
@@ -388,9 +409,8 @@ owned_apply(const Handle *handle, Operation operation, FilterValue *value)
 	if (value->input.bytes == NULL)
 		return operation_result_for_null(operation);
 
-	/* No offer is used, but asking for one has later rows' cells prefetched. */
 	if (!value->is_hashed && posted_offers != NULL)
-		offer_request(handle, &value->input);
+		take_offered_mark(handle, filter, value);
 
 	/* A reader on a standby holds no lock, so a TRUNCATE can change the key under its look-up. */
 	for (;;)

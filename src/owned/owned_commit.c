@@ -64,7 +64,7 @@ on_object_access(ObjectAccessType access, Oid class_id, Oid object_id, int part,
 	    !publish_target_read(object_id, &target) || !target.is_adopted)
 		return;
 	publish_queue_add(object_id);
-	agenda_suggest_place(object_id, &target.place);
+	schedule_note_place(object_id, &target.place);
 }
 
 void
@@ -79,9 +79,9 @@ owned_publish_init(void)
  * commit, so we do that only after a pass that was slow or failed.
  */
 static bool
-should_rest(const AgendaItem *item)
+should_rest(const ScheduleEntry *item)
 {
-	return (item->setbacks > 0 || item->state.is_costly) && !clock_reached(item->resting_until_us);
+	return (item->failures > 0 || item->state.is_costly) && !clock_reached(item->resting_until_us);
 }
 
 /* A former place gets one try, since it must not hold up one commit after another. */
@@ -94,7 +94,7 @@ open_abandoned(const PublishJob *job)
 	if (!OidIsValid(state.abandoned.server_id))
 		return NULL;
 	state.abandoned = (Place){0};
-	agenda_put_state(job->table_id, &state);
+	schedule_put_state(job->table_id, &state);
 	call = publish_open_place(&job->state.abandoned);
 	if (call != NULL)
 		call->redis.timeout_ms = job->call.redis.timeout_ms;
@@ -105,14 +105,14 @@ static void
 prepare_fallback(Oid table_id)
 {
 	Fallback *fallback = palloc0(sizeof(Fallback));
-	AgendaItem item;
+	ScheduleEntry item;
 	PublishTarget target;
 	bool is_withdrawn;
 
 	if (!owned_try_lock(table_id, OWNED_LOCK_PUBLISH, ExclusiveLock) ||
 	    !ConditionalLockRelationOid(table_id, AccessShareLock))
 		return;
-	agenda_get(table_id, &item);
+	schedule_get(table_id, &item);
 	is_withdrawn = !publish_target_read(table_id, &target) || !target.is_wanted;
 	if (is_withdrawn)
 	{
@@ -170,7 +170,7 @@ owned_publish_pre_commit(void)
 	MemoryContext caller = CurrentMemoryContext;
 	ListCell *cell;
 
-	if (publish_queue() == NIL || worker_summon(MyDatabaseId, SUMMONS_WRITER))
+	if (publish_queue() == NIL || worker_launch(MyDatabaseId, LAUNCHED_BY_WRITER))
 		return true;
 	foreach(cell, publish_queue())
 		try_prepare_fallback(lfirst_oid(cell));
@@ -188,14 +188,14 @@ run_fallback(void *argument)
 	if (fallback->mirror == NULL)
 	{
 		published_withdraw(&job->call, job->token);
-		agenda_remove(job->table_id);
+		schedule_remove(job->table_id);
 	}
 	else if (publish_run(job, fallback->mirror) != NULL || fallback->abandoned == NULL)
 		return;
 	else
 	{
 		job->state.abandoned = (Place){0};
-		agenda_put_state(job->table_id, &job->state);
+		schedule_put_state(job->table_id, &job->state);
 	}
 	if (fallback->abandoned != NULL)
 		published_withdraw(fallback->abandoned, job->token);

@@ -428,9 +428,9 @@ PublishJob *
 publish_prepare(Oid table_id, const PublishTarget *target, PublishMode mode)
 {
 	PublishJob *job = palloc(sizeof(PublishJob));
-	AgendaItem item;
+	ScheduleEntry item;
 
-	agenda_get(table_id, &item);
+	schedule_get(table_id, &item);
 	*job = (PublishJob){.table_id = table_id,
 	                    .token = publish_token(table_id),
 	                    .target = *target,
@@ -443,7 +443,7 @@ publish_prepare(Oid table_id, const PublishTarget *target, PublishMode mode)
 
 	/* Before anything is written there, so that the place is cleared even after a cancel. */
 	publish_state_move(&job->state, &target->place);
-	agenda_put_state(table_id, &job->state);
+	schedule_put_state(table_id, &job->state);
 	return job;
 }
 
@@ -526,7 +526,7 @@ claim_key(PublishJob *job, const PublishedKey *found)
 {
 	PublishState *state = &job->state;
 	bool has_token = strcmp(found->owner.token, job->token) == 0;
-	OwnerRecord claim = {.instance = agenda_instance()};
+	OwnerRecord claim = {.instance = schedule_instance()};
 
 	check_no_other_data(job, found);
 	if (has_token && found->owner.instance == claim.instance &&
@@ -690,24 +690,24 @@ note_success(PublishJob *job)
 	state->is_costly = REST_FACTOR * elapsed_us > MIN_REST_US;
 	if (state->contended_at_us >= job->started_us)
 		rest_us = CONTENDED_REST_US;
-	state->standing = STANDING_PUBLISHED;
+	state->status = PUBLISH_STATUS_PUBLISHED;
 	state->lacked_room = false;
 	state->problem[0] = state->remedy[0] = '\0';
-	agenda_put_state(job->table_id, state);
-	agenda_succeed(job->table_id, job->started_us, rest_us,
-	               OidIsValid(state->abandoned.server_id) ? 0 : state->audit_at_us);
+	schedule_put_state(job->table_id, state);
+	schedule_succeed(job->table_id, job->started_us, rest_us,
+	                 OidIsValid(state->abandoned.server_id) ? 0 : state->audit_at_us);
 }
 
 void
 publish_note_failure(Oid table_id, const ErrorData *error)
 {
-	AgendaItem item;
+	ScheduleEntry item;
 	PublishState *state = &item.state;
 
-	agenda_get(table_id, &item);
-	state->standing =
-		error->sqlerrcode == ERRCODE_DUPLICATE_OBJECT ? STANDING_DISPLACED : STANDING_FAILING;
-	if (state->standing == STANDING_FAILING)
+	schedule_get(table_id, &item);
+	state->status = error->sqlerrcode == ERRCODE_DUPLICATE_OBJECT ? PUBLISH_STATUS_DISPLACED
+	                                                              : PUBLISH_STATUS_FAILING;
+	if (state->status == PUBLISH_STATUS_FAILING)
 		state->vacant_since_us = 0; /* a rival could not have reached Redis either */
 	state->lacked_room = error->sqlerrcode == ERRCODE_INSUFFICIENT_RESOURCES;
 	state->audit_at_us = 0;
@@ -715,8 +715,8 @@ publish_note_failure(Oid table_id, const ErrorData *error)
 	strlcpy(state->remedy, error->hint != NULL ? error->hint : "", sizeof(state->remedy));
 	make_printable(state->problem);
 	make_printable(state->remedy);
-	agenda_put_state(table_id, state);
-	agenda_postpone(table_id);
+	schedule_put_state(table_id, state);
+	schedule_postpone(table_id);
 }
 
 ErrorData *
@@ -746,11 +746,11 @@ publish_run(PublishJob *job, Mirror *mirror)
 		note_success(job);
 		return NULL;
 	}
-	agenda_put_state(job->table_id, &job->state);
+	schedule_put_state(job->table_id, &job->state);
 	if (error != NULL)
 		publish_note_failure(job->table_id, error);
 	else
-		agenda_retry(job->table_id);
+		schedule_retry(job->table_id);
 	return error;
 }
 

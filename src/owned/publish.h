@@ -67,7 +67,7 @@ typedef struct PublishJob
 extern PublishJob *publish_prepare(Oid table_id, const PublishTarget *target, PublishMode mode);
 
 /*
- * Bring Redis into line with the mirror, and record the outcome and the next appointment.  A
+ * Bring Redis into line with the mirror, and record the outcome and when it is next due.  A
  * failure of Redis, or a key that is taken, is returned instead of thrown.  Otherwise the
  * result is NULL, also if the job is outdated.
  */

@@ -39,12 +39,12 @@
  */
 
 /* About an hour of tries at clearing away a copy, whose Redis may be gone for good. */
-#define MAX_WITHDRAWAL_SETBACKS 900
+#define MAX_WITHDRAWAL_FAILURES 900
 
 #define LOAD_LOCK_TIMEOUT "1min"
 
 /* One filter's turn in a round. */
-typedef struct Visit
+typedef struct Task
 {
 	Oid table_id;
 	Oid server_id; /* of the Redis last contacted */
@@ -53,25 +53,25 @@ typedef struct Visit
 	bool gives_up;      /* on clearing away a former copy */
 	Oid vacuum_id;      /* the storage, if a checkpoint has left dead rows in it */
 	ErrorData *failure; /* of the latest job */
-} Visit;
+} Task;
 
 static MemoryContext round_context;
-static List *visits;
+static List *tasks;
 
 /* The worker's own view of a mirror, which stays good after the filter's lock is given up. */
 static Mirror view;
 
 /* An earlier failure to reach the same Redis in this round, so that it costs only one timeout. */
 static ErrorData *
-find_outage(const Visit *visit)
+find_outage(const Task *task)
 {
 	ListCell *cell;
 
-	foreach(cell, visits)
+	foreach(cell, tasks)
 	{
-		const Visit *other = lfirst(cell);
+		const Task *other = lfirst(cell);
 
-		if (other != visit && other->server_id == visit->server_id && other->failure != NULL &&
+		if (other != task && other->server_id == task->server_id && other->failure != NULL &&
 		    redis_error_is_unreachable(other->failure))
 			return other->failure;
 	}
@@ -85,31 +85,31 @@ act_as(Oid role_id)
 }
 
 static void
-log_error(const Visit *visit, const char *verb, const ErrorData *error)
+log_error(const Task *task, const char *verb, const ErrorData *error)
 {
 	ereport(LOG, (errcode(error->sqlerrcode),
 	              errmsg("bloomredis could not %s the filter with OID %u in database %u", verb,
-	                     visit->table_id, MyDatabaseId),
+	                     task->table_id, MyDatabaseId),
 	              errdetail_internal("%s", redis_error_text(error)),
 	              error->hint != NULL ? errhint("%s", error->hint) : 0));
 }
 
 /* A failure is logged when it begins, and from then on shows only in bf_status. */
 static void
-log_failure(const Visit *visit, const ErrorData *error)
+log_failure(const Task *task, const ErrorData *error)
 {
-	AgendaItem item;
+	ScheduleEntry item;
 
-	if (!agenda_get(visit->table_id, &item) || item.setbacks <= 1)
-		log_error(visit, "publish", error);
+	if (!schedule_get(task->table_id, &item) || item.failures <= 1)
+		log_error(task, "publish", error);
 }
 
 /* This database may have replaced the original, whose readers still expect to be kept current. */
 static void
-log_copy(const Visit *visit)
+log_copy(const Task *task)
 {
 	ereport(LOG,
-	        (errmsg("bloomredis is not publishing filter %s", relation_sql_name(visit->table_id)),
+	        (errmsg("bloomredis is not publishing filter %s", relation_sql_name(task->table_id)),
 	         errdetail("Its database was restored, upgraded or made from a template."),
 	         errhint("If other clients should read it, call bf_publish.")));
 }
@@ -143,100 +143,100 @@ open_filter(Oid table_id)
 }
 
 static void
-send_filter(Visit *visit, const PublishTarget *target)
+send_filter(Task *task, const PublishTarget *target)
 {
-	PublishJob *job = publish_prepare(visit->table_id, target, PUBLISH_ROUTINE);
-	ErrorData *outage = find_outage(visit);
+	PublishJob *job = publish_prepare(task->table_id, target, PUBLISH_ROUTINE);
+	ErrorData *outage = find_outage(task);
 
 	if (outage != NULL)
 	{
-		publish_note_failure(visit->table_id, outage);
+		publish_note_failure(task->table_id, outage);
 		return;
 	}
-	if (!mirror_attach(&view, open_filter(visit->table_id)->mirror.region.id))
+	if (!mirror_attach(&view, open_filter(task->table_id)->mirror.region.id))
 	{
-		agenda_retry(visit->table_id);
+		schedule_retry(task->table_id);
 		return;
 	}
 
 	/* A TRUNCATE that waited for a frozen Redis would have every writer queue behind it. */
-	UnlockRelationOid(visit->table_id, AccessShareLock);
+	UnlockRelationOid(task->table_id, AccessShareLock);
 	InvalidateCatalogSnapshot();
-	visit->failure = publish_run(job, &view);
-	if (visit->failure != NULL)
-		log_failure(visit, visit->failure);
+	task->failure = publish_run(job, &view);
+	if (task->failure != NULL)
+		log_failure(task, task->failure);
 }
 
 static void
-publish_job(Visit *visit)
+publish_job(Task *task)
 {
 	int64 started_us = clock_us();
-	AgendaItem item;
+	ScheduleEntry item;
 	PublishTarget target;
 
-	if (!owned_try_lock(visit->table_id, OWNED_LOCK_PUBLISH, ExclusiveLock) ||
-	    !ConditionalLockRelationOid(visit->table_id, AccessShareLock))
+	if (!owned_try_lock(task->table_id, OWNED_LOCK_PUBLISH, ExclusiveLock) ||
+	    !ConditionalLockRelationOid(task->table_id, AccessShareLock))
 	{
-		agenda_retry(visit->table_id);
+		schedule_retry(task->table_id);
 		return;
 	}
-	agenda_get(visit->table_id, &item);
-	visit->is_owned = publish_target_read(visit->table_id, &target);
-	if (!visit->is_owned || !target.is_adopted)
+	schedule_get(task->table_id, &item);
+	task->is_owned = publish_target_read(task->table_id, &target);
+	if (!task->is_owned || !target.is_adopted)
 	{
-		if (visit->is_owned && target.is_wanted && item.state.standing != STANDING_COPY)
-			log_copy(visit);
+		if (task->is_owned && target.is_wanted && item.state.status != PUBLISH_STATUS_COPY)
+			log_copy(task);
 		publish_state_move(&item.state, NULL);
-		item.state.standing = STANDING_COPY;
-		agenda_put_state(visit->table_id, &item.state);
+		item.state.status = PUBLISH_STATUS_COPY;
+		schedule_put_state(task->table_id, &item.state);
 		if (!OidIsValid(item.state.abandoned.server_id))
-			agenda_succeed(visit->table_id, started_us, US_PER_SECOND, NEVER_US);
+			schedule_succeed(task->table_id, started_us, US_PER_SECOND, NEVER_US);
 	}
 	else
 	{
-		visit->server_id = target.place.server_id;
+		task->server_id = target.place.server_id;
 		act_as(target.place.role_id);
-		send_filter(visit, &target);
-		visit->sent_changes = item.unsent_since_us != 0 && item.setbacks == 0 &&
-		                      visit->failure == NULL && find_outage(visit) == NULL;
+		send_filter(task, &target);
+		task->sent_changes = item.unsent_since_us != 0 && item.failures == 0 &&
+		                     task->failure == NULL && find_outage(task) == NULL;
 	}
 }
 
 static void
-withdraw_job(Visit *visit)
+withdraw_job(Task *task)
 {
 	int64 started_us = clock_us();
-	AgendaItem item;
+	ScheduleEntry item;
 	PublishState *state = &item.state;
 	PublishTarget target;
 
 	/* The locks show that a move or a drop has been committed or rolled back. */
-	if (!owned_try_lock(visit->table_id, OWNED_LOCK_PUBLISH, ExclusiveLock) ||
-	    !ConditionalLockRelationOid(visit->table_id, AccessShareLock))
+	if (!owned_try_lock(task->table_id, OWNED_LOCK_PUBLISH, ExclusiveLock) ||
+	    !ConditionalLockRelationOid(task->table_id, AccessShareLock))
 		return;
-	agenda_get(visit->table_id, &item);
-	visit->is_owned = publish_target_read(visit->table_id, &target);
-	publish_state_move(state, visit->is_owned && target.is_adopted ? &target.place : NULL);
-	UnlockRelationOid(visit->table_id, AccessShareLock);
+	schedule_get(task->table_id, &item);
+	task->is_owned = publish_target_read(task->table_id, &target);
+	publish_state_move(state, task->is_owned && target.is_adopted ? &target.place : NULL);
+	UnlockRelationOid(task->table_id, AccessShareLock);
 
-	if (OidIsValid(state->abandoned.server_id) && !visit->gives_up &&
-	    item.setbacks < MAX_WITHDRAWAL_SETBACKS)
+	if (OidIsValid(state->abandoned.server_id) && !task->gives_up &&
+	    item.failures < MAX_WITHDRAWAL_FAILURES)
 	{
-		visit->server_id = state->abandoned.server_id;
-		if (visit->failure != NULL || find_outage(visit) != NULL)
+		task->server_id = state->abandoned.server_id;
+		if (task->failure != NULL || find_outage(task) != NULL)
 		{
 			if (!OidIsValid(state->place.server_id))
-				agenda_postpone(visit->table_id);
+				schedule_postpone(task->table_id);
 			return;
 		}
-		publish_withdraw(visit->table_id, &state->abandoned);
+		publish_withdraw(task->table_id, &state->abandoned);
 	}
 	state->abandoned = (Place){0};
-	agenda_put_state(visit->table_id, state);
-	if (!visit->is_owned)
-		agenda_remove(visit->table_id);
+	schedule_put_state(task->table_id, state);
+	if (!task->is_owned)
+		schedule_remove(task->table_id);
 	else if (!OidIsValid(state->place.server_id))
-		agenda_succeed(visit->table_id, started_us, 0, NEVER_US);
+		schedule_succeed(task->table_id, started_us, 0, NEVER_US);
 }
 
 /* With no more commits, nothing else would free the memory and the rows of expired values. */
@@ -244,58 +244,58 @@ static bool
 is_idle_with_expired_layer(const OwnedFilter *filter)
 {
 	const Mirror *mirror = &filter->mirror;
-	AgendaItem item;
+	ScheduleEntry item;
 
 	return mirror->layer_count > 0 && mirror->layers[0].layer.slice < mirror_oldest_slice(mirror) &&
-	       agenda_get(filter->table_id, &item) &&
+	       schedule_get(filter->table_id, &item) &&
 	       clock_reached(item.changed_at_us + slice_ms(&mirror->shared->shape) * US_PER_MS);
 }
 
 /* Returns NULL if the filter is locked or gone. */
 static OwnedFilter *
-open_as_owner(const Visit *visit)
+open_as_owner(const Task *task)
 {
 	PublishTarget target;
 
-	if (!ConditionalLockRelationOid(visit->table_id, AccessShareLock) ||
-	    !publish_target_read(visit->table_id, &target))
+	if (!ConditionalLockRelationOid(task->table_id, AccessShareLock) ||
+	    !publish_target_read(task->table_id, &target))
 		return NULL;
 	act_as(target.place.role_id);
-	return open_filter(visit->table_id);
+	return open_filter(task->table_id);
 }
 
 static void
-checkpoint_job(Visit *visit)
+checkpoint_job(Task *task)
 {
-	OwnedFilter *filter = open_as_owner(visit);
+	OwnedFilter *filter = open_as_owner(task);
 
 	if (filter == NULL)
 		return;
 	if (checkpoint_urgency(filter) >= 1 || is_idle_with_expired_layer(filter))
 		checkpoint_run(filter);
 	if (filter->mirror.shared->shape.ttl_ms > 0 && filter->mirror.layer_count > 0)
-		agenda_return_by(visit->table_id,
-		                 clock_us() + slice_ms(&filter->mirror.shared->shape) * US_PER_MS);
+		schedule_return_by(task->table_id,
+		                   clock_us() + slice_ms(&filter->mirror.shared->shape) * US_PER_MS);
 }
 
 static void
-plan_vacuum_job(Visit *visit)
+plan_vacuum_job(Task *task)
 {
-	OwnedFilter *filter = open_as_owner(visit);
+	OwnedFilter *filter = open_as_owner(task);
 
 	if (filter != NULL && checkpoint_claim_vacuum(filter))
-		visit->vacuum_id = filter->storage_id;
+		task->vacuum_id = filter->storage_id;
 }
 
 /* VACUUM acts as the table's owner by itself.  Truncating would wait for a pause in the writers. */
 static void
-vacuum_job(Visit *visit)
+vacuum_job(Task *task)
 {
 	VacuumStmt *statement = makeNode(VacuumStmt);
 	MemoryContext portal = PortalContext;
 
 	statement->is_vacuumcmd = true;
-	statement->rels = list_make1(makeVacuumRelation(NULL, visit->vacuum_id, NIL));
+	statement->rels = list_make1(makeVacuumRelation(NULL, task->vacuum_id, NIL));
 	statement->options = list_make2(makeDefElem("skip_locked", NULL, -1),
 	                                makeDefElem("truncate", (Node *) makeString("false"), -1));
 	PortalContext = round_context;
@@ -304,7 +304,7 @@ vacuum_job(Visit *visit)
 }
 
 static void
-run_in_transaction(void (*job)(Visit *visit), Visit *visit)
+run_in_transaction(void (*step)(Task *task), Task *task)
 {
 	Oid user_id;
 	int security;
@@ -313,27 +313,27 @@ run_in_transaction(void (*job)(Visit *visit), Visit *visit)
 	SetCurrentStatementStartTimestamp();
 	StartTransactionCommand();
 	MemoryContextSwitchTo(round_context);
-	job(visit);
+	step(task);
 	SetUserIdAndSecContext(user_id, security);
 	CommitTransactionCommand();
 }
 
 /* Returns false if the job raised an error. */
 static bool
-try_job(void (*job)(Visit *visit), Visit *visit, const char *activity)
+try_job(void (*step)(Task *task), Task *task, const char *activity)
 {
 	volatile bool finished = true;
 
 	pgstat_report_activity(STATE_RUNNING, activity);
 	PG_TRY();
 	{
-		run_in_transaction(job, visit);
+		run_in_transaction(step, task);
 	}
 	PG_CATCH();
 	{
 		HOLD_INTERRUPTS();
 		MemoryContextSwitchTo(round_context);
-		visit->failure = CopyErrorData();
+		task->failure = CopyErrorData();
 		FlushErrorState();
 		AbortOutOfAnyTransaction();
 		RESUME_INTERRUPTS();
@@ -346,90 +346,89 @@ try_job(void (*job)(Visit *visit), Visit *visit, const char *activity)
 }
 
 static bool
-met_lock(const Visit *visit)
+met_lock(const Task *task)
 {
-	return visit->failure->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE ||
-	       visit->failure->sqlerrcode == ERRCODE_T_R_DEADLOCK_DETECTED;
+	return task->failure->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE ||
+	       task->failure->sqlerrcode == ERRCODE_T_R_DEADLOCK_DETECTED;
 }
 
 static bool
-try_redis_job(void (*job)(Visit *visit), Visit *visit, const char *activity)
+try_redis_job(void (*step)(Task *task), Task *task, const char *activity)
 {
-	if (try_job(job, visit, activity))
+	if (try_job(step, task, activity))
 		return true;
-	if (met_lock(visit))
-		agenda_retry(visit->table_id);
+	if (met_lock(task))
+		schedule_retry(task->table_id);
 	else
 	{
-		publish_note_failure(visit->table_id, visit->failure);
-		log_failure(visit, visit->failure);
+		publish_note_failure(task->table_id, task->failure);
+		log_failure(task, task->failure);
 	}
 	return false;
 }
 
 static void
-keep_up_storage(Visit *visit)
+maintain_storage(Task *task)
 {
-	AgendaItem item;
+	ScheduleEntry item;
 	char *problem;
 
-	if (!agenda_get(visit->table_id, &item) || !clock_reached(item.upkeep_after_us))
+	if (!schedule_get(task->table_id, &item) || !clock_reached(item.maintenance_after_us))
 		return;
-	if (try_job(checkpoint_job, visit, "checkpoint") &&
-	    try_job(plan_vacuum_job, visit, "checkpoint") &&
-	    (!OidIsValid(visit->vacuum_id) ||
-	     try_job(vacuum_job, visit, "vacuuming a filter's storage")))
+	if (try_job(checkpoint_job, task, "checkpoint") &&
+	    try_job(plan_vacuum_job, task, "checkpoint") &&
+	    (!OidIsValid(task->vacuum_id) || try_job(vacuum_job, task, "vacuuming a filter's storage")))
 	{
-		agenda_note_upkeep(visit->table_id, NULL);
+		schedule_note_maintenance(task->table_id, NULL);
 		return;
 	}
-	if (met_lock(visit))
+	if (met_lock(task))
 		return;
-	if (item.upkeep_problem[0] == '\0')
-		log_error(visit, "checkpoint", visit->failure);
-	problem = redis_error_text(visit->failure);
+	if (item.maintenance_problem[0] == '\0')
+		log_error(task, "checkpoint", task->failure);
+	problem = redis_error_text(task->failure);
 	make_printable(problem);
-	agenda_note_upkeep(visit->table_id, problem);
+	schedule_note_maintenance(task->table_id, problem);
 }
 
 static bool
-has_anything_to_clear(const Visit *visit)
+has_anything_to_clear(const Task *task)
 {
-	AgendaItem item;
+	ScheduleEntry item;
 
-	return agenda_get(visit->table_id, &item) &&
-	       (!visit->is_owned || OidIsValid(item.state.abandoned.server_id));
+	return schedule_get(task->table_id, &item) &&
+	       (!task->is_owned || OidIsValid(item.state.abandoned.server_id));
 }
 
 /* Waiting cures an outage, but not a wrong password or a key that the Redis user may not touch. */
 static void
-clear_away(Visit *visit)
+clear_away(Task *task)
 {
 	const char *activity = "removing a published copy";
 
-	if (try_redis_job(withdraw_job, visit, activity) ||
-	    redis_error_is_unreachable(visit->failure) || met_lock(visit))
+	if (try_redis_job(withdraw_job, task, activity) || redis_error_is_unreachable(task->failure) ||
+	    met_lock(task))
 		return;
-	visit->gives_up = true;
-	try_redis_job(withdraw_job, visit, activity);
+	task->gives_up = true;
+	try_redis_job(withdraw_job, task, activity);
 }
 
 static List *
 list_due_filters(void)
 {
-	Appointment *appointments = palloc(MAX_AGENDA_ITEMS * sizeof(Appointment));
-	int count = agenda_appointments(appointments);
+	DueFilter *filters = palloc(MAX_SCHEDULE_ENTRIES * sizeof(DueFilter));
+	int count = schedule_list_due(filters);
 	List *due = NIL;
 
 	for (int i = 0; i < count; i++)
 	{
-		Visit *visit;
+		Task *task;
 
-		if (appointments[i].database_id != MyDatabaseId || !clock_reached(appointments[i].due_us))
+		if (filters[i].database_id != MyDatabaseId || !clock_reached(filters[i].due_us))
 			continue;
-		visit = palloc0(sizeof(Visit));
-		visit->table_id = appointments[i].table_id;
-		due = lappend(due, visit);
+		task = palloc0(sizeof(Task));
+		task->table_id = filters[i].table_id;
+		due = lappend(due, task);
 	}
 	return due;
 }
@@ -448,25 +447,25 @@ worker_run_jobs(void)
 		round_context =
 			AllocSetContextCreate(TopMemoryContext, "bloomredis worker", ALLOCSET_DEFAULT_SIZES);
 	MemoryContextSwitchTo(round_context);
-	visits = list_due_filters();
+	tasks = list_due_filters();
 
 	/* Every filter is published first, since a checkpoint can take seconds. */
-	foreach(cell, visits)
+	foreach(cell, tasks)
 	{
-		Visit *visit = lfirst(cell);
+		Task *task = lfirst(cell);
 
-		if (try_redis_job(publish_job, visit, "publishing") && has_anything_to_clear(visit))
-			clear_away(visit);
-		sent_changes |= visit->sent_changes;
+		if (try_redis_job(publish_job, task, "publishing") && has_anything_to_clear(task))
+			clear_away(task);
+		sent_changes |= task->sent_changes;
 	}
-	foreach(cell, visits)
+	foreach(cell, tasks)
 	{
-		Visit *visit = lfirst(cell);
+		Task *task = lfirst(cell);
 
 		/* Damaged storage would only be read, and refused, a second time. */
-		if (visit->is_owned &&
-		    (visit->failure == NULL || visit->failure->sqlerrcode != ERRCODE_DATA_CORRUPTED))
-			keep_up_storage(visit);
+		if (task->is_owned &&
+		    (task->failure == NULL || task->failure->sqlerrcode != ERRCODE_DATA_CORRUPTED))
+			maintain_storage(task);
 	}
 
 	pgstat_report_stat(false);
@@ -480,8 +479,8 @@ worker_run_jobs(void)
  * The life of a background worker.
  *
  * A worker that is connected to a database keeps it from being dropped, renamed or copied.  So it
- * leaves as soon as it is idle, and later appointments (audits, and retries while Redis is down)
- * are kept by the timer.  That is one process for the whole server, connected to no database, which
+ * leaves as soon as it is idle, and later tasks (audits, and retries while Redis is down)
+ * are left to the timer.  That is one process for the whole server, connected to no database, which
  * only starts workers.  If there is no room for one, the timer becomes that worker itself.
  * ----
  */
@@ -536,33 +535,33 @@ sleep_until(int64 time_us)
 	}
 }
 
-/* The first appointment in a database, or with InvalidOid in any that has no worker. */
-static Appointment
-next_appointment(Oid database_id)
+/* The first filter due in a database, or with InvalidOid in any that has no worker. */
+static DueFilter
+next_due(Oid database_id)
 {
-	static Appointment appointments[MAX_AGENDA_ITEMS];
-	Appointment next = {.due_us = NEVER_US};
+	static DueFilter filters[MAX_SCHEDULE_ENTRIES];
+	DueFilter next = {.due_us = NEVER_US};
 
-	for (int i = agenda_appointments(appointments) - 1; i >= 0; i--)
+	for (int i = schedule_list_due(filters) - 1; i >= 0; i--)
 	{
-		Oid found_id = appointments[i].database_id;
+		Oid found_id = filters[i].database_id;
 
-		if (appointments[i].due_us < next.due_us &&
-		    (OidIsValid(database_id) ? found_id == database_id : !worker_is_on_duty(found_id)))
-			next = appointments[i];
+		if (filters[i].due_us < next.due_us &&
+		    (OidIsValid(database_id) ? found_id == database_id : !worker_is_running(found_id)))
+			next = filters[i];
 	}
 	return next;
 }
 
-/* Have the timer keep the appointments that no worker will.  False if it cannot be started. */
+/* Have the timer see to the tasks that no worker will.  False if it cannot be started. */
 static bool
 hand_over_to_timer(void)
 {
-	if (next_appointment(InvalidOid).due_us == NEVER_US)
+	if (next_due(InvalidOid).due_us == NEVER_US)
 		return true;
-	if (!worker_summon(InvalidOid, SUMMONS_TIMER))
+	if (!worker_launch(InvalidOid, LAUNCHED_BY_TIMER))
 		return false;
-	worker_nudge(InvalidOid);
+	worker_wake(InvalidOid);
 	return true;
 }
 
@@ -570,25 +569,25 @@ hand_over_to_timer(void)
 static Oid
 run_timer(void)
 {
-	while (worker_take_duty(InvalidOid))
+	while (worker_take_slot(InvalidOid))
 	{
-		Appointment next;
+		DueFilter next;
 
-		while ((next = next_appointment(InvalidOid)).due_us != NEVER_US)
+		while ((next = next_due(InvalidOid)).due_us != NEVER_US)
 		{
 			if (clock_reached(next.due_us) &&
-			    (workers_are_at_limit() || !worker_summon(next.database_id, SUMMONS_TIMER)))
+			    (workers_are_at_limit() || !worker_launch(next.database_id, LAUNCHED_BY_TIMER)))
 			{
-				worker_leave_duty();
+				worker_leave_slot();
 				return next.database_id;
 			}
 			sleep_until(next.due_us);
 		}
 
-		/* Stay a while: a worker that has just started will soon have appointments to hand over. */
+		/* Stay a while: a worker that has just started will soon have tasks to hand over. */
 		sleep_until(clock_us() + MAX_SLEEP_US);
-		worker_leave_duty();
-		if (next_appointment(InvalidOid).due_us == NEVER_US)
+		worker_leave_slot();
+		if (next_due(InvalidOid).due_us == NEVER_US)
 			break;
 	}
 	return InvalidOid;
@@ -619,9 +618,9 @@ override_settings(void)
 static int64
 end_of_turn_us(int64 started_us)
 {
-	if (!workers_are_at_limit() || worker_is_on_duty(InvalidOid))
+	if (!workers_are_at_limit() || worker_is_running(InvalidOid))
 		return NEVER_US;
-	return Max(next_appointment(InvalidOid).due_us, started_us + TURN_US);
+	return Max(next_due(InvalidOid).due_us, started_us + TURN_US);
 }
 
 static void
@@ -638,14 +637,14 @@ work_until_idle(int64 stay_until_us)
 		leave_at_us = Min(stay_until_us, end_of_turn_us(started_us));
 		if (clock_reached(leave_at_us))
 			return;
-		sleep_until(Min(next_appointment(MyDatabaseId).due_us, leave_at_us));
+		sleep_until(Min(next_due(MyDatabaseId).due_us, leave_at_us));
 	}
 }
 
 static void
-run_worker(Summons summons)
+run_worker(LaunchReason reason)
 {
-	int64 stay_until_us = summons == SUMMONS_WRITER ? clock_us() + LINGER_US : 0;
+	int64 stay_until_us = reason == LAUNCHED_BY_WRITER ? clock_us() + LINGER_US : 0;
 
 	stage = STAGE_CONNECTING;
 	BackgroundWorkerInitializeConnectionByOid(my_database_id, InvalidOid, 0);
@@ -654,12 +653,12 @@ run_worker(Summons summons)
 	do
 	{
 		work_until_idle(stay_until_us);
-		worker_leave_duty();
-		stay_until_us = next_appointment(MyDatabaseId).due_us;
+		worker_leave_slot();
+		stay_until_us = next_due(MyDatabaseId).due_us;
 
-		/* With no timer, an appointment that is near has only this process to keep it. */
+		/* With no timer, a task that is near has only this process to do it. */
 	} while (!hand_over_to_timer() && stay_until_us < clock_us() + LINGER_US &&
-	         worker_take_duty(MyDatabaseId));
+	         worker_take_slot(MyDatabaseId));
 }
 
 static void
@@ -669,10 +668,10 @@ on_exit_cleanup(int code, Datum argument)
 
 	/* A database that refuses us has been dropped or closed.  Its next commit tries again. */
 	if (stage == STAGE_CONNECTING && !was_terminated)
-		agenda_delay(my_database_id, NEVER_US);
+		schedule_delay(my_database_id, NEVER_US);
 	else if (stage == STAGE_CONNECTING || stage == STAGE_WORKING)
-		agenda_delay(my_database_id, clock_us() + LINGER_US / 2);
-	worker_leave_duty();
+		schedule_delay(my_database_id, clock_us() + LINGER_US / 2);
+	worker_leave_slot();
 	if (stage == STAGE_CONNECTING || stage == STAGE_WORKING)
 		hand_over_to_timer();
 }
@@ -689,7 +688,7 @@ bf_worker_main(Datum argument)
 	my_database_id = DatumGetObjectId(argument);
 	if (!OidIsValid(my_database_id))
 		my_database_id = run_timer();
-	if (OidIsValid(my_database_id) && worker_take_duty(my_database_id))
-		run_worker((Summons) MyBgworkerEntry->bgw_extra[0]);
+	if (OidIsValid(my_database_id) && worker_take_slot(my_database_id))
+		run_worker((LaunchReason) MyBgworkerEntry->bgw_extra[0]);
 	stage = STAGE_FINISHED;
 }

@@ -28,7 +28,7 @@
 #define MAX_RETRY_DOUBLINGS 4
 #define MIN_LOCK_RETRY_US (10 * US_PER_MS)
 #define MAX_LOCK_RETRY_US (2 * US_PER_SECOND)
-#define UPKEEP_RETRY_US (5 * US_PER_SECOND)
+#define MAINTENANCE_RETRY_US (5 * US_PER_SECOND)
 
 typedef struct FilterId
 {
@@ -36,21 +36,21 @@ typedef struct FilterId
 	Oid table_id;
 } FilterId;
 
-typedef struct Agenda
+typedef struct Schedule
 {
 	LWLock lock;
 	uint64 instance;
 	int used; /* no entry past this many has ever been taken */
-	FilterId ids[MAX_AGENDA_ITEMS];
-	AgendaItem entries[MAX_AGENDA_ITEMS];
-} Agenda;
+	FilterId ids[MAX_SCHEDULE_ENTRIES];
+	ScheduleEntry entries[MAX_SCHEDULE_ENTRIES];
+} Schedule;
 
-static Agenda *table;
+static Schedule *table;
 
 static void
-initialize_agenda(void *area)
+initialize_schedule(void *area)
 {
-	Agenda *created = area;
+	Schedule *created = area;
 
 	area_init_lock(&created->lock);
 	created->instance = random_id();
@@ -58,19 +58,19 @@ initialize_agenda(void *area)
 
 /* Map the shared memory, which can raise an error.  After that, no call below can. */
 static void
-agenda_attach(void)
+schedule_attach(void)
 {
 	if (table == NULL)
-		table = area_get(AREA_PUBLISHERS, sizeof(Agenda), initialize_agenda);
+		table = area_get(AREA_PUBLISHERS, sizeof(Schedule), initialize_schedule);
 }
 
 uint64
-agenda_instance(void)
+schedule_instance(void)
 {
 	return table->instance;
 }
 
-static AgendaItem *
+static ScheduleEntry *
 find_entry(Oid database_id, Oid table_id)
 {
 	Assert(LWLockHeldByMe(&table->lock));
@@ -82,21 +82,21 @@ find_entry(Oid database_id, Oid table_id)
 	return NULL;
 }
 
-/* The lowest is evicted first: 0 with no appointment, 1 for an audit, 2 for unsent changes. */
+/* The lowest is evicted first: 0 with nothing due, 1 for an audit, 2 for unsent changes. */
 static int
-entry_worth(const AgendaItem *entry)
+entry_worth(const ScheduleEntry *entry)
 {
 	if (entry->due_us == NEVER_US)
 		return 0;
 	return entry->unsent_since_us == 0 ? 1 : 2;
 }
 
-static AgendaItem *
+static ScheduleEntry *
 entry_to_evict(void)
 {
-	AgendaItem *victim = &table->entries[0];
+	ScheduleEntry *victim = &table->entries[0];
 
-	for (AgendaItem *entry = victim + 1; entry < table->entries + MAX_AGENDA_ITEMS; entry++)
+	for (ScheduleEntry *entry = victim + 1; entry < table->entries + MAX_SCHEDULE_ENTRIES; entry++)
 	{
 		int order = entry_worth(entry) - entry_worth(victim);
 
@@ -107,10 +107,10 @@ entry_to_evict(void)
 }
 
 /* Find or make a filter's entry, and return with the table locked. */
-static AgendaItem *
+static ScheduleEntry *
 lock_entry(Oid table_id)
 {
-	AgendaItem *entry;
+	ScheduleEntry *entry;
 
 	LWLockAcquire(&table->lock, LW_EXCLUSIVE);
 	entry = find_entry(MyDatabaseId, table_id);
@@ -118,18 +118,19 @@ lock_entry(Oid table_id)
 		return entry;
 	entry = find_entry(InvalidOid, InvalidOid);
 	if (entry == NULL)
-		entry = table->used < MAX_AGENDA_ITEMS ? &table->entries[table->used++] : entry_to_evict();
+		entry =
+			table->used < MAX_SCHEDULE_ENTRIES ? &table->entries[table->used++] : entry_to_evict();
 	table->ids[entry - table->entries] = (FilterId){MyDatabaseId, table_id};
-	*entry = (AgendaItem){.due_us = NEVER_US, .changed_at_us = clock_us()};
+	*entry = (ScheduleEntry){.due_us = NEVER_US, .changed_at_us = clock_us()};
 	return entry;
 }
 
 /* Note that a filter of this database has changed.  Returns whether it is now due sooner. */
 static bool
-agenda_note_change(Oid table_id)
+schedule_note_change(Oid table_id)
 {
 	int64 now = clock_us();
-	AgendaItem *entry = lock_entry(table_id);
+	ScheduleEntry *entry = lock_entry(table_id);
 	int64 due_us = Max(now, entry->resting_until_us);
 	bool is_sooner = due_us < entry->due_us;
 
@@ -142,9 +143,9 @@ agenda_note_change(Oid table_id)
 }
 
 void
-agenda_suggest_place(Oid table_id, const Place *place)
+schedule_note_place(Oid table_id, const Place *place)
 {
-	AgendaItem *entry = lock_entry(table_id);
+	ScheduleEntry *entry = lock_entry(table_id);
 
 	if (!OidIsValid(entry->state.place.server_id))
 		entry->state.place = *place;
@@ -152,39 +153,39 @@ agenda_suggest_place(Oid table_id, const Place *place)
 }
 
 bool
-agenda_get(Oid table_id, AgendaItem *item)
+schedule_get(Oid table_id, ScheduleEntry *item)
 {
-	const AgendaItem *entry;
+	const ScheduleEntry *entry;
 
 	LWLockAcquire(&table->lock, LW_SHARED);
 	entry = find_entry(MyDatabaseId, table_id);
-	*item = entry != NULL ? *entry : (AgendaItem){0};
+	*item = entry != NULL ? *entry : (ScheduleEntry){0};
 	LWLockRelease(&table->lock);
 	return entry != NULL;
 }
 
 void
-agenda_put_state(Oid table_id, const PublishState *state)
+schedule_put_state(Oid table_id, const PublishState *state)
 {
 	lock_entry(table_id)->state = *state;
 	LWLockRelease(&table->lock);
 }
 
 void
-agenda_remove(Oid table_id)
+schedule_remove(Oid table_id)
 {
 	table->ids[lock_entry(table_id) - table->entries] = (FilterId){0};
 	LWLockRelease(&table->lock);
 }
 
 void
-agenda_succeed(Oid table_id, int64 started_us, int64 rest_us, int64 due_us)
+schedule_succeed(Oid table_id, int64 started_us, int64 rest_us, int64 due_us)
 {
 	int64 now = clock_us();
-	AgendaItem *entry = lock_entry(table_id);
+	ScheduleEntry *entry = lock_entry(table_id);
 	bool has_changed = entry->changed_at_us >= started_us;
 
-	entry->setbacks = 0;
+	entry->failures = 0;
 	entry->resting_until_us = now + rest_us;
 	entry->unsent_since_us = has_changed ? started_us : 0;
 	entry->due_us = has_changed ? entry->resting_until_us : Max(due_us, entry->resting_until_us);
@@ -192,13 +193,13 @@ agenda_succeed(Oid table_id, int64 started_us, int64 rest_us, int64 due_us)
 }
 
 void
-agenda_postpone(Oid table_id)
+schedule_postpone(Oid table_id)
 {
 	int64 now = clock_us();
-	AgendaItem *entry = lock_entry(table_id);
-	int doublings = Min(entry->setbacks, MAX_RETRY_DOUBLINGS);
+	ScheduleEntry *entry = lock_entry(table_id);
+	int doublings = Min(entry->failures, MAX_RETRY_DOUBLINGS);
 
-	entry->setbacks++;
+	entry->failures++;
 	entry->resting_until_us = now + (FIRST_RETRY_US << doublings);
 	entry->due_us = entry->resting_until_us;
 	LWLockRelease(&table->lock);
@@ -206,10 +207,10 @@ agenda_postpone(Oid table_id)
 
 /* A transaction still has its locks when it notes its commit, so the first tries come quickly. */
 void
-agenda_retry(Oid table_id)
+schedule_retry(Oid table_id)
 {
 	int64 now = clock_us();
-	AgendaItem *entry = lock_entry(table_id);
+	ScheduleEntry *entry = lock_entry(table_id);
 
 	entry->due_us =
 		now + Min(Max(now - entry->changed_at_us, MIN_LOCK_RETRY_US), MAX_LOCK_RETRY_US);
@@ -217,27 +218,28 @@ agenda_retry(Oid table_id)
 }
 
 void
-agenda_return_by(Oid table_id, int64 due_us)
+schedule_return_by(Oid table_id, int64 due_us)
 {
-	AgendaItem *entry = lock_entry(table_id);
+	ScheduleEntry *entry = lock_entry(table_id);
 
 	entry->due_us = Min(entry->due_us, due_us);
 	LWLockRelease(&table->lock);
 }
 
 void
-agenda_note_upkeep(Oid table_id, const char *problem)
+schedule_note_maintenance(Oid table_id, const char *problem)
 {
 	int64 now = clock_us();
-	AgendaItem *entry = lock_entry(table_id);
+	ScheduleEntry *entry = lock_entry(table_id);
 
-	strlcpy(entry->upkeep_problem, problem != NULL ? problem : "", sizeof(entry->upkeep_problem));
-	entry->upkeep_after_us = problem != NULL ? now + UPKEEP_RETRY_US : 0;
+	strlcpy(entry->maintenance_problem, problem != NULL ? problem : "",
+	        sizeof(entry->maintenance_problem));
+	entry->maintenance_after_us = problem != NULL ? now + MAINTENANCE_RETRY_US : 0;
 	LWLockRelease(&table->lock);
 }
 
 int
-agenda_appointments(Appointment *appointments)
+schedule_list_due(DueFilter *filters)
 {
 	int count = 0;
 
@@ -245,15 +247,15 @@ agenda_appointments(Appointment *appointments)
 	for (int i = 0; i < table->used; i++)
 	{
 		if (OidIsValid(table->ids[i].database_id) && table->entries[i].due_us != NEVER_US)
-			appointments[count++] = (Appointment){table->ids[i].database_id, table->ids[i].table_id,
-			                                      table->entries[i].due_us};
+			filters[count++] = (DueFilter){table->ids[i].database_id, table->ids[i].table_id,
+			                               table->entries[i].due_us};
 	}
 	LWLockRelease(&table->lock);
 	return count;
 }
 
 void
-agenda_delay(Oid database_id, int64 until_us)
+schedule_delay(Oid database_id, int64 until_us)
 {
 	LWLockAcquire(&table->lock, LW_EXCLUSIVE);
 	for (int i = 0; i < table->used; i++)
@@ -267,90 +269,90 @@ agenda_delay(Oid database_id, int64 until_us)
 /* ----
  * Starting our background workers, and knowing which are running.
  *
- * One LWLock guards the roster.  Only BackgroundWorkerLock is taken under it.
+ * One LWLock guards the list of workers.  Only BackgroundWorkerLock is taken under it.
  *
  * No request is lost between a worker that leaves and a backend that relies on it.  The backend
- * makes its appointment and then reads the roster.  The worker leaves the roster, and then has the
- * appointments read again.
+ * schedules its filter and then reads the list of workers.  The worker leaves the list of workers,
+ * and then has the schedule read again.
  * ----
  */
 
 /* The slots of max_worker_processes are few, and pg_cron and parallel queries need them too. */
-#define MAX_DUTIES 2
+#define MAX_WORKERS 2
 
 /* A worker that has not reported by then is taken to have failed to start. */
 #define START_TIMEOUT_US (5 * US_PER_SECOND)
 
-typedef enum DutyState
+typedef enum SlotState
 {
-	DUTY_VACANT,
-	DUTY_STARTING,
-	DUTY_RUNNING
-} DutyState;
+	SLOT_FREE,
+	SLOT_STARTING,
+	SLOT_RUNNING
+} SlotState;
 
-typedef struct Duty
+typedef struct WorkerSlot
 {
-	DutyState state;
+	SlotState state;
 	Oid database_id;
 	int64 requested_us;
 	Latch *latch; /* once it is running */
-} Duty;
+} WorkerSlot;
 
-typedef struct Roster
+typedef struct WorkerControl
 {
 	LWLock lock;
 	bool lacks_room;
-	Duty duties[MAX_DUTIES];
-} Roster;
+	WorkerSlot slots[MAX_WORKERS];
+} WorkerControl;
 
-static Roster *roster;
-static Duty *my_duty;
+static WorkerControl *control;
+static WorkerSlot *my_slot;
 
 static void
-initialize_roster(void *area)
+initialize_control(void *area)
 {
-	area_init_lock(&((Roster *) area)->lock);
+	area_init_lock(&((WorkerControl *) area)->lock);
 }
 
 void
 workers_attach(void)
 {
-	agenda_attach();
-	if (roster == NULL)
-		roster = area_get(AREA_WORKERS, sizeof(Roster), initialize_roster);
+	schedule_attach();
+	if (control == NULL)
+		control = area_get(AREA_WORKERS, sizeof(WorkerControl), initialize_control);
 }
 
 static bool
-is_vacant(const Duty *duty)
+is_free(const WorkerSlot *slot)
 {
-	return duty->state == DUTY_VACANT ||
-	       (duty->state == DUTY_STARTING && clock_reached(duty->requested_us + START_TIMEOUT_US));
+	return slot->state == SLOT_FREE ||
+	       (slot->state == SLOT_STARTING && clock_reached(slot->requested_us + START_TIMEOUT_US));
 }
 
-static Duty *
-find_duty(Oid database_id)
+static WorkerSlot *
+find_slot(Oid database_id)
 {
-	for (Duty *duty = roster->duties; duty < roster->duties + MAX_DUTIES; duty++)
+	for (WorkerSlot *slot = control->slots; slot < control->slots + MAX_WORKERS; slot++)
 	{
-		if (duty->database_id == database_id && !is_vacant(duty))
-			return duty;
+		if (slot->database_id == database_id && !is_free(slot))
+			return slot;
 	}
 	return NULL;
 }
 
-static Duty *
-find_vacancy(void)
+static WorkerSlot *
+find_free_slot(void)
 {
-	for (Duty *duty = roster->duties; duty < roster->duties + MAX_DUTIES; duty++)
+	for (WorkerSlot *slot = control->slots; slot < control->slots + MAX_WORKERS; slot++)
 	{
-		if (is_vacant(duty))
-			return duty;
+		if (is_free(slot))
+			return slot;
 	}
 	return NULL;
 }
 
 static bool
-register_worker(Oid database_id, Summons summons)
+register_worker(Oid database_id, LaunchReason reason)
 {
 	BackgroundWorker worker = {
 		.bgw_name = "bloomredis publisher",
@@ -361,7 +363,7 @@ register_worker(Oid database_id, Summons summons)
 		.bgw_library_name = "$libdir/bloomredis",
 		.bgw_function_name = "bf_worker_main",
 		.bgw_main_arg = ObjectIdGetDatum(database_id),
-		.bgw_extra = {(char) summons},
+		.bgw_extra = {(char) reason},
 	};
 
 	if (!OidIsValid(database_id))
@@ -370,43 +372,43 @@ register_worker(Oid database_id, Summons summons)
 }
 
 bool
-worker_is_on_duty(Oid database_id)
+worker_is_running(Oid database_id)
 {
 	bool found;
 
-	LWLockAcquire(&roster->lock, LW_SHARED);
-	found = find_duty(database_id) != NULL;
-	LWLockRelease(&roster->lock);
+	LWLockAcquire(&control->lock, LW_SHARED);
+	found = find_slot(database_id) != NULL;
+	LWLockRelease(&control->lock);
 	return found;
 }
 
 static void
 wake_all(void)
 {
-	for (const Duty *duty = roster->duties; duty < roster->duties + MAX_DUTIES; duty++)
+	for (const WorkerSlot *slot = control->slots; slot < control->slots + MAX_WORKERS; slot++)
 	{
-		if (duty->state == DUTY_RUNNING)
-			SetLatch(duty->latch);
+		if (slot->state == SLOT_RUNNING)
+			SetLatch(slot->latch);
 	}
 }
 
 bool
-worker_summon(Oid database_id, Summons summons)
+worker_launch(Oid database_id, LaunchReason reason)
 {
 	bool has_room = true;
-	Duty *vacancy;
+	WorkerSlot *free_slot;
 
-	if (worker_is_on_duty(database_id))
+	if (worker_is_running(database_id))
 		return true;
-	LWLockAcquire(&roster->lock, LW_EXCLUSIVE);
-	vacancy = find_vacancy();
-	if (vacancy == NULL)
+	LWLockAcquire(&control->lock, LW_EXCLUSIVE);
+	free_slot = find_free_slot();
+	if (free_slot == NULL)
 		wake_all(); /* they make way for a database that is due */
-	else if (find_duty(database_id) == NULL && (has_room = register_worker(database_id, summons)))
-		*vacancy = (Duty){DUTY_STARTING, database_id, clock_us(), NULL};
+	else if (find_slot(database_id) == NULL && (has_room = register_worker(database_id, reason)))
+		*free_slot = (WorkerSlot){SLOT_STARTING, database_id, clock_us(), NULL};
 	if (OidIsValid(database_id))
-		roster->lacks_room = !has_room;
-	LWLockRelease(&roster->lock);
+		control->lacks_room = !has_room;
+	LWLockRelease(&control->lock);
 	return has_room;
 }
 
@@ -415,22 +417,22 @@ workers_are_at_limit(void)
 {
 	bool at_limit;
 
-	LWLockAcquire(&roster->lock, LW_SHARED);
-	at_limit = find_vacancy() == NULL;
-	LWLockRelease(&roster->lock);
+	LWLockAcquire(&control->lock, LW_SHARED);
+	at_limit = find_free_slot() == NULL;
+	LWLockRelease(&control->lock);
 	return at_limit;
 }
 
 void
-worker_nudge(Oid database_id)
+worker_wake(Oid database_id)
 {
-	const Duty *duty;
+	const WorkerSlot *slot;
 
-	LWLockAcquire(&roster->lock, LW_SHARED);
-	duty = find_duty(database_id);
-	if (duty != NULL && duty->state == DUTY_RUNNING)
-		SetLatch(duty->latch);
-	LWLockRelease(&roster->lock);
+	LWLockAcquire(&control->lock, LW_SHARED);
+	slot = find_slot(database_id);
+	if (slot != NULL && slot->state == SLOT_RUNNING)
+		SetLatch(slot->latch);
+	LWLockRelease(&control->lock);
 }
 
 void
@@ -440,13 +442,13 @@ worker_request(Oid table_id)
 
 	if (RecoveryInProgress())
 		return;
-	is_sooner = agenda_note_change(table_id);
+	is_sooner = schedule_note_change(table_id);
 
 	/* If no worker can start, wake the timer, which can become one. */
-	if (!worker_summon(MyDatabaseId, SUMMONS_WRITER))
-		worker_nudge(InvalidOid);
+	if (!worker_launch(MyDatabaseId, LAUNCHED_BY_WRITER))
+		worker_wake(InvalidOid);
 	else if (is_sooner)
-		worker_nudge(MyDatabaseId);
+		worker_wake(MyDatabaseId);
 }
 
 bool
@@ -454,40 +456,40 @@ workers_lack_room(void)
 {
 	bool lacks_room;
 
-	LWLockAcquire(&roster->lock, LW_SHARED);
-	lacks_room = roster->lacks_room;
-	LWLockRelease(&roster->lock);
+	LWLockAcquire(&control->lock, LW_SHARED);
+	lacks_room = control->lacks_room;
+	LWLockRelease(&control->lock);
 	return lacks_room;
 }
 
 bool
-worker_take_duty(Oid database_id)
+worker_take_slot(Oid database_id)
 {
-	Duty *duty;
+	WorkerSlot *slot;
 
-	Assert(my_duty == NULL);
-	LWLockAcquire(&roster->lock, LW_EXCLUSIVE);
-	duty = find_duty(database_id);
-	if (duty == NULL)
-		duty = find_vacancy();
-	if (duty != NULL && duty->state != DUTY_RUNNING)
+	Assert(my_slot == NULL);
+	LWLockAcquire(&control->lock, LW_EXCLUSIVE);
+	slot = find_slot(database_id);
+	if (slot == NULL)
+		slot = find_free_slot();
+	if (slot != NULL && slot->state != SLOT_RUNNING)
 	{
-		*duty = (Duty){DUTY_RUNNING, database_id, .latch = MyLatch};
-		my_duty = duty;
+		*slot = (WorkerSlot){SLOT_RUNNING, database_id, .latch = MyLatch};
+		my_slot = slot;
 	}
-	LWLockRelease(&roster->lock);
-	return my_duty != NULL;
+	LWLockRelease(&control->lock);
+	return my_slot != NULL;
 }
 
 void
-worker_leave_duty(void)
+worker_leave_slot(void)
 {
-	if (my_duty == NULL)
+	if (my_slot == NULL)
 		return;
-	LWLockAcquire(&roster->lock, LW_EXCLUSIVE);
-	my_duty->state = DUTY_VACANT;
-	LWLockRelease(&roster->lock);
-	my_duty = NULL;
+	LWLockAcquire(&control->lock, LW_EXCLUSIVE);
+	my_slot->state = SLOT_FREE;
+	LWLockRelease(&control->lock);
+	my_slot = NULL;
 }
 
 /* ----

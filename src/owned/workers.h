@@ -16,7 +16,7 @@
  * Times are on the clock of clock_us(), which all processes share.
  */
 
-#define MAX_AGENDA_ITEMS 1024
+#define MAX_SCHEDULE_ENTRIES 1024
 #define NEVER_US PG_INT64_MAX
 
 /* Where a copy is kept, and whose user mapping reaches it. */
@@ -27,14 +27,14 @@ typedef struct Place
 	char key[MAX_KEY_BYTES + 1];
 } Place;
 
-typedef enum Standing
+typedef enum PublishStatus
 {
-	STANDING_UNTRIED,
-	STANDING_PUBLISHED,
-	STANDING_COPY,      /* it is not to be published */
-	STANDING_DISPLACED, /* something else has the key */
-	STANDING_FAILING
-} Standing;
+	PUBLISH_STATUS_UNTRIED,
+	PUBLISH_STATUS_PUBLISHED,
+	PUBLISH_STATUS_COPY,      /* it is not to be published */
+	PUBLISH_STATUS_DISPLACED, /* something else has the key */
+	PUBLISH_STATUS_FAILING
+} PublishStatus;
 
 /* The part of an item that belongs to the holder of the filter's publishing lock. */
 typedef struct PublishState
@@ -57,62 +57,62 @@ typedef struct PublishState
 
 	bool is_costly;   /* the last pass took long enough to slow a committing backend */
 	bool lacked_room; /* it failed because Redis was full */
-	Standing standing;
+	PublishStatus status;
 	char problem[256]; /* in ASCII */
 	char remedy[256];
 } PublishState;
 
-typedef struct AgendaItem
+typedef struct ScheduleEntry
 {
 	int64 due_us;           /* when the worker is next to look at the filter */
 	int64 resting_until_us; /* nothing is sent before this, whatever is committed */
 	int64 unsent_since_us;  /* the first commit that Redis may lack, or 0 */
 	int64 changed_at_us;    /* the latest commit */
-	int setbacks;           /* tries in a row that did not publish */
+	int failures;           /* tries in a row that did not publish */
 	PublishState state;
 
-	int64 upkeep_after_us;    /* the worker tries no checkpoint before this */
-	char upkeep_problem[256]; /* why its last checkpoint or vacuum failed, in ASCII */
-} AgendaItem;
+	int64 maintenance_after_us;    /* the worker tries no checkpoint before this */
+	char maintenance_problem[256]; /* why its last checkpoint or vacuum failed, in ASCII */
+} ScheduleEntry;
 
-typedef struct Appointment
+typedef struct DueFilter
 {
 	Oid database_id;
 	Oid table_id;
 	int64 due_us;
-} Appointment;
+} DueFilter;
 
 /* A random number that differs after each start of the server. */
-extern uint64 agenda_instance(void);
+extern uint64 schedule_instance(void);
 
 /* Record where a filter is published, unless that is known already. */
-extern void agenda_suggest_place(Oid table_id, const Place *place);
+extern void schedule_note_place(Oid table_id, const Place *place);
 
 /* Copy out an item.  If there is none, returns false and one that is all zeros. */
-extern bool agenda_get(Oid table_id, AgendaItem *item);
-extern void agenda_put_state(Oid table_id, const PublishState *state);
-extern void agenda_remove(Oid table_id);
+extern bool schedule_get(Oid table_id, ScheduleEntry *item);
+extern void schedule_put_state(Oid table_id, const PublishState *state);
+extern void schedule_remove(Oid table_id);
 
 /* All that was committed before "started_us" is dealt with.  Rest, and come back by "due_us". */
-extern void agenda_succeed(Oid table_id, int64 started_us, int64 rest_us, int64 due_us);
+extern void schedule_succeed(Oid table_id, int64 started_us, int64 rest_us, int64 due_us);
 
 /* Rest after a failure, the longer the more there have been. */
-extern void agenda_postpone(Oid table_id);
+extern void schedule_postpone(Oid table_id);
 
 /* Look again soon at a filter that is locked. */
-extern void agenda_retry(Oid table_id);
+extern void schedule_retry(Oid table_id);
 
 /* Look again at this time, if not sooner. */
-extern void agenda_return_by(Oid table_id, int64 due_us);
+extern void schedule_return_by(Oid table_id, int64 due_us);
 
 /* Record how a checkpoint and its vacuum went.  "problem" is NULL if they succeeded. */
-extern void agenda_note_upkeep(Oid table_id, const char *problem);
+extern void schedule_note_maintenance(Oid table_id, const char *problem);
 
-/* Fill in all databases' appointments, at most MAX_AGENDA_ITEMS, and return how many. */
-extern int agenda_appointments(Appointment *appointments);
+/* Fill in all databases' due times, at most MAX_SCHEDULE_ENTRIES, and return how many. */
+extern int schedule_list_due(DueFilter *filters);
 
-/* Put off all of a database's appointments to a time.  NEVER_US waits for the next change. */
-extern void agenda_delay(Oid database_id, int64 until_us);
+/* Put off all of a database's work to a time.  NEVER_US waits for the next change. */
+extern void schedule_delay(Oid database_id, int64 until_us);
 
 /*
  * Starting our background workers, and knowing which are running.
@@ -121,25 +121,25 @@ extern void agenda_delay(Oid database_id, int64 until_us);
  */
 
 /* Why a worker was started.  It finds this in the first byte of bgw_extra. */
-typedef enum Summons
+typedef enum LaunchReason
 {
-	SUMMONS_WRITER, /* more commits are likely to follow */
-	SUMMONS_TIMER
-} Summons;
+	LAUNCHED_BY_WRITER, /* more commits are likely to follow */
+	LAUNCHED_BY_TIMER
+} LaunchReason;
 
 /* Map the shared memory, which can raise an error.  After that, no call below can. */
 extern void workers_attach(void);
 
 /* See that a database gets a worker, now or in its turn.  False if PostgreSQL has no slot free. */
-extern bool worker_summon(Oid database_id, Summons summons);
+extern bool worker_launch(Oid database_id, LaunchReason reason);
 
-/* Have a running worker look at its appointments again. */
-extern void worker_nudge(Oid database_id);
+/* Have a running worker look at the schedule again. */
+extern void worker_wake(Oid database_id);
 
 /* Note a change of a filter of this database, and see that a worker deals with it. */
 extern void worker_request(Oid table_id);
 
-extern bool worker_is_on_duty(Oid database_id);
+extern bool worker_is_running(Oid database_id);
 
 /* Whether we have as many processes as we allow ourselves. */
 extern bool workers_are_at_limit(void);
@@ -148,8 +148,8 @@ extern bool workers_are_at_limit(void);
 extern bool workers_lack_room(void);
 
 /* Make this process a database's worker.  Returns false if another one is. */
-extern bool worker_take_duty(Oid database_id);
-extern void worker_leave_duty(void);
+extern bool worker_take_slot(Oid database_id);
+extern void worker_leave_slot(void);
 
 /* Note that the transaction writes, creates, empties, rebuilds, moves or drops a filter. */
 extern void publish_queue_add(Oid table_id);

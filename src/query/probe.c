@@ -285,7 +285,7 @@ probe_offer(Probe *probe, int row)
 	if (row >= probe->end_row || offer->missed)
 		renew_answers(probe, row);
 
-	if (row < probe->end_row && probe->positions[row] >= 0 && offer->filter != NULL)
+	if (row < probe->end_row && probe->positions[row] >= 0)
 	{
 		int position = probe->positions[row];
 
@@ -328,8 +328,7 @@ probe_screen(Probe *probe, int *row, bool take_passing)
 	next = probe->next_stop[*row];
 	passes = take_passing && next < probe->end_row && probe->positions[next] >= 0;
 	settled = next - *row + passes;
-	if (probe->offer->filter != NULL)
-		probe->offer->uses += settled;
+	probe->offer->uses += settled;
 	filter_stats.lookups += settled;
 	counters_add(probe->offer->handle->counters, COUNTER_LOOKUPS, settled);
 	*row = next;

@@ -373,7 +373,7 @@ has_valid_answer(const Handle *handle, const Offer *offer)
 static inline const Offer *
 take_offer(const Handle *handle, const HashInput *input)
 {
-	Offer *offer = offer_find(handle->filter, input);
+	Offer *offer = offer_find(offer_filter_id(handle), input);
 
 	if (unlikely(!has_valid_answer(handle, offer)))
 	{
