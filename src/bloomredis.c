@@ -9,6 +9,7 @@
 
 #include "filter/filter.h"
 #include "guard/guard.h"
+#include "guard/rights.h"
 #include "options/settings.h"
 #include "query/planner.h"
 #include "shmem/region.h"
@@ -38,5 +39,6 @@ _PG_init(void)
 	filters_init();
 	planner_init();
 	guard_ddl_init();
+	guard_rights_init();
 	MarkGUCPrefixReserved("bloomredis");
 }

@@ -182,6 +182,7 @@ begin_load(ModifyTableState *state, ResultRelInfo *target)
 	/* The executor has checked the rights. */
 	load->handle =
 		handle_get(RelationGetRelid(table), ExecGetResultRelCheckAsUser(target, state->ps.state));
+	handle_require_not_withheld(load->handle, ACL_INSERT);
 	handle_require_writable(load->handle);
 	load->column = column->attnum;
 	load->is_text = column->atttypid == TEXTOID;
@@ -269,6 +270,7 @@ truncate_tables(List *tables, DropBehavior behavior, bool restart_sequences)
 	{
 		Oid table_id = RelationGetRelid((Relation) lfirst(cell));
 
+		handle_require_not_withheld(handle_get(table_id, GetUserId()), ACL_TRUNCATE);
 		filter_truncate(table_id, GetUserId());
 		guard_filter_truncated(table_id);
 	}

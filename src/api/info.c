@@ -53,10 +53,19 @@ result_row(FunctionCallInfo fcinfo, Datum *values, bool *nulls)
 	return HeapTupleGetDatum(heap_form_tuple(BlessTupleDesc(description), values, nulls));
 }
 
+static const Handle *
+open_for_totals(FunctionCallInfo fcinfo)
+{
+	const Handle *handle = call_site(fcinfo, ACL_NO_RIGHTS)->handle;
+
+	handle_require_granted(handle, ACL_SELECT);
+	return handle;
+}
+
 Datum
 bf_info(PG_FUNCTION_ARGS)
 {
-	const Handle *handle = call_site(fcinfo, ACL_SELECT)->handle;
+	const Handle *handle = open_for_totals(fcinfo);
 	FilterInfo info = filter_describe(handle);
 	Datum values[] = {
 		CStringGetTextDatum(layout_names[handle->options.kind]),

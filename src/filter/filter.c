@@ -10,6 +10,7 @@
 
 #include "filter/filter.h"
 #include "options/settings.h"
+#include "owned/link.h"
 #include "owned/owned_changes.h"
 #include "owned/owned_commit.h"
 #include "owned/owned_lifecycle.h"
@@ -289,7 +290,8 @@ filter_is_being_rebuilt(const Handle *handle)
 bool
 filter_is_complete(const Handle *handle)
 {
-	return !handle->options.owned || owned_will_be_complete(owned_open(handle->table_id));
+	return !handle->options.owned || (!owned_is_damaged(handle->table_id) &&
+	                                  owned_will_be_complete(owned_open(handle->table_id)));
 }
 
 void
@@ -297,6 +299,14 @@ filter_declare_complete(const Handle *handle)
 {
 	if (handle->options.owned)
 		owned_declare_complete(owned_open(handle->table_id));
+}
+
+Oid
+filter_storage(Oid table_id)
+{
+	return OidIsValid(link_find_filter_of_relation(table_id))
+	           ? link_open(table_id, AccessShareLock).storage_id
+	           : InvalidOid;
 }
 
 bool

@@ -147,9 +147,15 @@ extern void filter_drop(Oid table_id);
 /* Whether this transaction has created, altered or truncated the filter. */
 extern bool filter_is_being_rebuilt(const Handle *handle);
 
-/* False after a restore that left out the contents, until a rebuild or this declaration. */
+/*
+ * False if the storage is damaged, or a restore left out the contents.  A rebuild mends both, and
+ * this declaration the latter.
+ */
 extern bool filter_is_complete(const Handle *handle);
 extern void filter_declare_complete(const Handle *handle);
+
+/* The table that holds the contents, or InvalidOid if there is none. */
+extern Oid filter_storage(Oid table_id);
 
 /* Whether this session has loaded the filter's storage, as a restore does. */
 extern bool filter_was_restored_here(Oid table_id);

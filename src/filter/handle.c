@@ -139,6 +139,7 @@ static const struct
                     {ACL_TRUNCATE, "TRUNCATE"}};
 
 uint64 handle_epoch = 1;
+void (*handle_rights_hook)(Handle *handle);
 
 static MemoryContext handle_context;
 static List *handles;
@@ -171,7 +172,8 @@ on_relation_change(Datum argument, Oid relation_id)
 	ListCell *cell;
 
 	foreach(cell, handles)
-		affected |= ((Handle *) lfirst(cell))->table_id == relation_id;
+		affected |= ((Handle *) lfirst(cell))->table_id == relation_id ||
+		            ((Handle *) lfirst(cell))->guarded_id == relation_id;
 	if (affected)
 		handles_invalidate();
 }
@@ -226,7 +228,10 @@ create_handle(Oid table_id, Oid role_id)
 	filter_options_parse(table->options, &built.options);
 	built.name = get_rel_name(table_id);
 	built.sql_name = relation_sql_name(table_id);
-	built.rights = pg_class_aclmask(table_id, role_id, ACL_ALL_RIGHTS_RELATION, ACLMASK_ALL);
+	built.granted = pg_class_aclmask(table_id, role_id, ACL_ALL_RIGHTS_RELATION, ACLMASK_ALL);
+	if (handle_rights_hook != NULL)
+		handle_rights_hook(&built);
+	built.rights = built.granted & ~built.withheld;
 	built.counters = counters_open(table_id);
 	if (!built.options.owned)
 	{
@@ -269,11 +274,26 @@ handle_get(Oid table_id, Oid role_id)
 	return created;
 }
 
-static void
-refuse_rights(const Handle *handle, AclMode rights)
+void
+handle_require_not_withheld(const Handle *handle, AclMode rights)
+{
+	if ((handle->withheld & rights) != 0)
+		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+		                errmsg("permission denied for filter %s", handle->name),
+		                errdetail("It guards table \"%s\".", get_rel_name(handle->guarded_id)),
+		                (rights & ~ACL_SELECT) != 0
+		                    ? errhint("Only its owner can change it.  Write to the table instead.")
+		                    : errhint("Asking it needs the right to read the key in every row of "
+		                              "that table, past any row security.")));
+}
+
+void
+handle_require_granted(const Handle *handle, AclMode rights)
 {
 	StringInfoData names;
 
+	if ((handle->granted & rights) == rights)
+		return;
 	initStringInfo(&names);
 	for (size_t i = 0; i < lengthof(known_rights); i++)
 	{
@@ -295,8 +315,8 @@ handle_open(Oid table_id, Oid role_id, AclMode rights)
 
 	LockRelationOid(table_id, mode);
 	handle = handle_get(table_id, role_id);
-	if ((handle->rights & rights) != rights)
-		refuse_rights(handle, rights);
+	handle_require_not_withheld(handle, rights);
+	handle_require_granted(handle, rights);
 	if (rights & ~ACL_SELECT)
 		handle_require_writable(handle);
 

@@ -52,7 +52,10 @@ typedef struct Handle
 	char *sql_name; /* with its schema, for hints */
 	FilterOptions options;
 	Registration registration; /* of a shared filter */
-	AclMode rights;
+	AclMode granted;
+	AclMode rights;     /* those of them that are not withheld */
+	AclMode withheld;   /* whatever was granted, because the filter guards a table */
+	Oid guarded_id;     /* that table */
 	Counters *counters; /* NULL to count nothing, in a copy of a handle */
 
 	/* Both are NULL for an owned filter. */
@@ -66,6 +69,9 @@ typedef struct Handle
  */
 extern uint64 handle_epoch;
 
+/* Sets "withheld" and "guarded_id" as a handle is opened. */
+extern void (*handle_rights_hook)(Handle *handle);
+
 extern void handles_init(void);
 
 /* Have every handle opened again before its next use. */
@@ -76,6 +82,12 @@ extern void handles_end_transaction(void);
 
 /* Lock a filter's table and check that the role has all the given rights on it. */
 extern Handle *handle_open(Oid table_id, Oid role_id, AclMode rights);
+
+/* For what tells nothing of any one value, and so needs only these grants. */
+extern void handle_require_granted(const Handle *handle, AclMode rights);
+
+/* For a caller that has checked only the grants: raise an error if any of these is withheld. */
+extern void handle_require_not_withheld(const Handle *handle, AclMode rights);
 
 /* For a caller that holds a lock and has seen to the rights. */
 extern Handle *handle_get(Oid table_id, Oid role_id);

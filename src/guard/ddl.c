@@ -38,6 +38,7 @@
 #include "guard/load.h"
 #include "guard/partitions.h"
 #include "guard/relation.h"
+#include "guard/rights.h"
 #include "guard/setup.h"
 #include "options/catalog.h"
 #include "util/compat.h"
@@ -608,6 +609,7 @@ after_command(const EventTriggerData *event)
 		else
 			act_on_table(note, event);
 	}
+	guard_follow_row_security(event->parsetree);
 	if (IsA(event->parsetree, AlterEnumStmt) &&
 	    ((AlterEnumStmt *) event->parsetree)->oldVal != NULL)
 		follow_enum((AlterEnumStmt *) event->parsetree);

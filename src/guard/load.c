@@ -36,6 +36,7 @@
 #include "guard/guarded_table.h"
 #include "guard/load.h"
 #include "guard/relation.h"
+#include "guard/rights.h"
 #include "guard/search.h"
 #include "options/catalog.h"
 #include "options/options.h"
@@ -388,6 +389,7 @@ rebuild_as_of(const Guard *guard, const SizedShape *shape, int level, CommandId 
 	if (OidIsValid(guard->freed_id))
 		freed_keys_reset(guard, GetActiveSnapshot(), load.repeats.digests, load.repeats.count);
 	PopActiveSnapshot();
+	guard_hide_storage(guard);
 	set_keys_read(guard, dependencies);
 }
 
@@ -488,6 +490,8 @@ guard_require_unique(const Guard *guard)
 void
 guard_mark_current(const Guard *guard)
 {
+	/* Reading the table may have given the filter new storage. */
+	guard_hide_storage(guard);
 	set_keys_read(guard, key_dependencies(guard->key));
 }
 

@@ -170,6 +170,7 @@ bf_verify(PG_FUNCTION_ARGS)
 		                errhint("Its owner can run: GRANT SELECT ON %s TO %s;",
 		                        relation_sql_name(filter_id),
 		                        quote_identifier(GetUserNameFromId(GetUserId(), false)))));
+	handle_require_not_withheld(handle_get(filter_id, GetUserId()), ACL_SELECT);
 	found = guard_verify(lock_guard(filter_id, AccessShareLock));
 	PG_RETURN_DATUM(HeapTupleGetDatum(
 		heap_form_tuple(result_columns(fcinfo),

@@ -37,6 +37,7 @@
 #include "guard/hand_written.h"
 #include "guard/load.h"
 #include "guard/relation.h"
+#include "guard/rights.h"
 #include "guard/search.h"
 #include "guard/setup.h"
 #include "options/catalog.h"
@@ -682,6 +683,7 @@ setup_finish(const SetupCall *call)
 {
 	guard_create_index(&call->guard, call->table_id);
 	guard_write(&call->guard);
+	guard_hide_storage(&call->guard);
 	if (call->existing != NULL && guard_owns_freed_keys(call->existing) && !call->lists_freed)
 		drop_object(RelationRelationId, call->existing->freed_id);
 }
@@ -800,6 +802,8 @@ bf_convert_triggers(PG_FUNCTION_ARGS)
 {
 	ListCell *cell;
 
+	foreach(cell, guards_of_database())
+		guard_hide_storage(lfirst(cell));
 	foreach(cell, hand_written_guards(InvalidOid))
 	{
 		const Guard *guard = lfirst(cell);

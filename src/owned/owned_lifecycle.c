@@ -12,6 +12,7 @@
 #include "storage/lmgr.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
+#include "utils/resowner.h"
 
 #include "bloom/format.h"
 #include "options/catalog.h"
@@ -154,6 +155,39 @@ owned_convert(Oid table_id)
 	table_set_option(table_id, "owned", "true");
 	link_follow(table_id); /* it has storage already if it was owned before */
 	owned_truncate(table_id);
+}
+
+bool
+owned_is_damaged(Oid table_id)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	ResourceOwner owner = CurrentResourceOwner;
+	ErrorData *volatile error = NULL;
+
+	if (likely(owned_find(table_id)->valid) || IsInParallelMode())
+		return false;
+	BeginInternalSubTransaction(NULL);
+	PG_TRY();
+	{
+		owned_open(table_id);
+		ReleaseCurrentSubTransaction();
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(caller);
+		error = CopyErrorData();
+		FlushErrorState();
+		RollbackAndReleaseCurrentSubTransaction();
+	}
+	PG_END_TRY();
+	MemoryContextSwitchTo(caller);
+	CurrentResourceOwner = owner;
+	if (error != NULL && (error->sqlerrcode != ERRCODE_DATA_CORRUPTED || error->table_name != NULL))
+		ReThrowError(error);
+	if (error != NULL)
+		ereport(LOG,
+		        (errmsg_internal("%s", error->message), errdetail_internal("%s", error->detail)));
+	return error != NULL;
 }
 
 static FilterInfo

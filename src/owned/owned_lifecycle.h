@@ -29,6 +29,9 @@ extern void owned_truncate(Oid table_id);
 /* The filter's storage is about to be truncated directly, which empties the filter too. */
 extern void owned_storage_truncated(Oid table_id);
 
+/* Whether the storage is lost, or has rows that are damaged.  Raises an error if its files are. */
+extern bool owned_is_damaged(Oid table_id);
+
 /* What is committed. */
 extern FilterInfo owned_describe(Oid table_id);
 

@@ -98,18 +98,20 @@ enum
 	COLUMNS
 };
 
+/* An error that names a table means that not even a rebuild can use that table. */
 static void __attribute__((noreturn))
-report_damage(const char *filter_name, const char *detail, const char *remedy)
+report_damage(const char *filter_name, Relation table, const char *detail, const char *remedy)
 {
-	ereport(ERROR, (errcode(ERRCODE_DATA_CORRUPTED),
-	                errmsg("the storage of filter \"%s\" is damaged", filter_name),
-	                errdetail("%s", detail), errhint("%s", remedy)));
+	ereport(ERROR,
+	        (errcode(ERRCODE_DATA_CORRUPTED),
+	         errmsg("the storage of filter \"%s\" is damaged", filter_name),
+	         errdetail("%s", detail), errhint("%s", remedy), table != NULL ? errtable(table) : 0));
 }
 
 void
 storage_report_damage(const char *filter_name, const char *detail)
 {
-	report_damage(filter_name, detail,
+	report_damage(filter_name, NULL, detail,
 	              "Restore it from a back-up, fill it again with bf_rebuild if it guards a table, "
 	              "or TRUNCATE the filter to start empty.");
 }
@@ -119,7 +121,7 @@ void
 storage_report_unreadable(const Storage *storage, const char *detail)
 {
 	report_damage(
-		storage->filter_name, detail,
+		storage->filter_name, storage->table, detail,
 		psprintf("Restore it from a back-up, or run DROP TABLE %s CASCADE, and then bf_rebuild if "
 	             "the filter guards a table, or else TRUNCATE the filter.  If only the "
 	             "index is damaged, REINDEX it.",

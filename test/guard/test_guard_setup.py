@@ -280,7 +280,7 @@ def test_nothing_is_found_through_the_search_path(db):
 
 def test_moving_over_keeps_what_the_filter_remembers(db):
     db.run("SELECT bf_dedup_table('t', '{k,p}', 1000, 1e-6, remember_deleted => true)")
-    reader = new_role(db, "reader", "GRANT SELECT ON t_seen TO {}")
+    reader = new_role(db, "reader", "GRANT SELECT ON t, t_seen TO {}")
     insert(db, "kept", "deleted")
     db.run("DELETE FROM t WHERE k = 'deleted'")
     db.run("BEGIN; SELECT bf_unique('t', 'k, p'); ROLLBACK")

@@ -184,10 +184,21 @@ def test_worker_that_retries_a_failed_load_gives_way_in_a_deadlock(db, redis, co
     db.run(f"{command} seen_storage CASCADE; COMMIT")
 
 
-def test_rebuild_mends_damaged_rows_of_a_guarded_tables_filter(db):
+def test_a_guard_reads_its_table_again_if_its_storage_has_damaged_rows(db):
     guard_pages(db)
     deliver(db, 1, 100)
     tamper(db.another(), "UPDATE seen_storage SET data = substr(data, 2)")
+    assert "bf_rebuild" in refused(db, "XX001", "SELECT bf_exists('seen', '1')")
+    assert deliver(db, 1, 110) == 10
+    reload(db)
+    assert deliver(db, 1, 120) == 10
+
+
+def test_a_guard_that_remembers_deleted_rows_does_not_go_on_without_its_storage(db):
+    db.run("CREATE TABLE pages (k text);"
+           " SELECT bf_unique('pages', 'k', remember_deleted => true, name => 'seen')")
+    deliver(db, 1, 100)
+    db.run("DROP TABLE seen_storage CASCADE")
     assert "bf_rebuild" in refused(db, "XX001", "INSERT INTO pages VALUES ('1')")
     db.run("CALL bf_rebuild('seen')")
     assert deliver(db, 1, 110) == 10
@@ -276,7 +287,7 @@ def test_storage_cannot_be_given_a_parent(db, new_database, postgres, partitioni
 
 
 @pytest.mark.parametrize("exact", [False, True])
-def test_dropping_the_storage_takes_cascade_and_has_a_remedy_that_works(db, exact):
+def test_dropping_the_storage_takes_cascade_and_a_guard_then_reads_its_table(db, exact):
     guard_pages(db, exact)
     deliver(db, 1, 100)
     assert "CASCADE" in refused(db, "2BP01", "DROP TABLE seen_storage")
@@ -284,9 +295,10 @@ def test_dropping_the_storage_takes_cascade_and_has_a_remedy_that_works(db, exac
     db.run("DROP TABLE seen_storage CASCADE")
     (warning,) = db.notices()
     assert 'filter "seen" has lost its storage' in warning and "bf_rebuild" in warning
-    assert "bf_rebuild" in refused(db, "XX001", "INSERT INTO pages VALUES ('1')")
-    db.run("CALL bf_rebuild('seen')")
+    assert "bf_rebuild" in refused(db, "XX001", "SELECT bf_exists('seen', '1')")
     assert deliver(db, 1, 110) == 10
+    reload(db)
+    assert deliver(db, 1, 120) == 10
 
 
 @pytest.mark.parametrize("cleaner", [

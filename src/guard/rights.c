@@ -1,0 +1,116 @@
+/*
+ * rights.c
+ *	  Keeping a guard's filter as private as its table.
+ *
+ * GRANT ... ON ALL TABLES covers the filter and its storage too.  A tenant could then ask the
+ * filter about another's key, or insert that key and have the other's row skipped.  An index has no
+ * rights of its own, and a guard is like one: what a role may do with it follows from the table.
+ */
+#include "postgres.h"
+
+#include "access/sysattr.h"
+#include "catalog/pg_class.h"
+#include "optimizer/optimizer.h"
+#include "utils/acl.h"
+#include "utils/lsyscache.h"
+#include "utils/rls.h"
+#include "utils/syscache.h"
+
+#include "filter/filter.h"
+#include "guard/relation.h"
+#include "guard/rights.h"
+
+static bool
+may_read_all_keys(const Guard *guard, Oid role_id)
+{
+	Bitmapset *columns = NULL;
+	bool is_missing = false;
+	int member = -1;
+
+	if (check_enable_rls(guard->root_id, role_id, true) == RLS_ENABLED)
+		return false;
+	if (pg_class_aclcheck_ext(guard->root_id, role_id, ACL_SELECT, &is_missing) == ACLCHECK_OK)
+		return true;
+	pull_varattnos((Node *) guard->key, 1, &columns);
+	while ((member = bms_next_member(columns, member)) >= 0)
+	{
+		AttrNumber column = (AttrNumber) (member + FirstLowInvalidHeapAttributeNumber);
+
+		if (column <= 0 || pg_attribute_aclcheck_ext(guard->root_id, column, role_id, ACL_SELECT,
+		                                             &is_missing) != ACLCHECK_OK)
+			return false;
+	}
+	return columns != NULL;
+}
+
+static void
+restrict_rights(Handle *handle)
+{
+	const Guard *guard;
+
+	if (has_privs_of_role(handle->role_id, relation_owner(handle->table_id)) ||
+	    (guard = guard_of_filter(handle->table_id)) == NULL)
+		return;
+	handle->guarded_id = guard->root_id;
+	handle->withheld = ACL_INSERT | ACL_DELETE | ACL_TRUNCATE |
+	                   (may_read_all_keys(guard, handle->role_id) ? 0 : ACL_SELECT);
+}
+
+void
+guard_rights_init(void)
+{
+	handle_rights_hook = restrict_rights;
+}
+
+static bool
+has_row_security(Oid table_id)
+{
+	HeapTuple row = SearchSysCache1(RELOID, ObjectIdGetDatum(table_id));
+	bool found = HeapTupleIsValid(row) && ((Form_pg_class) GETSTRUCT(row))->relrowsecurity;
+
+	if (HeapTupleIsValid(row))
+		ReleaseSysCache(row);
+	return found;
+}
+
+static void
+enable_row_security(Oid table_id)
+{
+	SavedRole saved;
+
+	if (!OidIsValid(table_id) || has_row_security(table_id))
+		return;
+	saved = become_owner_of(table_id);
+	run_utility(psprintf("ALTER TABLE %s ENABLE ROW LEVEL SECURITY", relation_sql_name(table_id)));
+	restore_role(saved);
+}
+
+/*
+ * With no policy, only the owner sees any row.  That is not for every guard, since pg_dump fails
+ * on such a table unless its role bypasses row security, as it must to dump this guard's own.
+ */
+void
+guard_hide_storage(const Guard *guard)
+{
+	if (!has_row_security(guard->root_id) || !guard_is_authorized(guard->root_id, guard->filter_id))
+		return;
+	enable_row_security(filter_storage(guard->filter_id));
+	if (guard_owns_freed_keys(guard))
+		enable_row_security(guard->freed_id);
+}
+
+void
+guard_follow_row_security(const Node *command)
+{
+	const AlterTableStmt *alter = (const AlterTableStmt *) command;
+	ListCell *step;
+	ListCell *guard;
+
+	foreach(step, IsA(command, AlterTableStmt) ? alter->cmds : NIL)
+	{
+		if (lfirst_node(AlterTableCmd, step)->subtype != AT_EnableRowSecurity)
+			continue;
+		foreach(guard, guards_of_table(RangeVarGetRelid(alter->relation, NoLock, true)))
+			guard_hide_storage(lfirst(guard));
+	}
+}

@@ -1,0 +1,87 @@
+"""A guard's filter is as private as its table, whatever has been granted."""
+
+import pytest
+
+from checks import refused
+
+every_guard = pytest.mark.parametrize("set_up", ["bf_unique", "bf_dedup_table"])
+
+ASKS = ["SELECT bf_exists('t_seen', 'theirs')",
+        "SELECT bf_exists_many('t_seen', '{theirs}'::text[])",
+        "SELECT bf_export('t_seen')", "SELECT bf_verify('t_seen')"]
+WRITES = ["SELECT bf_insert('t_seen', 'next')", "SELECT bf_claim('t_seen', 'next')",
+          "INSERT INTO t_seen VALUES ('next')", "TRUNCATE t_seen"]
+ROW_SECURITY = ("ALTER TABLE t ENABLE ROW LEVEL SECURITY;"
+                " CREATE POLICY own ON t USING (tenant = current_user)")
+
+
+@pytest.fixture
+def tenant(db):
+    role = f"tenant_{db.database}"
+    db.run(f"CREATE ROLE {role} LOGIN; CREATE TABLE t (k text, tenant text DEFAULT current_user)")
+    session = db.another(user=role)
+    session.role = role
+    return session
+
+
+def guard(db, tenant, set_up):
+    db.run(f"SELECT {set_up}('t', 'k'); INSERT INTO t VALUES ('theirs'), ('gone')")
+    db.run("DELETE FROM t WHERE k = 'gone'")
+    db.run(f"GRANT ALL ON ALL TABLES IN SCHEMA public TO {tenant.role}")
+
+
+@every_guard
+@pytest.mark.parametrize("secured_first", [True, False])
+def test_a_tenant_neither_learns_nor_suppresses_anothers_key(db, tenant, set_up, secured_first):
+    if secured_first:
+        db.run(ROW_SECURITY)
+    guard(db, tenant, set_up)
+    if not secured_first:
+        assert tenant.value(ASKS[0]) is True
+        db.run(ROW_SECURITY)
+
+    for statement in ASKS + WRITES:
+        assert 'guards table "t"' in refused(tenant, "42501", statement)
+    with pytest.raises(Exception, match="guards table"):
+        tenant.copy("COPY t_seen FROM STDIN", "next\n")
+    hashes = db.column("SELECT tablename FROM pg_tables WHERE tablename LIKE 't\\_seen\\_%'")
+    assert len(hashes) == (2 if set_up == "bf_unique" else 1)
+    for table in hashes:
+        assert db.rows(f"SELECT FROM {table}") and not tenant.rows(f"SELECT FROM {table}")
+
+    assert tenant.run("INSERT INTO t VALUES ('mine'), ('mine')") == 1
+    assert db.run("INSERT INTO t VALUES ('next')") == 1
+    assert tenant.value("SELECT state FROM bf_status WHERE filter = 't_seen'::regclass") == "ok"
+
+    db.run(f"ALTER ROLE {tenant.role} BYPASSRLS")
+    assert tenant.value(ASKS[0]) is True
+    refused(tenant, "42501", WRITES[0])
+
+
+@every_guard
+def test_asking_needs_the_right_to_read_the_key(db, tenant, set_up):
+    guard(db, tenant, set_up)
+    for grant, may_ask in [("INSERT", False), ("SELECT (tenant)", False), ("SELECT (k)", True),
+                           ("SELECT", True)]:
+        db.run(f"REVOKE ALL ON t FROM {tenant.role}; GRANT {grant} ON t TO {tenant.role}")
+        if may_ask:
+            assert tenant.value(ASKS[0]) is True
+        else:
+            refused(tenant, "42501", ASKS[0])
+    db.run(f"REVOKE ALL ON t_seen FROM {tenant.role}")
+    assert "GRANT SELECT" in refused(tenant, "42501", ASKS[0])
+
+
+def test_storage_that_a_tenants_row_makes_anew_is_hidden_too(db, tenant):
+    db.run(f"{ROW_SECURITY}; ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO {tenant.role}")
+    guard(db, tenant, "bf_unique")
+    db.run("DROP TABLE t_seen_storage CASCADE")
+    assert tenant.run("INSERT INTO t VALUES ('mine'), ('theirs')") == 1
+    assert db.rows("SELECT FROM t_seen_storage") and not tenant.rows("SELECT FROM t_seen_storage")
+
+
+def test_a_filter_that_loses_its_guard_goes_by_its_grants_again(db, tenant):
+    guard(db, tenant, "bf_dedup_table")
+    refused(tenant, "42501", WRITES[0])
+    db.run("DROP TABLE t")
+    assert tenant.value(WRITES[0]) is True
