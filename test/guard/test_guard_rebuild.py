@@ -54,7 +54,7 @@ def test_verify_finds_rows_loaded_with_triggers_off_and_rebuild_marks_them(db, k
 
 def test_rebuild_resizes_and_keeps_grants_and_counters(db, kind):
     guard(db, REMEMBER, capacity=100)
-    reader = new_role(db, "reader", "GRANT SELECT ON t_seen TO {}")
+    reader = new_role(db, "reader", "GRANT SELECT ON t, t_seen TO {}")
     db.run("INSERT INTO t SELECT n % 1000, 1 FROM generate_series(1, 1007) n")
     info = "SELECT layers, rows_skipped FROM bf_info('t_seen')"
     assert reader.row(info)[0] > 1
