@@ -275,7 +275,7 @@ reserve_file(uint64 size)
 	attach_usage();
 	if (!pg_strong_random(&region.id.file, sizeof(region.id.file)))
 		elog(ERROR, "could not generate a random file name");
-	region.id.file |= 1;
+	region.id.file = Max(region.id.file, 1);
 	(void) MakePGDirectory(file_directory(path));
 	region.address = map_file(region.id, O_CREAT | O_EXCL);
 	return region;
@@ -328,7 +328,8 @@ create_file(uint64 size, uint64 spare, Region *region)
 		if (error != 0)
 		{
 			region_destroy(region->id);
-			region_detach(region);
+			munmap(region->address, size);
+			*region = (Region){0};
 		}
 	}
 	PG_END_TRY();

@@ -43,18 +43,6 @@ generation_readable_layers(const Generation *generation, Layer **layers)
 	return count;
 }
 
-double
-generation_readable_bytes(const Generation *generation)
-{
-	Layer *layers;
-	double total = 0;
-
-	for (int l = generation_readable_layers(generation, &layers); l > 0; l--)
-		total += (double) layer_bytes(&layers[l - 1]);
-	pfree(layers);
-	return total;
-}
-
 int64
 generation_next_expiry_us(const Generation *generation)
 {
@@ -201,19 +189,6 @@ block_count_bits(StoreCall *call, const Layer *layer, uint32 block, int64 length
 	}
 	redis_batch_free(batch);
 	return (double) total;
-}
-
-bool
-layer_has_cells(StoreCall *call, const Layer *layer)
-{
-	int64 *lengths = layer_block_lengths(call, layer);
-
-	for (uint32 block = 0; block < layer->blocks; block++)
-	{
-		if (lengths[block] > 0)
-			return true;
-	}
-	return false;
 }
 
 bool

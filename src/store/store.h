@@ -96,9 +96,6 @@ layers_have_same_geometry(const Layer *a, const Layer *b)
 /* Copy out the layers that a look-up must consult, and return how many there are. */
 extern int generation_readable_layers(const Generation *generation, Layer **layers);
 
-/* The size of their cells. */
-extern double generation_readable_bytes(const Generation *generation);
-
 /* The time on our clock at which the oldest slice expires.  Without a ttl, never. */
 extern int64 generation_next_expiry_us(const Generation *generation);
 
@@ -387,9 +384,6 @@ extern int64 *layer_block_lengths(StoreCall *call, const Layer *layer);
 
 /* How many bits are set in the first "length" bytes of a block. */
 extern double block_count_bits(StoreCall *call, const Layer *layer, uint32 block, int64 length);
-
-/* Whether any block has a length. */
-extern bool layer_has_cells(StoreCall *call, const Layer *layer);
 
 /* Whether block_missing() is true of any wanted block that is short.  NULL wants them all. */
 extern bool layer_lacks_block(StoreCall *call, const Layer *layer, const bool *wanted);

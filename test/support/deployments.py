@@ -64,6 +64,7 @@ def use_every_function(db, layout, server="s", key="bf:f"):
            " FOR EACH ROW EXECUTE FUNCTION bf_dedup('f', 'url')")
     assert db.run(f"INSERT INTO pages {values(1, 10)} UNION SELECT 'new'") == 1
     assert db.value("SELECT rows_skipped FROM bf_info('f')") == 10
+    db.run("DROP TABLE pages")
     db.run("CREATE TABLE saved AS SELECT part FROM bf_export('f') part; TRUNCATE f")
     db.run("SELECT bf_import('f', part) FROM saved")
     db.run("BEGIN; TRUNCATE f; ROLLBACK")
@@ -77,7 +78,7 @@ def use_every_function(db, layout, server="s", key="bf:f"):
         create_filter(db, layout, server, f"{key}:union:")
         db.run("SELECT bf_merge('f', 'source'); SELECT bf_drop('source')")
         assert count(db, "bf_exists", 1, 12_000) == 3000
-    db.run("DROP TABLE pages; SELECT bf_drop('f')")
+    db.run("SELECT bf_drop('f')")
     assert not (notices := db.notices()), notices
 
 
