@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import hashlib
-import os
 import random
 import re
 import shutil
@@ -209,7 +208,7 @@ def test_current_redis_py(db, nodes):
     create(db, "capacity => 20, error_rate => 1e-9")
     subprocess.run([current_python(), "-B", "-c", WITH_CURRENT_REDIS_PY,
                     nodes[0].url, "RedisCluster" if len(nodes) > 1 else "Redis"],
-                   check=True, env={**os.environ, "PYTHONPATH": CLIENT})
+                   check=True, cwd=CLIENT)
     assert db.value("SELECT bf_exists_many('f', '{2/0,3/299,3/300}')") == [True, True, False]
 
 
