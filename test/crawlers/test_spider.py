@@ -182,6 +182,15 @@ def test_a_crawl_during_which_redis_is_emptied_loses_nothing(db, redis, site, sp
 
 
 @on_debian
+def test_a_page_whose_links_redis_has_just_lost_is_not_done(site, spiders):
+    del spiders.settings["BLOOMREDIS_KEY"]
+    site.status = lambda page: 403 if page == 4 else 200
+    spiders.run(empties_at=1)
+    site.status = lambda page: 200
+    assert below(4) <= set(spiders.run())
+
+
+@on_debian
 def test_a_request_outlasts_a_spider_that_lacks_its_callback(db, redis, site, spiders, tmp_path):
     create(db)
     site.status = lambda page: 503 if page == 4 else 200

@@ -9,6 +9,7 @@ PAGES = 40
 
 SPIDER = """
 import os
+import redis
 import scrapy
 
 class Pipeline:
@@ -20,7 +21,7 @@ class Pipeline:
 class Links(scrapy.Spider):
     name = "links"
     custom_settings = {"ITEM_PIPELINES": {Pipeline: 1}}
-    style = raises_at = closes_at = None
+    style = raises_at = closes_at = empties_at = None
 
     def start_requests(self):
         yield scrapy.Request(self.site, dont_filter=self.style != "login",
@@ -48,6 +49,8 @@ class Links(scrapy.Spider):
             yield from response.follow_all(css="a.child", dont_filter=True)
         else:
             yield from response.follow_all(css="a", **options)
+        if page == self.empties_at:
+            redis.Redis.from_url(self.settings["BLOOMREDIS_URL"]).flushall()
 
     def parse_again(self, response, label):
         return self.parse(response, label)

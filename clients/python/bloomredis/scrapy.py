@@ -324,6 +324,9 @@ class DupeFilter(RFPDupeFilter):  # type: ignore[misc]
                 pages += self._parents.pop(page, [])
 
     def _finish(self, fingerprint: str) -> bool:
+        """If Redis has lost the page's entry, it may have lost those of its links too."""
+        if not self._journal.has(fingerprint):
+            return False
         if not self._shared.read_only and fingerprint not in self._forms:
             self._shared.add(fingerprint)
         self._journal.remove(fingerprint)
