@@ -275,7 +275,7 @@ reserve_file(uint64 size)
 	attach_usage();
 	if (!pg_strong_random(&region.id.file, sizeof(region.id.file)))
 		elog(ERROR, "could not generate a random file name");
-	region.id.file = Max(region.id.file, 1);
+	region.id.file |= 1;
 	(void) MakePGDirectory(file_directory(path));
 	region.address = map_file(region.id, O_CREAT | O_EXCL);
 	return region;
@@ -407,7 +407,7 @@ region_detach(Region *region)
 		return;
 	if (region->id.file != 0)
 		munmap(region->address, region->id.size);
-	else if (--(attachment = find_attachment(region->id.segment))->users == 0)
+	else if ((attachment = find_attachment(region->id.segment)) != NULL && --attachment->users == 0)
 	{
 		dsm_detach(attachment->segment);
 		attachments = list_delete_ptr(attachments, attachment);
