@@ -70,7 +70,7 @@ def describe(uses: Uses, user: str, used: str) -> str:
 
 
 def folder_of(module: str) -> str:
-    return module.rpartition("/")[0]
+    return module.partition("/")[0] if "/" in module else ""
 
 
 def depth(module: str) -> int | None:

@@ -19,7 +19,6 @@
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
-#include "utils/resowner.h"
 #include "utils/timestamp.h"
 
 #include "filter/filter.h"
@@ -35,6 +34,7 @@
 #include "shmem/counters.h"
 #include "store/capacity.h"
 #include "util/clock.h"
+#include "util/subtransaction.h"
 
 /* ----
  * What bf_status has to say about one filter.
@@ -560,9 +560,20 @@ report_locked(Report *report)
 	               "If this lasts, find that session in pg_locks.");
 }
 
-static void
-examine(Oid table_id, Failures *failures, void (*examine_guard)(Oid table_id), Report *report)
+typedef struct StatusCall
 {
+	Oid table_id;
+	Failures *failures;
+	void (*examine_guard)(Oid table_id);
+	Report *report;
+} StatusCall;
+
+static void
+examine(void *argument)
+{
+	const StatusCall *call = argument;
+	Oid table_id = call->table_id;
+	Report *report = call->report;
 	const Handle *handle;
 
 	report->totals = counters_read(counters_open(table_id));
@@ -583,37 +594,16 @@ examine(Oid table_id, Failures *failures, void (*examine_guard)(Oid table_id), R
 	if (handle->options.owned)
 		status_examine_owned(handle, report);
 	else
-		status_examine_shared(handle, failures, report);
-	examine_guard(table_id);
+		status_examine_shared(handle, call->failures, report);
+	call->examine_guard(table_id);
 }
 
 static void
-examine_safely(Oid table_id, Failures *failures, void (*examine_guard)(Oid table_id),
-               Report *report)
+examine_safely(StatusCall call)
 {
-	MemoryContext caller = CurrentMemoryContext;
-	ResourceOwner owner = CurrentResourceOwner;
-	ErrorData *volatile error = NULL;
+	ErrorData *error = subtransaction_try(examine, &call, false);
+	Report *report = call.report;
 
-	BeginInternalSubTransaction(NULL);
-	MemoryContextSwitchTo(caller);
-	PG_TRY();
-	{
-		examine(table_id, failures, examine_guard, report);
-	}
-	PG_CATCH();
-	{
-		MemoryContextSwitchTo(caller);
-		error = CopyErrorData();
-		FlushErrorState();
-	}
-	PG_END_TRY();
-	RollbackAndReleaseCurrentSubTransaction();
-	MemoryContextSwitchTo(caller);
-	CurrentResourceOwner = owner;
-
-	if (error != NULL && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
-		ReThrowError(error);
 	if (error != NULL && (error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE ||
 	                      error->sqlerrcode == ERRCODE_T_R_DEADLOCK_DETECTED))
 		report_locked(report);
@@ -689,7 +679,7 @@ filter_status_row(FunctionCallInfo fcinfo, void (*examine_guard)(Oid table_id))
 		fcinfo->flinfo->fn_extra = failures;
 	}
 
-	examine_safely(table_id, failures, examine_guard, report);
+	examine_safely((StatusCall){table_id, failures, examine_guard, report});
 	if (report->is_gone)
 		PG_RETURN_NULL();
 	if (!PG_ARGISNULL(1))

@@ -11,7 +11,6 @@
 #include "replication/logicalworker.h"
 #include "storage/lmgr.h"
 #include "utils/memutils.h"
-#include "utils/resowner.h"
 #include "utils/syscache.h"
 
 #include "options/settings.h"
@@ -27,6 +26,7 @@
 #include "shared/store_call.h"
 #include "store/published.h"
 #include "util/clock.h"
+#include "util/subtransaction.h"
 
 /* ----
  * Getting a transaction's changes to owned filters published once it has committed.
@@ -102,8 +102,9 @@ open_abandoned(const PublishJob *job)
 }
 
 static void
-prepare_fallback(Oid table_id)
+prepare_fallback(void *argument)
 {
+	Oid table_id = *(Oid *) argument;
 	Fallback *fallback = palloc0(sizeof(Fallback));
 	ScheduleEntry item;
 	PublishTarget target;
@@ -131,35 +132,6 @@ prepare_fallback(Oid table_id)
 	fallbacks = lappend(fallbacks, fallback);
 }
 
-/* A wrong URL or mapping, or damaged storage, must not stop the commit. */
-static void
-try_prepare_fallback(Oid table_id)
-{
-	ResourceOwner owner = CurrentResourceOwner;
-
-	BeginInternalSubTransaction(NULL);
-	MemoryContextSwitchTo(TopTransactionContext);
-	PG_TRY();
-	{
-		prepare_fallback(table_id);
-		ReleaseCurrentSubTransaction();
-	}
-	PG_CATCH();
-	{
-		ErrorData *error;
-
-		MemoryContextSwitchTo(TopTransactionContext);
-		error = CopyErrorData();
-		FlushErrorState();
-		RollbackAndReleaseCurrentSubTransaction();
-		if (error->sqlerrcode == ERRCODE_QUERY_CANCELED)
-			ReThrowError(error);
-		publish_note_failure(table_id, error);
-	}
-	PG_END_TRY();
-	CurrentResourceOwner = owner;
-}
-
 /*
  * Call this once the transaction's filters are queued, and before it writes their journals.
  * Returns whether a worker is there to publish and checkpoint them.
@@ -172,8 +144,15 @@ owned_publish_pre_commit(void)
 
 	if (publish_queue() == NIL || worker_launch(MyDatabaseId, LAUNCHED_BY_WRITER))
 		return true;
+	MemoryContextSwitchTo(TopTransactionContext);
 	foreach(cell, publish_queue())
-		try_prepare_fallback(lfirst_oid(cell));
+	{
+		/* A wrong URL or mapping, or damaged storage, must not stop the commit. */
+		ErrorData *error = subtransaction_try(prepare_fallback, &lfirst_oid(cell), true);
+
+		if (error != NULL)
+			publish_note_failure(lfirst_oid(cell), error);
+	}
 	MemoryContextSwitchTo(caller);
 	return false;
 }

@@ -12,7 +12,6 @@
 #include "storage/lmgr.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
-#include "utils/resowner.h"
 
 #include "bloom/format.h"
 #include "options/catalog.h"
@@ -25,6 +24,7 @@
 #include "owned/publish.h"
 #include "owned/storage.h"
 #include "util/compat.h"
+#include "util/subtransaction.h"
 
 /* Enough to judge how full a layer is to about a ten-thousandth. */
 #define INFO_SAMPLE_BYTES ((uint64) 64 * 1024 * 1024)
@@ -157,37 +157,24 @@ owned_convert(Oid table_id)
 	owned_truncate(table_id);
 }
 
+static void
+open_filter(void *table_id)
+{
+	owned_open(*(Oid *) table_id);
+}
+
 bool
 owned_is_damaged(Oid table_id)
 {
-	MemoryContext caller = CurrentMemoryContext;
-	ResourceOwner owner = CurrentResourceOwner;
-	ErrorData *volatile error = NULL;
+	ErrorData *error;
 
-	if (likely(owned_find(table_id)->valid) || IsInParallelMode())
+	if (likely(owned_find(table_id)->valid) || IsInParallelMode() ||
+	    (error = subtransaction_try(open_filter, &table_id, true)) == NULL)
 		return false;
-	BeginInternalSubTransaction(NULL);
-	PG_TRY();
-	{
-		owned_open(table_id);
-		ReleaseCurrentSubTransaction();
-	}
-	PG_CATCH();
-	{
-		MemoryContextSwitchTo(caller);
-		error = CopyErrorData();
-		FlushErrorState();
-		RollbackAndReleaseCurrentSubTransaction();
-	}
-	PG_END_TRY();
-	MemoryContextSwitchTo(caller);
-	CurrentResourceOwner = owner;
-	if (error != NULL && (error->sqlerrcode != ERRCODE_DATA_CORRUPTED || error->table_name != NULL))
+	if (error->sqlerrcode != ERRCODE_DATA_CORRUPTED || error->table_name != NULL)
 		ReThrowError(error);
-	if (error != NULL)
-		ereport(LOG,
-		        (errmsg_internal("%s", error->message), errdetail_internal("%s", error->detail)));
-	return error != NULL;
+	ereport(LOG, (errmsg_internal("%s", error->message), errdetail_internal("%s", error->detail)));
+	return true;
 }
 
 static FilterInfo

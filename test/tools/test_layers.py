@@ -24,7 +24,10 @@ CALLS = "int {1}(void); int {0}(void) {{ return {1}(); }}"
     ({"shared/a.c": '#include "b.h"', "shared/a.h": "", "shared/b.h": '#include "a.h"'},
      ["cycle: shared/a -> shared/b (b.h) shared/b -> shared/a (a.h)"]),
     ({"misc/a.c": ""}, ["in no layer: misc/a"]),
-], ids=["sound", "include up", "call up", "variable up", "mixed cycle", "include cycle", "folder"])
+    ({"guard/a.c": '#include "owned/b.h"', "owned/b.h": '#include "filter/handle.h"',
+      "filter/handle.h": ""}, ["goes around filter/: guard/a -> owned/b (owned/b.h)"]),
+], ids=["sound", "include up", "call up", "variable up", "mixed cycle", "include cycle", "folder",
+        "around the interface"])
 def test_violations(tmp_path, files, expected):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
