@@ -5,8 +5,10 @@
 #include "postgres.h"
 
 #include "access/transam.h"
+#include "catalog/pg_proc.h"
 #include "nodes/nodeFuncs.h"
 #include "nodes/supportnodes.h"
+#include "optimizer/optimizer.h"
 #include "utils/lsyscache.h"
 
 #include "query/calls.h"
@@ -103,11 +105,11 @@ note_merged_subqueries(PlannerInfo *root, Node *tree, Relids *relids)
 	{
 		marks = note_merged_subqueries(root, ((JoinExpr *) tree)->larg, relids);
 		marks |= note_merged_subqueries(root, ((JoinExpr *) tree)->rarg, relids);
-		return marks || marking_calls(((JoinExpr *) tree)->quals) != NIL;
+		return marks || will_mark(((JoinExpr *) tree)->quals, NULL);
 	}
 	subquery = palloc(sizeof(MergedSubquery));
 	*subquery = (MergedSubquery){.root = root};
-	marks = marking_calls(castNode(FromExpr, tree)->quals) != NIL;
+	marks = will_mark(castNode(FromExpr, tree)->quals, NULL);
 	foreach(cell, ((FromExpr *) tree)->fromlist)
 		marks |= note_merged_subqueries(root, lfirst(cell), &subquery->relids);
 	if (marks)
@@ -216,8 +218,6 @@ collect_marking_calls(Node *node, void *calls)
 {
 	if (node == NULL)
 		return false;
-	if (IsA(node, Query))
-		return query_tree_walker((Query *) node, collect_marking_calls, calls, 0);
 	if (is_marking_call(node))
 		*(List **) calls = lappend(*(List **) calls, node);
 	return expression_tree_walker(node, collect_marking_calls, calls);
@@ -230,6 +230,19 @@ marking_calls(Node *node)
 
 	collect_marking_calls(node, &calls);
 	return calls;
+}
+
+bool
+will_mark(Node *node, void *unused)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, Query))
+		return query_tree_walker((Query *) node, will_mark, NULL, 0);
+	if (IsA(node, FuncExpr) && func_volatile(((FuncExpr *) node)->funcid) == PROVOLATILE_VOLATILE &&
+	    (is_marking_call(node) || marking_calls(eval_const_expressions(NULL, node)) != NIL))
+		return true;
+	return expression_tree_walker(node, will_mark, NULL);
 }
 
 static void

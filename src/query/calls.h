@@ -48,8 +48,11 @@ extern List *find_calls(Node *expression, bool guarded);
 /* Whether this is a call of bf_insert, bf_claim, their forms for arrays, or bf_remove. */
 extern bool is_marking_call(const Node *node);
 
-/* All such calls in an expression or a query.  The plan of a SubPlan is not searched. */
+/* All such calls in an expression.  The plan of a SubPlan is not searched. */
 extern List *marking_calls(Node *node);
+
+/* Whether part of a query that has yet to be planned has one, once SQL functions are inlined. */
+extern bool will_mark(Node *node, void *unused);
 
 extern bool is_contains_call(const Node *node);
 

@@ -12,7 +12,9 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_inherits.h"
 #include "executor/executor.h"
+#include "utils/rel.h"
 
 #include "query/calls.h"
 #include "query/deferral.h"
@@ -36,6 +38,7 @@ typedef struct Modification
 	ExecProcNodeMtd read_row; /* its input's own function */
 	bool needs_all;
 	bool has_row;
+	bool is_routed;   /* a trigger has stored that row in a child table */
 	uint64 processed; /* the count of rows when it got that row */
 	List *reservations;
 } Modification;
@@ -143,7 +146,8 @@ static void
 finish_row(void)
 {
 	const EState *executor = modification->node->state;
-	bool turned_away = modification->has_row && executor->es_processed == modification->processed &&
+	bool turned_away = modification->has_row && !modification->is_routed &&
+	                   executor->es_processed == modification->processed &&
 	                   executor->es_insert_pending_result_relations == NIL;
 
 	if (turned_away && modification->needs_all)
@@ -154,7 +158,24 @@ finish_row(void)
 		         errhint("Choose the rows first, and make one call last: SELECT ... FROM "
 		                 "(the query without the call OFFSET 0) AS chosen WHERE bf_insert(...).")));
 	end_reservations(InvalidOid, !turned_away);
-	modification->has_row = false;
+	modification->has_row = modification->is_routed = false;
+}
+
+/* Partitioning by inheritance has a trigger insert the row into a child, and then skip it. */
+void
+note_routed_row(const QueryDesc *query)
+{
+	Relation table;
+
+	if (modification == NULL || !modification->has_row || query->operation != CMD_INSERT ||
+	    query->estate->es_processed == 0 || !IsA(query->planstate, ModifyTableState))
+		return;
+	table = ((ModifyTableState *) query->planstate)->rootResultRelInfo->ri_RelationDesc;
+	modification->is_routed |= typeInheritsFrom(
+		RelationGetForm(table)->reltype,
+		RelationGetForm(
+			((ModifyTableState *) modification->node)->rootResultRelInfo->ri_RelationDesc)
+			->reltype);
 }
 
 static TupleTableSlot *

@@ -16,6 +16,9 @@ extern bool call_is_deferred(const Node *call);
 /* Call after ExecutorStart(), for a statement with marking calls. */
 extern void watch_modifications(QueryDesc *query);
 
+/* Call after ExecutorRun(), for any statement. */
+extern void note_routed_row(const QueryDesc *query);
+
 /* filter_apply() for a call that is deferred. */
 extern bool deferred_apply(const Handle *handle, Operation operation, const HashInput *input);
 

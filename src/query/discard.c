@@ -41,6 +41,7 @@ typedef struct Check
 	const char **markers; /* by plan_id: the function whose marked rows a sublink sums up */
 	Bitmapset *array_ids; /* the parameters that hold such rows in an array */
 	const char *array_name;
+	bool is_kept; /* the rows just followed were stored, or returned by a query that stores none */
 } Check;
 
 /* Marked rows, as they leave some node. */
@@ -51,6 +52,7 @@ typedef struct Flow
 	bool is_ahead;      /* rows are marked that have yet to come */
 	bool is_condition;  /* they are the rows that a condition kept, and no LIMIT has cut them */
 	bool in_arrays;     /* one row may hold many, to be unnested */
+	bool is_indirect;   /* they may be sums of marked rows, or the rows that were not new */
 	Bitmapset *answers; /* the columns that are computed from answers alone */
 } Flow;
 
@@ -127,10 +129,20 @@ has_other_input(Node *node, void *scope)
 	if (node == NULL || is_answer(node, scope))
 		return false;
 	if (IsA(node, Var) || IsA(node, SubPlan) ||
+	    (IsA(node, Param) && ((Param *) node)->paramkind == PARAM_EXEC) ||
 	    (IsA(node, FuncExpr) && !has_answer(node, scope) && contain_volatile_functions(node)) ||
 	    ((IsA(node, Aggref) || IsA(node, WindowFunc)) && !has_answer(node, scope)))
 		return true;
 	return expression_tree_walker(node, has_other_input, scope);
+}
+
+static bool
+negates_answer(Node *node, void *scope)
+{
+	if (is_notclause(node) ||
+	    (node != NULL && IsA(node, BooleanTest) && ((BooleanTest *) node)->booltesttype != IS_TRUE))
+		return has_answer(node, scope);
+	return expression_tree_walker(node, negates_answer, scope);
 }
 
 static bool may_overrule(Node *node, Scope *scope);
@@ -228,9 +240,10 @@ answer_columns(const Plan *plan, Scope *scope)
 	return columns;
 }
 
-static bool
-returns_array(const Plan *plan)
+static List *
+returned_arrays(const Plan *plan)
 {
+	List *arrays = NIL;
 	ListCell *cell;
 
 	foreach(cell, plan->targetlist)
@@ -239,9 +252,27 @@ returns_array(const Plan *plan)
 		Oid type = exprType(value);
 
 		if (type_is_array(type) || (IsA(value, Aggref) && (type == JSONOID || type == JSONBOID)))
-			return true;
+			arrays = lappend(arrays, value);
 	}
-	return false;
+	return arrays;
+}
+
+/* Whether the node gathers rows into arrays, and each has a FILTER that may leave new ones out. */
+static bool
+filters_every_array(const Plan *plan, Scope *scope)
+{
+	List *arrays = returned_arrays(plan);
+	ListCell *cell;
+
+	foreach(cell, arrays)
+	{
+		const Aggref *array = lfirst(cell);
+
+		if (!IsA(array, Aggref) || array->aggfilter == NULL ||
+		    tests_answer((Node *) array->aggfilter, scope))
+			return false;
+	}
+	return arrays != NIL;
 }
 
 /* ----
@@ -270,7 +301,7 @@ has_skipping_trigger(Oid table_id)
 
 /* An UPDATE or a DELETE skips a row that another transaction has just changed. */
 static Discarder
-store_rows(Check *check, ModifyTable *plan, const Flow *flow)
+watch_skipped_rows(Check *check, ModifyTable *plan, const Flow *flow)
 {
 	Oid table_id = rt_fetch(linitial_int(plan->resultRelations), check->statement->rtable)->relid;
 	ListCell *cell;
@@ -286,6 +317,28 @@ store_rows(Check *check, ModifyTable *plan, const Flow *flow)
 	marker_set(&check->statement->invalItems, &plan->plan,
 	           flow->calls != NIL ? MARKER_DEFERS : MARKER_NEEDS_ALL);
 	return NULL;
+}
+
+/* In WITH, a DELETE or an UPDATE may only be taking rows off a queue, for its reader to store. */
+static bool
+hands_rows_on(const Step *step, const char *name)
+{
+	const ModifyTable *plan = (ModifyTable *) step->plan;
+
+	return (plan->operation == CMD_DELETE || plan->operation == CMD_UPDATE) && step->plan_id > 0 &&
+	       plan->returningLists != NIL && strcmp(name, "bf_remove") != 0;
+}
+
+static Discarder
+store_rows(Check *check, const Step *step, Flow flow, Scope *scope)
+{
+	Discarder discarder = watch_skipped_rows(check, (ModifyTable *) step->plan, &flow);
+
+	check->is_kept = !flow.is_indirect;
+	if (discarder != NULL || flow.is_indirect || !hands_rows_on(step, flow.name))
+		return discarder;
+	flow.answers = answer_columns(step->plan, scope);
+	return follow(check, step, held_back(flow));
 }
 
 /* The boolean columns of a scan, less those of any functions beside the one that makes a call. */
@@ -424,7 +477,8 @@ enter_node(Plan *plan, const Plan *child, Flow *flow)
 			*flow = held_back(*flow);
 			return WindowAggStopsEarly(plan) ? "another condition" : NULL;
 		case T_Agg:
-			flow->in_arrays = returns_array(plan);
+			flow->in_arrays = returned_arrays(plan) != NIL;
+			flow->is_indirect |= !flow->in_arrays && plan_distinct_columns(plan) == NULL;
 			flow->is_condition = false;
 			*flow = held_back(*flow);
 			return NULL;
@@ -450,13 +504,16 @@ follow_into(Check *check, const Step *step, const Plan *child, Flow flow)
 	ListCell *cell;
 
 	if (IsA(plan, ModifyTable))
-		return store_rows(check, (ModifyTable *) plan, &flow);
+		return store_rows(check, step, flow, &scope);
 	if (flow.in_arrays && is_lateral(plan) && child == plan->lefttree &&
 	    IsA(plan->righttree, FunctionScan))
 		return leave_function_scan(check, &(Step){plan->righttree, step, step->plan_id}, flow);
 	discarder = enter_node(plan, child, &flow);
 	if (discarder != NULL)
 		return discarder;
+	if (filters_every_array(plan, &scope))
+		return "another condition";
+	flow.is_indirect |= negates_answer((Node *) list_make2(plan->qual, plan->targetlist), &scope);
 	foreach(cell, plan->qual)
 	{
 		if (!tests_answer(lfirst(cell), &scope))
@@ -466,43 +523,38 @@ follow_into(Check *check, const Step *step, const Plan *child, Flow flow)
 	return follow(check, step, flow);
 }
 
-static bool
-is_in_modification(const Step *step)
-{
-	while (step->parent != NULL)
-		step = step->parent;
-	return IsA(step->plan, ModifyTable);
-}
-
-/* One reader must keep all the rows of a WITH query.  If any stores rows, it must be one of those.
+/*
+ * A reader of a WITH query may discard rows if another keeps them all.  One that counts them, or
+ * logs the duplicates, does not.
  */
 static Discarder
 follow_readers(Check *check, const Step *top, Flow flow)
 {
 	List *readers = NIL;
-	List *writers = NIL;
-	Discarder discarder = NULL;
+	Discarder found = NULL;
 	ListCell *cell;
 
 	foreach(cell, check->steps)
 	{
 		Step *step = lfirst(cell);
 
-		if (!IsA(step->plan, CteScan) || ((CteScan *) step->plan)->ctePlanId != top->plan_id)
-			continue;
-		readers = lappend(readers, step);
-		if (is_in_modification(step))
-			writers = lappend(writers, step);
+		if (IsA(step->plan, CteScan) && ((CteScan *) step->plan)->ctePlanId == top->plan_id)
+			readers = lappend(readers, step);
 	}
 	if (list_length(readers) > 1)
 		flow = held_back(flow);
-	foreach(cell, writers != NIL ? writers : readers)
+	foreach(cell, readers)
 	{
+		Discarder discarder;
+
+		check->is_kept = false;
 		discarder = follow_into(check, lfirst(cell), top->plan, flow);
-		if (discarder == NULL)
-			break;
+		if (discarder != NULL)
+			found = discarder;
+		else if (check->is_kept)
+			return NULL;
 	}
-	return discarder;
+	return found;
 }
 
 static Discarder
@@ -538,7 +590,7 @@ follow(Check *check, const Step *step, Flow flow)
 	if (IsA(step->plan, Agg) && ((Agg *) step->plan)->aggstrategy == AGG_PLAIN)
 	{
 		/* A count or a sum has taken in every row.  So has an array, but it may be unnested. */
-		if (!returns_array(step->plan))
+		if (returned_arrays(step->plan) == NIL)
 			return NULL;
 		flow.is_ahead = false;
 	}
@@ -548,6 +600,7 @@ follow(Check *check, const Step *step, Flow flow)
 		return leave_subplan(check, step, flow);
 	if (flow.is_ahead)
 		marker_set(&check->statement->invalItems, NULL, MARKER_MARKS_AHEAD);
+	check->is_kept = !flow.is_indirect && check->statement->resultRelations == NIL;
 	return NULL;
 }
 
@@ -557,10 +610,12 @@ follow(Check *check, const Step *step, Flow flow)
  */
 
 static Flow
-start_flow(Node *expression, const Scope *scope)
+start_flow(Node *expression, Scope *scope)
 {
 	Flow flow = {scope->name, .calls = marking_calls(expression)};
 	ListCell *cell;
+
+	flow.is_indirect = negates_answer(expression, scope);
 
 	/* Neither an array's values nor those of a subquery wait for their row to be stored. */
 	flow.in_arrays = flow.calls == NIL;
@@ -587,7 +642,7 @@ check_conditions(Check *check, const Step *step, List *conditions, Scope *scope)
 	flow.is_condition = true;
 	flow.in_arrays = false;
 	if (IsA(step->plan, ModifyTable))
-		return store_rows(check, (ModifyTable *) step->plan, &flow);
+		return store_rows(check, step, flow, scope);
 	return follow(check, step,
 	              has_aggregated_call((Node *) conditions, scope) ? held_back(flow) : flow);
 }
@@ -605,9 +660,12 @@ check_outputs(Check *check, const Step *step, Scope *scope)
 {
 	Plan *plan = step->plan;
 	Node *outputs = (Node *) plan->targetlist;
+	Bitmapset *callers = NULL;
+	Discarder discarder = NULL;
 	Flow flow;
+	ListCell *cell;
 
-	if (IsA(plan, ModifyTable) || !has_call(outputs, scope))
+	if (!has_call(outputs, scope) || (IsA(plan, ModifyTable) && !hands_rows_on(step, scope->name)))
 		return NULL;
 	flow = start_flow(outputs, scope);
 	flow.answers = answer_columns(plan, scope);
@@ -618,12 +676,30 @@ check_outputs(Check *check, const Step *step, Scope *scope)
 		if (plan->qual != NIL)
 			return "HAVING";
 		flow = held_back(flow);
-		flow.in_arrays = returns_array(plan);
+		flow.in_arrays = returned_arrays(plan) != NIL;
 	}
 	if (returns_only_answers(plan, &flow) &&
 	    (step->parent == NULL || !IsA(step->parent->plan, ModifyTable)))
 		return NULL;
-	return follow(check, step, flow);
+
+	/* With several calls, each one's answer is another condition to the rest, and none can wait. */
+	foreach(cell, plan->targetlist)
+	{
+		if (has_call(lfirst(cell), scope))
+			callers = bms_add_member(callers, lfirst_node(TargetEntry, cell)->resno);
+	}
+	if (IsA(plan, ModifyTable))
+		flow = held_back(flow);
+	if (bms_num_members(callers) > 1)
+		flow.calls = NIL;
+	for (int column = -1; discarder == NULL && (column = bms_next_member(callers, column)) >= 0;)
+	{
+		Flow own = flow;
+
+		own.answers = bms_difference(flow.answers, bms_del_member(bms_copy(callers), column));
+		discarder = follow(check, step, own);
+	}
+	return discarder;
 }
 
 static Discarder

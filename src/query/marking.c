@@ -121,7 +121,7 @@ reads_marking_cte(Node *node, void *context)
 			    list_member_ptr(search->visited, cte))
 				continue;
 			search->visited = lappend(search->visited, cte);
-			if (marking_calls(cte->ctequery) != NIL || reads_marking_cte(cte->ctequery, context))
+			if (will_mark(cte->ctequery, NULL) || reads_marking_cte(cte->ctequery, context))
 				return true;
 		}
 	}
@@ -148,7 +148,7 @@ note_fan_out(PlannerInfo *root)
 		if ((entry->rtekind != RTE_CTE && (query == NULL || !lets_conditions_out(root, query))) ||
 		    !may_fan_out(root, bms_make_singleton(id)))
 			continue;
-		if (marking_calls((Node *) query) != NIL)
+		if (will_mark((Node *) query, NULL))
 			flags |= MARKER_FANS_OUT;
 		if (reads_marking_cte(query != NULL ? (Node *) query : (Node *) entry, &search))
 			flags |= MARKER_CTE_FANS_OUT;

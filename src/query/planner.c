@@ -271,6 +271,7 @@ run_executor(QueryDesc *query, ScanDirection direction, uint64 count EXECUTOR_RU
 	next_executor_run(query, direction, count EXECUTOR_RUN_ONCE_ARGUMENT);
 	query->plannedstmt = statement;
 	readahead_set_unlimited_query(outer);
+	note_routed_row(query);
 	note_run(query, count, filter_stats.lookups > lookups);
 }
 

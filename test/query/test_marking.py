@@ -25,6 +25,9 @@ def db(db):
             CREATE TABLE tags AS SELECT site, tag FROM sites, generate_series(1, 2) tag;
             CREATE TABLE pages (id serial, url text, site int UNIQUE);
             CREATE VIEW new AS SELECT * FROM s WHERE {M};
+            CREATE FUNCTION is_new(url text) RETURNS bool RETURN {M};
+            CREATE FUNCTION is_ok(status int) RETURNS bool RETURN status = 200;
+            CREATE VIEW wrapped AS SELECT * FROM s WHERE is_new(url);
             CREATE FUNCTION skip_odd() RETURNS trigger LANGUAGE plpgsql
                 AS $$ BEGIN RETURN CASE WHEN NEW.url ~ '[02468]$' THEN NEW END; END $$;
             CREATE TABLE picky (url text);
@@ -58,6 +61,13 @@ EVERYDAY = {
     "SELECT url FROM new WHERE status = 200": 750,
     "SELECT url FROM new JOIN sites USING (site) WHERE active": 500,
     "SELECT url FROM new LEFT JOIN tags USING (site)": 2000,
+    "SELECT url FROM wrapped LEFT JOIN tags USING (site)": 2000,
+    "SELECT url FROM (TABLE wrapped OFFSET 0) w LEFT JOIN tags USING (site)": 2000,
+    "WITH w AS (TABLE wrapped) SELECT url FROM w LEFT JOIN tags USING (site)": 2000,
+    "SELECT url FROM (SELECT * FROM s WHERE is_ok(status)) ok JOIN tags USING (site)"
+    " WHERE is_new(url)": 750,
+    f"SELECT url FROM (SELECT url, {M} a, bf_insert('other', url) b FROM s) s WHERE a OR b": 1000,
+    f"SELECT unnest(array_agg(url) FILTER (WHERE a)) FROM (SELECT url, {M} a FROM s) s": 1000,
     f"WITH w AS (SELECT * FROM s WHERE {M}) SELECT url FROM w WHERE status = 200": 750,
     f"WITH w AS (SELECT * FROM s WHERE {M}) SELECT url FROM w JOIN sites USING (site) WHERE active":
         500,
@@ -128,6 +138,14 @@ LOSING = {
     f"SELECT DISTINCT ON (site) url FROM s WHERE {M}": "DISTINCT ON",
     f"SELECT url || unnest(ARRAY[]::text[]) FROM s WHERE {M}": "a set-returning function",
     f"SELECT url FROM s WHERE {M} EXCEPT SELECT url FROM s WHERE site = 1": "EXCEPT or INTERSECT",
+    f"SELECT url FROM (SELECT url, {M} a, bf_insert('other', site::text) b FROM s) s"
+    " WHERE a AND b": "another condition",
+    f"SELECT url FROM s, LATERAL (SELECT {M} a) l WHERE CASE WHEN a THEN status = 200 END":
+        "another condition",
+    f"SELECT unnest(array_agg(url) FILTER (WHERE status = 200)) FROM s WHERE {M}":
+        "another condition",
+    "WITH w AS (TABLE new) SELECT url FROM w JOIN (SELECT avg(ts) FROM w) a ON ts < avg": "a join",
+    "SELECT url FROM wrapped JOIN tags USING (site)": "a join",
     "SELECT url FROM new JOIN tags USING (site)": "a join",
     "SELECT url FROM (TABLE new LIMIT ALL) n JOIN tags USING (site)": "a join",
     f"SELECT url FROM (SELECT url, site, count(*) FROM s WHERE {M} GROUP BY 1, 2) n"
@@ -145,6 +163,46 @@ def test_statements_that_could_lose_rows_are_refused(db):
         message = refused(db, "0A000", f"INSERT INTO pages (url) {query}")
         assert f"rows that {discarder} could then discard" in message, query
     assert marked(db) == set()
+
+
+STORE = "INSERT INTO pages (url, site) SELECT url, ts FROM w"
+
+
+@pytest.mark.parametrize("statement", [
+    f"WITH w AS (DELETE FROM s WHERE {M} RETURNING *) {STORE} {{}}",
+    f"WITH w AS (UPDATE s SET site = 0 WHERE {M} RETURNING *) {STORE} {{}}",
+    f"WITH d AS (DELETE FROM s RETURNING *, {M} a), w AS (SELECT * FROM d WHERE a) {STORE} {{}}",
+    f"WITH w AS (TABLE new), i AS ({STORE} {{}}) INSERT INTO tags SELECT count(*) FROM w",
+    f"WITH w AS (TABLE new), i AS ({STORE} {{}})"
+    " INSERT INTO tags SELECT site, count(*) FROM w GROUP BY site",
+    f"WITH n AS (TABLE new), w AS MATERIALIZED (SELECT * FROM n {{}}), i AS ({STORE}) TABLE n",
+    f"WITH n AS (SELECT *, {M} a FROM s), w AS (SELECT * FROM n WHERE a), i AS ({STORE} {{}})"
+    " INSERT INTO tags SELECT site FROM n WHERE NOT a"])
+def test_rows_of_a_with_query_must_all_be_stored(db, statement):
+    refused(db, "0A000", statement.format("WHERE status = 200"))
+    db.run(statement.format(""))
+    assert db.value("SELECT count(*) FROM pages WHERE bf_exists('seen', url)") == 1000
+
+
+@pytest.mark.parametrize("statement", [
+    f"WITH w AS (TABLE new), i AS ({STORE}) INSERT INTO tags SELECT site FROM w WHERE site = 1",
+    f"WITH w AS (TABLE new), i AS (INSERT INTO tags SELECT site FROM w WHERE site = 1) {STORE}",
+    f"WITH w AS (DELETE FROM s WHERE NOT {M} RETURNING *) {STORE} ON CONFLICT DO NOTHING",
+    f"WITH w AS ({STORE.replace('FROM w', 'FROM s')} RETURNING *, {M}) TABLE w LIMIT 1"])
+def test_a_reader_may_leave_out_rows_that_are_not_lost_by_it(db, statement):
+    db.run(statement)
+    assert len(marked(db)) == 1000
+
+
+def test_a_row_that_a_trigger_routes_to_a_child_table_is_marked(db):
+    db.run("""CREATE TABLE parent (url text); CREATE TABLE child () INHERITS (parent);
+        CREATE FUNCTION route() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            IF NEW.url ~ '[02468]$' THEN INSERT INTO child VALUES (NEW.*);
+            ELSE INSERT INTO pages (url) VALUES (NEW.url); END IF;
+            RETURN NULL; END $$;
+        CREATE TRIGGER route BEFORE INSERT ON parent FOR EACH ROW EXECUTE FUNCTION route()""")
+    db.run(f"INSERT INTO parent SELECT url FROM s, tags WHERE s.site = tags.site AND {M}")
+    assert db.value("SELECT count(*) FROM parent") == 500 and is_exact(db, "parent")
 
 
 def test_the_hinted_rewrite_runs(db):
