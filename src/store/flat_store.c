@@ -700,6 +700,7 @@ flat_block_missing(StoreCall *call, uint64 layer_id, uint32 block)
 	return true;
 }
 
+/* A statement that goes straight to a copy fetches no bits, so it learns the fill here. */
 static bool
 flat_has_cells(StoreCall *call)
 {
@@ -714,6 +715,15 @@ flat_has_cells(StoreCall *call)
 		flat_check_lengths(call, &layers[l], lengths);
 		for (uint32 block = 0; block < layers[l].blocks; block++)
 			found |= lengths[block] > 0;
+	}
+	if (found && call->generation->sampled_in != call->statement)
+	{
+		RedisBatch *batch = redis_batch_create(&call->redis, REDIS_READS);
+		int sample = flat_request_sample(batch, call, 0);
+
+		redis_batch_run(batch);
+		flat_receive_sample(call, batch, sample, 0);
+		redis_batch_free(batch);
 	}
 	flat_check_marker(call);
 	return found;

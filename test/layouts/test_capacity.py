@@ -192,6 +192,15 @@ def test_bf_default_when_crawlers_have_filled_it(db, redis):
     refused(db, "53000", f"SELECT bf_insert_many(array_agg({URL})) FROM generate_series(1, 9) n")
 
 
+def test_a_saturated_filter_refuses_a_load_that_goes_straight_to_a_copy(db, redis):
+    db.run(f"{CREATE['classic']}; CREATE TABLE pages (url text)")
+    db.run(store(1, 10))
+    redis.client.mset({"seen0": b"\xff" * 2**14, "seen1": b"\xff" * 2**14})
+    for session in (db, db.another()):
+        session.run("SET bloomredis.copy_cost = 0")
+        refused(session, "53000", store(11, 5000))
+
+
 @pytest.mark.parametrize("kind, change", [
     ("classic", "SET bits '20'"), ("classic", "SET blocks '3'"), ("classic", "ADD seeds '5,7'"),
     ("classic", "SET digest 'sha1'"), ("keyed", "SET error_rate '0.001'"),
