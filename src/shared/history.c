@@ -37,6 +37,7 @@
 #include "utils/timestamp.h"
 #include "utils/xid8.h"
 
+#include "options/catalog.h"
 #include "options/registration.h"
 #include "shared/history.h"
 #include "util/clock.h"
@@ -166,6 +167,10 @@ history_name_commit(void)
 
 	if (current_commit.run != 0)
 		return current_commit;
+
+	/* A migration may drop its filters and then the extension.  Nobody will ask about that. */
+	if (!extension_is_installed())
+		return current_commit = commit;
 	sequence_id = history_sequence();
 	SET_LOCKTAG_OBJECT(held_tag, MyDatabaseId, RelationRelationId, sequence_id, 0);
 	(void) LockAcquire(&held_tag, ExclusiveLock, false, false);

@@ -71,6 +71,13 @@ def test_drop_extension_leaves_nothing_and_can_be_undone(bare, redis):
         redis.client.flushall()
 
 
+def test_one_transaction_can_drop_the_filters_and_the_extension(db, redis):
+    db.run("SELECT bf_create('a', 100), bf_create_classic('b', 'b', bits => 16)")
+    db.run("SELECT bf_insert('a', 'x'), bf_insert('b', 'x')")
+    db.run("BEGIN; SELECT bf_drop('a'), bf_drop('b'); DROP EXTENSION bloomredis; COMMIT")
+    assert [key for key in redis.client.keys() if redis.client.ttl(key) < 0] == []
+
+
 @pytest.mark.parametrize("schema", ["ext", '"Odd name.%s;"'])
 def test_any_schema(bare, schema):
     bare.run(f"CREATE SCHEMA {schema}; CREATE EXTENSION bloomredis SCHEMA {schema}")
