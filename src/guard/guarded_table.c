@@ -30,6 +30,7 @@ typedef struct CacheEntry
 } CacheEntry;
 
 static HTAB *cache;
+static HTAB *watched; /* the OIDs on which an entry depends, or once did */
 static uint64 invalidations;
 
 KeyPlan *
@@ -189,6 +190,8 @@ on_relation_change(Datum argument, Oid relation_id)
 	CacheEntry *entry;
 
 	invalidations++;
+	if (OidIsValid(relation_id) && hash_search(watched, &relation_id, HASH_REMOVE, NULL) == NULL)
+		return;
 	hash_seq_init(&scan, cache);
 	while ((entry = hash_seq_search(&scan)) != NULL)
 	{
@@ -216,6 +219,8 @@ create_cache(void)
 	HASHCTL control = {.keysize = sizeof(Oid), .entrysize = sizeof(CacheEntry)};
 
 	cache = hash_create("bloomredis guarded tables", 16, &control, HASH_ELEM | HASH_BLOBS);
+	control.entrysize = sizeof(Oid);
+	watched = hash_create("bloomredis watched relations", 16, &control, HASH_ELEM | HASH_BLOBS);
 	CacheRegisterRelcacheCallback(on_relation_change, 0);
 	for (size_t i = 0; i < lengthof(catalogs); i++)
 		CacheRegisterSyscacheCallback(catalogs[i], on_catalog_change, 0);
@@ -287,6 +292,14 @@ guarded_tables(Relation table)
 	/* Reading the catalogs can bring news that what we have just read is out of date. */
 	if (invalidations == invalidations_before && !hash_search(cache, &table_id, HASH_FIND, NULL))
 	{
+		hash_search(watched, &table_id, HASH_ENTER, NULL);
+		foreach(cell, guards)
+		{
+			const Guard *guard = ((GuardedTable *) lfirst(cell))->guard;
+
+			hash_search(watched, &guard->root_id, HASH_ENTER, NULL);
+			hash_search(watched, &guard->filter_id, HASH_ENTER, NULL);
+		}
 		entry = hash_search(cache, &table_id, HASH_ENTER, NULL);
 		*entry = (CacheEntry){table_id, guards, context};
 		MemoryContextSetParent(context, CacheMemoryContext);
