@@ -31,6 +31,7 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
+#include "utils/varlena.h"
 
 #include "guard/guard.h"
 #include "guard/guarded_table.h"
@@ -54,7 +55,8 @@ typedef enum NoteKind
 	NOTE_KEY_DROPPED,   /* the trigger that holds the key was dropped, as with its column */
 	NOTE_ROWS_DROPPED,  /* the partition was dropped without being read */
 	NOTE_INDEX_DROPPED, /* it has lost an index */
-	NOTE_ENABLED,       /* a trigger that records rows was disabled, and is altered */
+	NOTE_SWITCHED,      /* object_id, a trigger that records rows, is altered */
+	NOTE_ENABLED,       /* the same for one that was disabled */
 
 	/* These are about any trigger, object_id, on any table. */
 	NOTE_TRIGGER_CREATED, /* or replaced, or cloned to a partition */
@@ -135,17 +137,27 @@ note_dropped_trigger(Oid trigger_id)
 		add_note(NOTE_ROWS_DROPPED, guard_of_filter(trigger->filter_id), InvalidOid);
 }
 
-/* The catalogs still show the trigger as it was. */
+static bool
+is_switched_off(const GuardTrigger *trigger)
+{
+	return trigger != NULL &&
+	       (trigger->enabled == TRIGGER_DISABLED || trigger->enabled == TRIGGER_FIRES_ON_REPLICA);
+}
+
+/* The catalogs still show the trigger as it was.  A cleaner disables that of the freed keys too. */
 static void
 note_altered_trigger(Oid trigger_id)
 {
 	GuardTrigger *trigger = guard_trigger_read(trigger_id);
 
 	keep_note((Note){.kind = NOTE_TRIGGER_ALTERED, .object_id = trigger_id});
-	if (trigger != NULL && OidIsValid(trigger->filter_id) &&
-	    trigger->event != GUARD_BEFORE_INSERT &&
-	    (trigger->enabled == TRIGGER_DISABLED || trigger->enabled == TRIGGER_FIRES_ON_REPLICA))
-		add_note(NOTE_ENABLED, guard_of_table(trigger->table_id, trigger->filter_id), InvalidOid);
+	if (trigger == NULL ||
+	    (OidIsValid(trigger->filter_id) && trigger->event == GUARD_BEFORE_INSERT))
+		return;
+	add_note(is_switched_off(trigger) ? NOTE_ENABLED : NOTE_SWITCHED,
+	         OidIsValid(trigger->filter_id) ? guard_of_table(trigger->table_id, trigger->filter_id)
+	                                        : guard_of_freed_keys(trigger->table_id),
+	         trigger_id);
 }
 
 static void
@@ -416,8 +428,10 @@ act_on_table(const Note *note, const EventTriggerData *event)
 		require_index(guard, InvalidOid);
 		return;
 	}
+	if (note->kind == NOTE_SWITCHED && is_switched_off(guard_trigger_read(note->object_id)))
+		guard_suspend(guard);
 	if (note->kind == NOTE_ENABLED || note->kind == NOTE_ROWS_DROPPED ||
-	    regenerates_column(event->parsetree))
+	    (note->kind == NOTE_ALTERED && regenerates_column(event->parsetree)))
 		guard_mark_stale(guard);
 
 	/* A partition that has been detached has only its TRUNCATE trigger left. */
@@ -681,6 +695,38 @@ before_rename(const RangeVar *relation, const char *schema)
 	}
 }
 
+static bool
+find_first_literal(Node *node, void *result)
+{
+	if (node == NULL || !IsA(node, A_Const))
+		return raw_expression_tree_walker(node, find_first_literal, result);
+	if (IsA(&((A_Const *) node)->val, String))
+		*(char **) result = strVal(&((A_Const *) node)->val);
+	return true;
+}
+
+/* A tool that clones a schema copies the triggers, with its own schema in the name of the filter.
+ */
+static void
+require_named_filter(const CreateTrigStmt *command)
+{
+	char *name = NULL;
+
+	find_first_literal(command->whenClause, &name);
+	if (name != NULL && !isdigit((unsigned char) name[0]) &&
+	    !OidIsValid(RangeVarGetRelid(
+			makeRangeVarFromNameList(textToQualifiedNameList(cstring_to_text(name))), NoLock,
+			true)))
+		ereport(ERROR,
+		        (errcode(ERRCODE_UNDEFINED_TABLE),
+		         errmsg("trigger \"%s\" is part of a guard, whose filter %s does not exist",
+		                command->trigname, name),
+		         errhint("Leave these triggers out, and give the table a guard of its own, with "
+		                 "SELECT bf_unique(%s, ...).",
+		                 quote_literal_cstr(quote_qualified_identifier(
+							 command->relation->schemaname, command->relation->relname)))));
+}
+
 static void
 before_command(Node *command)
 {
@@ -701,6 +747,8 @@ before_command(Node *command)
 		CreateTrigStmt *creation = (CreateTrigStmt *) command;
 
 		creation->replace |= strcmp(strVal(llast(creation->funcname)), "bf_row_stored") == 0;
+		if (strcmp(strVal(llast(creation->funcname)), "bf_unique_trigger") == 0)
+			require_named_filter(creation);
 	}
 }
 

@@ -6,7 +6,10 @@
  * dumps and standbys are then PostgreSQL's own.  A row of that table has a key's digest, and a
  * change: -1 for a row that has gone, or +1 for a duplicate that was stored all the same.  For a
  * key that the filter has, the guarded table has one row plus the sum of those changes.  A key
- * that the filter lacks is never listed.
+ * that an owned filter lacks is never listed.
+ *
+ * A shared filter is not rebuilt, since others add to it.  If its guard has lost track of the rows
+ * that went, it cannot tell their keys from those values.  The list then counts every row itself.
  *
  * A guard that remembers deleted rows has no such table.  Tools such as pg_partman move a row by
  * deleting it and inserting it again, so it counts one transaction's deletions in memory.
@@ -209,6 +212,33 @@ freed_keys_add(FreedKeys *freed, const RowKey *key)
 	return row_id;
 }
 
+/* A flag is a row that changes nothing, so whoever empties the list takes its flags too. */
+pg_uuid_t
+freed_flag_digest(FreedFlag flag)
+{
+	return (pg_uuid_t){{flag}};
+}
+
+void
+freed_keys_set_flag(FreedKeys *freed, FreedFlag flag)
+{
+	Relation table = open_table(freed);
+
+	insert_change(table, freed_flag_digest(flag), 0);
+	table_close(table, NoLock);
+}
+
+bool
+freed_keys_have_flag(FreedKeys *freed, FreedFlag flag)
+{
+	Relation table = open_table(freed);
+	bool found = guard_has(freed->guard, GUARD_DEDUP_TABLE) &&
+	             read_changes(freed, table, freed_flag_digest(flag), SnapshotSelf).rows != NIL;
+
+	table_close(table, NoLock);
+	return found;
+}
+
 /*
  * Most tables never lose a row, and a duplicate should then cost no search.  An empty table stays
  * so, as far as we could tell, until this backend adds to it or another transaction ends.
@@ -225,6 +255,7 @@ is_empty(FreedKeys *freed)
 		Relation table = open_table(freed);
 
 		freed->is_empty = RelationGetNumberOfBlocks(table) == 0;
+		freed->counts_rows = !freed->is_empty && freed_keys_have_flag(freed, FREED_COUNTS_ROWS);
 		freed->changes = changes;
 		table_close(table, NoLock);
 	}
@@ -242,7 +273,7 @@ freed_keys_have(FreedKeys *freed, const RowKey *key)
 	table = open_table(freed);
 	changes = await_changes(freed, table, row_key_digest(key));
 	table_close(table, NoLock);
-	return changes.sum < 0;
+	return changes.sum < freed->counts_rows;
 }
 
 /* A command cannot delete a row that it has inserted itself, so start another. */
@@ -259,14 +290,39 @@ delete_rows(Relation table, List *rows)
 void
 freed_keys_take(FreedKeys *freed, const RowKey *key, bool may_repeat)
 {
-	Relation table = open_table(freed);
-	pg_uuid_t digest = row_key_digest(key);
-	Changes changes = await_changes(freed, table, digest);
+	Relation table;
+	pg_uuid_t digest;
+	Changes changes;
+	bool is_free;
 
-	if (changes.sum < 0)
+	if (is_empty(freed) && !may_repeat)
+		return;
+	table = open_table(freed);
+	digest = row_key_digest(key);
+	changes = await_changes(freed, table, digest);
+	is_free = changes.sum < freed->counts_rows;
+	if (is_free && changes.rows != NIL)
 		delete_rows(table, changes.rows);
-	else if (may_repeat)
+	if (freed->counts_rows || (may_repeat && !is_free))
 		insert_change(table, digest, 1);
+	table_close(table, NoLock);
+}
+
+void
+freed_keys_replace(FreedKeys *freed, pg_uuid_t digest, int16 change)
+{
+	Relation table = open_table(freed);
+	TupleTableSlot *row = table_slot_create(table, NULL);
+	ListCell *cell;
+
+	foreach(cell, read_changes(freed, table, digest, GetActiveSnapshot()).rows)
+	{
+		if (table_tuple_fetch_row_version(table, lfirst(cell), SnapshotSelf, row))
+			simple_heap_delete(table, lfirst(cell));
+	}
+	ExecDropSingleTupleTableSlot(row);
+	if (change != 0)
+		insert_change(table, digest, change);
 	table_close(table, NoLock);
 }
 

@@ -19,8 +19,9 @@ typedef struct FreedKeys
 	const Guard *guard;
 	Oid index_id; /* InvalidOid until the table is locked and checked */
 
-	/* Whether the table was empty, and when. */
+	/* Whether the table was empty or had FREED_COUNTS_ROWS, and when. */
 	bool is_empty;
+	bool counts_rows;
 	uint64 changes;
 } FreedKeys;
 
@@ -31,8 +32,8 @@ extern ItemPointerData freed_keys_add(FreedKeys *freed, const RowKey *key);
 extern bool freed_keys_have(FreedKeys *freed, const RowKey *key);
 
 /*
- * A row was stored with a key that the filter had already.  The caller holds the key, and says
- * whether it may have let in a duplicate.
+ * A row was stored with a key that may be listed.  The caller holds the key, and says whether it
+ * may have let in a duplicate.
  */
 extern void freed_keys_take(FreedKeys *freed, const RowKey *key, bool may_repeat);
 
@@ -42,6 +43,20 @@ extern void freed_keys_take(FreedKeys *freed, const RowKey *key, bool may_repeat
  */
 extern void freed_keys_reset(const Guard *guard, Snapshot snapshot, const pg_uuid_t *repeats,
                              int64 count);
+
+/* What the list of a shared filter can say about itself. */
+typedef enum FreedFlag
+{
+	FREED_COUNTS_ROWS, /* it has a +1 for every row, and the filter's word counts for nothing */
+	FREED_ALL_KEYS     /* every row's key has been freed, until the table is read again */
+} FreedFlag;
+
+extern void freed_keys_set_flag(FreedKeys *freed, FreedFlag flag);
+extern bool freed_keys_have_flag(FreedKeys *freed, FreedFlag flag);
+extern pg_uuid_t freed_flag_digest(FreedFlag flag);
+
+/* Replace the changes of one key that the active snapshot sees.  The caller keeps out writers. */
+extern void freed_keys_replace(FreedKeys *freed, pg_uuid_t digest, int16 change);
 
 /* The table and its filter are being emptied. */
 extern void freed_keys_truncate(const Guard *guard);

@@ -62,6 +62,8 @@ typedef struct Load
 	Oid hinted_id; /* the partition last read, and its hint */
 	uint32 partition_hint;
 	Repeats repeats;
+	FreedKeys freed;
+	bool counts_rows; /* in the freed keys */
 	int64 unmarked;
 	char *example; /* of a repeated key */
 	MemoryContext context;
@@ -365,7 +367,9 @@ rebuild_as_of(const Guard *guard, const SizedShape *shape, int level, CommandId 
 
 	/* Like a writer, lock the partitions before the filter.  Nobody can make it stale meanwhile. */
 	relation_lock_leaves(guard->root_id, AccessShareLock);
-	LockRelationOid(guard->filter_id, ShareUpdateExclusiveLock);
+	LockRelationOid(guard->filter_id, guard_has(guard, GUARD_DEDUP_TABLE)
+	                                      ? ShareRowExclusiveLock
+	                                      : ShareUpdateExclusiveLock);
 	load.rebuild = filter_rebuild_begin(guard_open_filter(guard, RowExclusiveLock), shape);
 	if (level != 0 || OidIsValid(guard->freed_id))
 		repeats_begin(&load.repeats);
@@ -404,12 +408,49 @@ static void
 add_missing_key(KeyScan *scan, RowKey *key)
 {
 	const Handle *handle = guard_open_filter(scan->guard, NoLock);
-	FreedKeys *freed = scan->argument;
+	Load *load = scan->argument;
 
-	if (!filter_exists(handle, &key->value))
+	/* Asking a shared filter would cost a round trip for each row. */
+	if ((filter_has_outside_writers(handle) && !guard_has(scan->guard, GUARD_COUNTING)) ||
+	    !filter_exists(handle, &key->value))
 		filter_add(handle, &key->value);
-	if (OidIsValid(scan->guard->freed_id) && freed_keys_have(freed, key))
-		freed_keys_take(freed, key, false);
+	if (!OidIsValid(scan->guard->freed_id))
+		return;
+	freed_keys_replace(&load->freed, row_key_digest(key), load->counts_rows);
+	if (!load->counts_rows)
+		repeats_add(&load->repeats, key);
+}
+
+/* Unless the guard freed all its keys in time, some of the filter's values may be of lost rows. */
+static void
+begin_relisting(const Guard *guard, Load *load)
+{
+	bool counted = freed_keys_have_flag(&load->freed, FREED_COUNTS_ROWS);
+
+	load->counts_rows = counted || !freed_keys_have_flag(&load->freed, FREED_ALL_KEYS);
+	repeats_begin(&load->repeats);
+	if (!load->counts_rows)
+	{
+		freed_keys_replace(&load->freed, freed_flag_digest(FREED_ALL_KEYS), 0);
+		return;
+	}
+	freed_keys_reset(guard, GetActiveSnapshot(), NULL, 0);
+	freed_keys_set_flag(&load->freed, FREED_COUNTS_ROWS);
+	if (!counted)
+		ereport(WARNING,
+		        (errmsg("values that others add to filter \"%s\" no longer keep rows out of \"%s\"",
+		                get_rel_name(guard->filter_id), get_rel_name(guard->root_id)),
+		         errdetail("The guard cannot tell them from the keys of rows that have gone."),
+		         errhint("CALL bf_rebuild(%s) ends this, but forgets what they have added so far.",
+		                 quote_literal_cstr(relation_sql_name(guard->filter_id)))));
+}
+
+static void
+end_relisting(Load *load)
+{
+	repeats_find(&load->repeats);
+	for (int64 i = 0; i < load->repeats.count; i++)
+		freed_keys_replace(&load->freed, load->repeats.digests[i], 1);
 }
 
 /* The usual hint is to commit more often, but one command adds all of these keys. */
@@ -423,19 +464,24 @@ replace_limit_hint(void *hint)
 static void
 add_missing_keys(const Guard *guard, CommandId command)
 {
-	FreedKeys freed = {.guard = guard};
-	KeyScan scan = scan_whole_table(guard, add_missing_key, &freed);
+	Load load = {.freed = {.guard = guard}};
+	bool has_list = OidIsValid(guard->freed_id);
+	KeyScan scan = scan_whole_table(guard, add_missing_key, &load);
 	ErrorContextCallback on_error = {
 		error_context_stack, replace_limit_hint,
 		psprintf("The filter lacks that many keys of its table.  First CALL bf_rebuild(%s), which "
 	             "has no limit, but forgets deleted keys.",
 	             quote_literal_cstr(relation_sql_name(guard->filter_id)))};
 
-	LockRelationOid(guard->filter_id, RowExclusiveLock);
+	LockRelationOid(guard->filter_id, has_list ? ShareRowExclusiveLock : RowExclusiveLock);
 	push_snapshot_before(command);
+	if (has_list)
+		begin_relisting(guard, &load);
 	error_context_stack = &on_error;
 	key_scan_run(&scan);
 	error_context_stack = on_error.previous;
+	if (has_list)
+		end_relisting(&load);
 	PopActiveSnapshot();
 	if (!filter_is_complete(guard_open_filter(guard, NoLock)))
 		filter_declare_complete(guard_open_filter(guard, NoLock));
@@ -503,11 +549,44 @@ guard_mark_stale(const Guard *guard)
 	set_keys_read(guard, STALE);
 }
 
+static void
+free_key(KeyScan *scan, RowKey *key)
+{
+	freed_keys_add(scan->argument, key);
+}
+
+/*
+ * A shared filter will not be rebuilt, so the keys of rows that are deleted from now on would stay
+ * seen.  Free all keys now.  Reading the table takes back those that still have a row.
+ */
+void
+guard_suspend(const Guard *guard)
+{
+	guard = guard_of_table(guard->root_id, guard->filter_id);
+	if (guard_is_complete(guard) && guard_has(guard, GUARD_DEDUP_TABLE) &&
+	    OidIsValid(guard->freed_id))
+	{
+		FreedKeys freed = {.guard = guard};
+		KeyScan scan = scan_whole_table(guard, free_key, &freed);
+
+		LockRelationOid(guard->filter_id, ShareRowExclusiveLock);
+		if (guard_is_current(guard))
+		{
+			push_current_snapshot();
+			key_scan_run(&scan);
+			PopActiveSnapshot();
+			freed_keys_set_flag(&freed, FREED_ALL_KEYS);
+		}
+	}
+	guard_mark_stale(guard);
+}
+
 /* Only the first job of a parallel restore takes the lock, so that the others need not queue. */
 void
 guard_note_restore(const Guard *guard)
 {
-	set_keys_read(guard, STALE);
+	if (strcmp(get_keys_read(guard), STALE) != 0)
+		guard_suspend(guard);
 }
 
 /* Keeps no lock, which would hold up another writer that is already reading the table. */
@@ -526,6 +605,7 @@ void
 guard_catch_up(const Guard *guard)
 {
 	CommandId command = running_command();
+	const Handle *handle;
 	SizedShape shape;
 
 	if (guard_is_current(guard))
@@ -542,11 +622,13 @@ guard_catch_up(const Guard *guard)
 	guard = guard_of_table(guard->root_id, guard->filter_id);
 	shape = filter_declared_shape(guard->filter_id);
 
-	/* A rebuild would forget deleted rows, and what other databases have added. */
-	if (guard_follows_table(guard) &&
-	    !filter_has_other_databases(guard_open_filter(guard, AccessShareLock)))
+	/* A rebuild would forget deleted rows, and what others have added.  Counts need one. */
+	handle = guard_open_filter(guard, AccessShareLock);
+	if (guard_has(guard, GUARD_COUNTING)
+	        ? !filter_has_other_databases(handle)
+	        : guard_follows_table(guard) && !guard_has(guard, GUARD_DEDUP_TABLE))
 		rebuild_as_of(guard, &shape, 0, command, false);
-	else if (shape.ttl_ms == 0 || !filter_is_complete(guard_open_filter(guard, AccessShareLock)))
+	else if (shape.ttl_ms == 0 || guard_follows_table(guard) || !filter_is_complete(handle))
 		add_missing_keys(guard, command);
 	else
 	{

@@ -75,8 +75,11 @@ extern void guard_require_unique(const Guard *guard);
 /* Record that the filter stands for the table, or that something may have parted the two. */
 extern void guard_mark_current(const Guard *guard);
 extern void guard_mark_stale(const Guard *guard);
-extern void guard_note_restore(const Guard *guard);
 extern bool guard_is_current(const Guard *guard);
+
+/* Mark the guard stale while the table still has the rows that it stands for. */
+extern void guard_suspend(const Guard *guard);
+extern void guard_note_restore(const Guard *guard);
 
 /* If the guard is not current, read the table as it was before the running command. */
 extern void guard_catch_up(const Guard *guard);

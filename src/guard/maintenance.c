@@ -374,9 +374,10 @@ guard_filter_truncated(Oid filter_id)
 	/* A guard that remembers deleted rows is meant to forget, and goes on from here. */
 	if (guard == NULL || !guard_follows_table(guard))
 		return;
-	if (!ConditionalLockRelationOid(guard->root_id, AccessShareLock) ||
-	    has_rows(relation_lock_leaves(guard->root_id, AccessShareLock)))
+	if (!ConditionalLockRelationOid(guard->root_id, AccessShareLock))
 		guard_mark_stale(guard);
+	else if (has_rows(relation_lock_leaves(guard->root_id, AccessShareLock)))
+		guard_suspend(guard);
 	else if (OidIsValid(guard->freed_id))
 	{
 		CommandCounterIncrement();

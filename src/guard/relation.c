@@ -47,17 +47,25 @@ relation_owner(Oid relation_id)
 List *
 relation_lock_leaves(Oid table_id, LOCKMODE mode)
 {
-	List *tables;
-	ListCell *cell;
+	List *tables = list_make1_oid(table_id);
+	List *leaves = NIL;
 
 	table_close(table_open(table_id, mode), NoLock);
-	tables = find_all_inheritors(table_id, mode, NULL);
-	foreach(cell, tables)
+	if (get_rel_relkind(table_id) != RELKIND_PARTITIONED_TABLE)
+		return find_all_inheritors(table_id, mode, NULL);
+
+	/* A partition that is half detached still has the guard's triggers, and so keeps its keys. */
+	for (int i = 0; i < list_length(tables); i++)
 	{
-		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_PARTITIONED_TABLE)
-			tables = foreach_delete_current(tables, cell);
+		Oid next_id = list_nth_oid(tables, i);
+
+		if (get_rel_relkind(next_id) == RELKIND_PARTITIONED_TABLE)
+			tables = list_concat(
+				tables, find_inheritance_children_extended(next_id, false, mode, NULL, NULL));
+		else
+			leaves = lappend_oid(leaves, next_id);
 	}
-	return tables;
+	return leaves;
 }
 
 void

@@ -97,6 +97,8 @@ guard_hide_storage(const Guard *guard)
 	enable_row_security(filter_storage(guard->filter_id));
 	if (guard_owns_freed_keys(guard))
 		enable_row_security(guard->freed_id);
+	if (guard_is_authorized(guard->root_id, guard->rejects_id))
+		enable_row_security(guard->rejects_id);
 }
 
 void

@@ -672,7 +672,9 @@ setup_needs_rebuild(const SetupCall *call)
 	if (existing == NULL)
 		return has_rows(relation_lock_leaves(guard->root_id, AccessShareLock));
 	if (OidIsValid(guard->freed_id))
-		return !OidIsValid(existing->freed_id);
+		return !OidIsValid(existing->freed_id) ||
+		       (!call->is_dedup_table &&
+		        freed_keys_have_flag(&(FreedKeys){.guard = existing}, FREED_COUNTS_ROWS));
 	return guard_has(guard, GUARD_EXACT) &&
 	       (!guard_has(existing, GUARD_EXACT) || (existing->on_duplicate == ON_DUPLICATE_KEEP &&
 	                                              guard->on_duplicate != ON_DUPLICATE_KEEP));

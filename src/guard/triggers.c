@@ -12,6 +12,7 @@
 #include "access/table.h"
 #include "access/tableam.h"
 #include "access/xact.h"
+#include "catalog/pg_inherits.h"
 #include "commands/trigger.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
@@ -95,6 +96,11 @@ truncate_filter(const Guard *guard)
 	if (OidIsValid(guard->freed_id))
 		freed_keys_truncate(guard);
 	guard_mark_current(guard);
+
+	/* TRUNCATE spares a partition that is half detached. */
+	if (list_difference_oid(relation_lock_leaves(guard->root_id, AccessShareLock),
+	                        find_all_inheritors(guard->root_id, NoLock, NULL)) != NIL)
+		guard_suspend(guard);
 }
 
 /* A TRUNCATE of the whole table fires its trigger first, and then those of its partitions. */
@@ -350,6 +356,9 @@ bf_freed_changed(PG_FUNCTION_ARGS)
 		         errmsg("must be owner of table %s", get_rel_name(guard->freed_id)),
 		         errdetail("It holds the freed keys of \"%s\".", get_rel_name(guard->root_id)),
 		         errhint("Leave it out.  It is emptied with that table.")));
-	guard_mark_stale(guard);
+	if (TRIGGER_FIRED_BY_INSERT(call->tg_event))
+		guard_suspend(guard);
+	else
+		guard_mark_stale(guard);
 	return PointerGetDatum(NULL);
 }

@@ -41,13 +41,30 @@
 static dlist_head writers = DLIST_STATIC_INIT(writers);
 
 /* Any role can take on the settings of a restore, which must not let it past the guard. */
+static inline bool
+is_restoring(const Guard *guard)
+{
+	return unlikely(restore_in_progress() || filter_was_restored_here(guard->filter_id)) &&
+	       has_privs_of_role(GetUserId(), relation_owner(guard->root_id));
+}
+
+/* The filter of a table that is in use does not come from the dump, so it can judge its rows. */
+static bool
+can_check_restore(const GuardedTable *guarded)
+{
+	const Guard *guard = guarded->guard;
+
+	return guarded->is_usable && OidIsValid(guard->freed_id) &&
+	       !filter_was_restored_here(guard->filter_id) && guard_is_current(guard) &&
+	       has_rows(relation_lock_leaves(guard->root_id, AccessShareLock));
+}
+
 static WriterMode
 choose_mode(const GuardedTable *guarded)
 {
 	const Guard *guard = guarded->guard;
 
-	if (unlikely(restore_in_progress() || filter_was_restored_here(guard->filter_id)) &&
-	    has_privs_of_role(GetUserId(), relation_owner(guard->root_id)))
+	if (is_restoring(guard) && !can_check_restore(guarded))
 		return WRITER_RESTORES;
 	if (guard->hand_written != NULL)
 		return guard->on_duplicate == ON_DUPLICATE_KEEP ? WRITER_RECORDS : WRITER_CHECKS;
@@ -269,8 +286,12 @@ writer_add(Writer *writer, RowKey *key, CheckResult result)
 	}
 	if (counts_deleted_keys(writer->guard))
 		deleted_keys_take(writer->guard, key);
-	else if (result != CHECK_NEW && OidIsValid(writer->guard->freed_id))
-		freed_keys_take(&writer->freed, key, !enforces(writer));
+	else if (OidIsValid(writer->guard->freed_id) &&
+	         (result != CHECK_NEW || guard_has(writer->guard, GUARD_DEDUP_TABLE)))
+	{
+		/* Redis can lose a key that is still listed, so a shared guard looks for new keys too. */
+		freed_keys_take(&writer->freed, key, result != CHECK_NEW && !enforces(writer));
+	}
 }
 
 void
@@ -373,7 +394,8 @@ completes_move(Writer *writer)
 /*
  * Whether the statement would lose more than a duplicate if the row were skipped: the values that a
  * MERGE or an upsert meant to apply.  A guard that remembers deleted rows was asked to skip those.
- * But a MERGE may have moved the row out of a partition whose trigger did not fire.
+ * But a MERGE may have moved the row out of a partition whose trigger did not fire.  The owner's
+ * restore must store every row, or say that it has not.
  */
 static bool
 must_not_skip(const Writer *writer)
@@ -382,7 +404,8 @@ must_not_skip(const Writer *writer)
 
 	if (insertion_is_merge(&writer->insertion))
 		return follows || writer->table->rd_rel->relispartition;
-	return follows && writer->insertion.on_conflict == ONCONFLICT_UPDATE;
+	return follows &&
+	       (writer->insertion.on_conflict == ONCONFLICT_UPDATE || is_restoring(writer->guard));
 }
 
 static CheckResult

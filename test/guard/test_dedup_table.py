@@ -300,3 +300,36 @@ def test_reading_the_table_again_keeps_what_another_database_has_added(db, new_d
               ALTER TABLE pages ENABLE TRIGGER USER""")
     assert db.column("INSERT INTO pages SELECT unnest('{theirs,ours,back,gone}'::text[])"
                      " RETURNING url") == ["gone"]
+
+
+@pytest.mark.parametrize("verify", [False, True])
+def test_rows_changed_while_the_triggers_were_off_cost_no_value_of_a_crawler(db, verify):
+    offer = "INSERT INTO pages SELECT unnest('{theirs,stays,gone,twice}'::text[]) RETURNING url"
+    db.run("SELECT bf_dedup_table('pages', 'url', 1e4, verify => %s)", verify)
+    db.run("""SELECT bf_insert('pages_seen', 'theirs');
+              INSERT INTO pages VALUES ('stays'), ('gone'); ALTER TABLE pages DISABLE TRIGGER USER;
+              DELETE FROM pages WHERE url = 'gone'; INSERT INTO pages VALUES ('twice'), ('twice');
+              ALTER TABLE pages ENABLE TRIGGER USER""")
+    assert db.column(offer) == ["theirs"] * verify + ["gone"]
+    assert db.value("SELECT bf_exists('pages_seen', 'theirs')")
+    for left in 1, 0:
+        db.run("DELETE FROM pages WHERE ctid = (SELECT min(ctid) FROM pages WHERE url = 'twice')")
+        assert db.column(offer) == ([] if left else ["twice"])
+
+
+@pytest.mark.parametrize("ending", ["CALL bf_rebuild('pages_seen')",
+                                    "SELECT bf_unique('pages', 'url')"])
+def test_a_guard_that_has_lost_track_counts_its_rows_and_erases_nothing(db, ending):
+    offer = "INSERT INTO pages SELECT unnest('{stays,gone,new,new}'::text[]) RETURNING url"
+    db.run("""SELECT bf_dedup_table('pages', 'url', 1e4); SELECT bf_insert('pages_seen', 'theirs');
+              INSERT INTO pages VALUES ('stays'), ('gone'); DELETE FROM pages WHERE url = 'gone'""")
+    db.run("DELETE FROM pages_seen_freed")
+    db.notices()
+    assert db.column(offer) == ["gone", "new"]
+    assert "bf_rebuild" in db.notices()[0]
+    assert db.value("SELECT bf_exists('pages_seen', 'theirs')")
+    for step in "SELECT", ending, "SELECT":
+        db.run("DELETE FROM pages WHERE url = 'new'")
+        db.run(step)
+        assert [db.column(offer), db.column(offer)] == [["new"], []]
+    assert db.rows("TABLE pages_seen_freed") == []

@@ -299,7 +299,7 @@ def restore_tables(db, postgres, *tables):
 def test_a_dump_of_the_table_alone_fails_to_restore_its_guard(db, postgres, capfd):
     guard(db)
     copy, succeeded = restore_tables(db, postgres, "t", "one", "two")
-    assert not succeeded and '"public.t_seen" does not exist' in capfd.readouterr().err
+    assert not succeeded and "public.t_seen does not exist" in capfd.readouterr().err
     guard(copy)
     assert insert(copy, "a", "b") == ["b"]
 
@@ -356,6 +356,7 @@ def test_rows_that_follow_their_filters_storage_are_all_stored(db):
 
 
 def test_a_session_that_looks_like_a_restore_is_warned(db, kind):
+    db.run("TRUNCATE t")
     guard(db, FREED)
     db.run(AS_A_RESTORE)
     assert db.run("INSERT INTO public.t VALUES ('a', 1), ('b', 1)") == 2

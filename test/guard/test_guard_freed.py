@@ -182,3 +182,43 @@ def test_a_long_list_is_shortened_in_the_background(db):
     wait_until(lambda: not db.rows(workers), "the worker to finish")
     assert db.rows("TABLE u_seen_freed") == []
     assert db.run("INSERT INTO u SELECT generate_series(1, 20)") == 10
+
+
+@pytest.mark.parametrize("meanwhile", ["SELECT", "CALL bf_rebuild('t_seen')", "TRUNCATE t"])
+def test_a_partition_that_is_half_detached_keeps_its_keys_until_it_has_left(db, meanwhile):
+    guard(db, FREED)
+    insert(db, "a", "b", p=2)
+    with db.another() as reader, db.another() as detacher:
+        reader.run("BEGIN; TABLE t")
+        detaching = start_blocked(db, detacher, "ALTER TABLE t DETACH PARTITION two CONCURRENTLY")
+        db.run("SELECT pg_cancel_backend(%s)", detacher.pid)
+        assert detaching.exception().pgcode == "57014"
+    db.run(meanwhile)
+    assert insert(db, "a") == []
+    db.run("ALTER TABLE t DETACH PARTITION two FINALIZE")
+    assert insert(db, "a", "b", "a", "b") == ["a", "b"]
+
+
+def test_a_dump_adds_no_duplicate_to_a_table_that_is_in_use(db, postgres):
+    def restore(*options):
+        postgres.run("psql", "-Xq", database=db.database, stdin=dumps[options])
+        return db.column("SELECT k FROM t ORDER BY k")
+
+    guard(db, FREED)
+    insert(db, "a")
+    insert(db, "b", "c", p=2)
+    dumps = {options: postgres.run("pg_dump", "-a", "-t", "one", "-t", "two", *options,
+                                   database=db.database)
+             for options in [(), ("--inserts", "--on-conflict-do-nothing")]}
+    db.run("DELETE FROM t WHERE k < 'c'")
+    assert restore() == ["a", "c"]
+    assert restore("--inserts", "--on-conflict-do-nothing") == ["a", "b", "c"]
+
+
+def test_rejects_are_as_private_as_their_table(db):
+    db.run("ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY own ON t USING (p = 1)")
+    guard(db, f"{FREED}, rejects => 'rejects'")
+    insert(db, "secret", "secret", p=2)
+    tenant = new_role(db, "tenant", "GRANT ALL ON ALL TABLES IN SCHEMA public TO {}")
+    assert insert(tenant, "a", "a") == ["a"]
+    assert [session.run("TABLE rejects") for session in (db, tenant)] == [2, 0]

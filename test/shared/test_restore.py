@@ -60,7 +60,7 @@ def test_one_setting_of_a_restore_does_not_turn_the_trigger_off(db, setting):
     assert db.run(f"SET {setting}; INSERT INTO public.pages {series(1, 1001)}") == 1
 
 
-def test_a_pooled_backend_that_has_loaded_a_dump_warns_its_next_clients(db, postgres):
+def test_a_pooled_backend_that_has_loaded_a_dump_refuses_duplicates(db, postgres):
     dump = postgres.run("pg_dump", "--data-only", "--table=even", database=db.database)
     db.run("TRUNCATE even")
     with PgBouncer(postgres) as pool:
@@ -68,9 +68,7 @@ def test_a_pooled_backend_that_has_loaded_a_dump_warns_its_next_clients(db, post
                      database=db.database, stdin=dump)
         for _ in range(2):
             with db.another(host=str(pool.directory), port=pool.port) as client:
-                assert client.run(f"INSERT INTO public.pages {series(1, 100)}") == 100
-                (warning,) = client.notices()
-                assert warning.startswith("WARNING") and "RESET ALL" in warning
+                assert client.error(f"INSERT INTO public.pages {series(1, 100)}").pgcode == "23505"
         with db.another(host=str(pool.directory), port=pool.port) as client:
             assert client.run(f"RESET ALL; INSERT INTO public.pages {series(1, 100)}") == 0
             assert client.notices() == []
