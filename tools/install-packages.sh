@@ -9,10 +9,10 @@ wanted=(gcc make libc6-dev libhiredis-dev libidn-dev libssl-dev libxxhash-dev py
 for name in "$@"; do
 	case $name in
 		test)
-			wanted+=(python3-{pytest,nacl,xxhash,scrapy,django,sqlalchemy} pgbouncer nutcracker lua5.4 openssl)
+			wanted+=(python3-{pytest,nacl,xxhash,scrapy,django,sqlalchemy,alembic} pgbouncer nutcracker lua5.4 openssl)
 			wanted+=(python3-{cffi,pip,venv,wheel} git)
 			;;
-		bench) wanted+=(python3-{w3lib,xxhash}) ;;
+		bench) wanted+=(python3-{nacl,w3lib,xxhash}) ;;
 		lint) wanted+=(clang-format clang-tidy flake8 mypy python3-{typeshed,nacl,xxhash} shellcheck sqlfluff) ;;
 		sanitize) wanted+=(clang libclang-rt-dev llvm g++) ;;
 		deb) wanted+=(build-essential debhelper fakeroot git postgresql-server-dev-all unzip) ;;

@@ -1,11 +1,17 @@
-"""pg_partman and pg_repack on tables that bf_unique guards."""
+"""pg_partman, pg_repack, Alembic, cleaners, schema cloners and standbys on guarded tables."""
 
 import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import sqlalchemy
+from alembic.autogenerate import produce_migrations, render_python_code
+from alembic.migration import MigrationContext
+from alembic.operations import Operations
 
-from guarded import guard
+from checks import refused
+from guarded import EXACT, FREED, PARTITIONED, following, guard, insert
+from harness import Postgres, wait_until
 from owned import reload
 
 pytestmark = pytest.mark.once
@@ -87,3 +93,90 @@ def test_pg_repack_of_the_whole_database_under_a_writer(db, postgres, exact, par
     reload(db, "t_seen")
     assert db.row("SELECT * FROM bf_verify('t_seen')") == (last, 0, 0)
     assert db.run("INSERT INTO t (k) SELECT generate_series(1, %s)", last + 5) == 5
+
+
+@following
+def test_alembics_generated_migration_is_refused_or_harmless(db, postgres, kind, mode):
+    """The models know nothing of the guard's tables, so Alembic drops them."""
+    def migrate(**options):
+        with engine.begin() as connection:
+            context = MigrationContext.configure(connection, opts=options)
+            code = render_python_code(produce_migrations(context, models).upgrade_ops)
+            exec(f"if True:\n    {code}", {"op": Operations(context), "sa": sqlalchemy})
+
+    db.run("CREATE TABLE t (k text, p int); CREATE INDEX ix_t_k ON t (k)")
+    guard(db, mode)
+    insert(db, "stays", "goes")
+    db.run("DELETE FROM t WHERE k = 'goes'")
+    models = sqlalchemy.MetaData()
+    sqlalchemy.Table("t", models, sqlalchemy.Column("k", sqlalchemy.Text, index=True),
+                     *(sqlalchemy.Column(name, sqlalchemy.Integer) for name in "pq"))
+    engine = sqlalchemy.create_engine(
+        f"postgresql://postgres@/{db.database}", poolclass=sqlalchemy.pool.NullPool,
+        connect_args={"host": postgres.host, "port": postgres.port})
+    if (kind, mode) != ("shared", EXACT):
+        with pytest.raises(sqlalchemy.exc.InternalError, match="cannot drop"):
+            migrate()
+        migrate(include_name=lambda name, *_: "_seen_" not in (name or ""))
+    else:
+        migrate()
+    assert db.rows("SELECT q FROM t") == [(None,)]
+    assert insert(db.another(), "stays", "goes", "new", "new") == ["goes", "new"]
+
+
+@pytest.mark.parametrize("cleaner", [
+    "DELETE FROM {0}", "TRUNCATE {0}",
+    "ALTER TABLE {0} DISABLE TRIGGER ALL; DELETE FROM {0}; ALTER TABLE {0} ENABLE TRIGGER ALL",
+], ids=["delete", "truncate", "disabled triggers"])
+def test_a_cleaner_empties_every_table(db, kind, cleaner):
+    db.run(PARTITIONED)
+    guard(db, FREED)
+    for order in "ASC", "DESC", "ASC":
+        assert insert(db, "a", "b", "a") == ["a", "b"]
+        db.run("DELETE FROM t WHERE k = 'b'")
+        for table in db.column("SELECT tablename FROM pg_tables WHERE schemaname = 'public'"
+                               f" ORDER BY 1 {order}"):
+            db.run(cleaner.format(table))
+    assert insert(db, "a", "b", "a") == ["a", "b"]
+
+
+@pytest.mark.parametrize("renames", ["app.t ", "app."], ids=["the table", "every name"])
+def test_a_schema_cloner_is_told_to_set_up_a_guard(db, kind, renames):
+    db.run("CREATE SCHEMA app; CREATE TABLE app.t (k text)")
+    guard(db, table="app.t")
+    db.run("CREATE SCHEMA copy")
+    for table in db.column("SELECT tablename FROM pg_tables WHERE schemaname = 'app'"):
+        db.run(f"CREATE TABLE copy.{table} (LIKE app.{table} INCLUDING ALL)")
+    for trigger in db.column("SELECT pg_get_triggerdef(oid) FROM pg_trigger"
+                             " WHERE tgrelid = 'app.t'::regclass"):
+        assert "SELECT bf_unique('copy.t'" in refused(
+            db, "42P01" if renames == "app." else "55006",
+            trigger.replace(renames, renames.replace("app", "copy")))
+    guard(db, table="copy.t")
+    assert [db.run(f"INSERT INTO {schema}.t VALUES ('a'), ('a')")
+            for schema in ("app", "copy")] == [1, 1]
+
+
+@pytest.mark.parametrize("mode", [FREED, EXACT], ids=["freed", "exact"])
+def test_a_standby_under_load_knows_every_row_that_it_shows(db, postgres, mode):
+    def write():
+        with db.another() as writer:
+            for n in range(0, 6000, 100):
+                assert writer.run("INSERT INTO t SELECT generate_series(%s, %s)", n, n + 99) == 100
+                writer.run("DELETE FROM t WHERE k BETWEEN %s AND %s", n + 10, n + 19)
+                assert writer.run("INSERT INTO t SELECT generate_series(%s, %s)", n, n + 14) == 5
+                if n % 2000 == 1000:
+                    writer.run("CALL bf_rebuild('t_seen')")
+
+    db.run("CREATE TABLE t (k int)")
+    guard(db, mode)
+    with Postgres(primary=postgres, settings={"hot_standby_feedback": "on"}) as standby:
+        reader = standby.connect(db.database)
+        with ThreadPoolExecutor(1) as pool:
+            writing = pool.submit(write)
+            while not writing.done():
+                assert reader.row("SELECT * FROM bf_verify('t_seen')")[1:] == (0, 0)
+            writing.result()
+        wait_until(lambda: reader.value("SELECT count(*) FROM t") == 5700, "the standby")
+        assert reader.value("SELECT pg_promote()")
+        assert reader.run("INSERT INTO t SELECT generate_series(0, 5999)") == 300
