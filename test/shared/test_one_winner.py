@@ -118,12 +118,12 @@ def test_an_answer_from_before_a_commit_is_not_used_after_it(db, layout, copy_co
     reader.run(f"SET bloomredis.copy_cost = {copy_cost}")
     db.run("SELECT pg_advisory_lock(1)")
     answer = reader.start(f"""
-        SELECT n FROM generate_series(1, 2000) n
-        WHERE CASE WHEN n = 1400 THEN pg_advisory_lock(1)::text = '' ELSE true END = ({is_new})""")
+        SELECT n, CASE WHEN n = 1400 THEN pg_advisory_lock(1) END
+        FROM generate_series(1, 2000) n WHERE {is_new}""")
     wait_until_blocked(db, reader)
     db.run(change.format(1499 + count))
     db.run("SELECT pg_advisory_unlock(1)")
-    assert {n for n, in answer.result(30)} == numbers(1, 2000) - numbers(1500, 1499 + count)
+    assert {n for n, _ in answer.result(30)} == numbers(1, 2000) - numbers(1500, 1499 + count)
     assert reader.stats()["round_trips"] < 100
 
 
