@@ -6,17 +6,13 @@
 
 #include <math.h>
 
-#include "access/genam.h"
 #include "access/htup_details.h"
-#include "access/reloptions.h"
-#include "access/table.h"
-#include "catalog/pg_foreign_table.h"
+#include "foreign/foreign.h"
 #include "funcapi.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "utils/acl.h"
 #include "utils/builtins.h"
-#include "utils/rel.h"
 
 #include "api/values.h"
 #include "guard/guard.h"
@@ -119,42 +115,33 @@ bf_stats(PG_FUNCTION_ARGS)
 
 BF_FUNCTION_INFO_V1(bf_check);
 
-static const char *const verdict_names[] = {
-	[VERDICT_OK] = "ok",
-	[VERDICT_WARNING] = "warning",
-	[VERDICT_FAILED] = "failed",
-	[VERDICT_UNKNOWN] = "unknown",
+static const char *const status_names[] = {
+	[HEALTH_OK] = "ok",
+	[HEALTH_WARNING] = "warning",
+	[HEALTH_FAILED] = "failed",
+	[HEALTH_UNKNOWN] = "unknown",
 };
 
 /* The keys, in UTF-8, of the server's filters that the caller may use. */
 static List *
 filter_keys(Oid server_id)
 {
-	Relation catalog = table_open(ForeignTableRelationId, AccessShareLock);
-	SysScanDesc scan = systable_beginscan(catalog, InvalidOid, false, NULL, 0, NULL);
+	List *tables = filter_tables(server_id);
 	List *keys = NIL;
-	HeapTuple row;
+	ListCell *cell;
 
-	while (HeapTupleIsValid(row = systable_getnext(scan)))
+	foreach(cell, tables)
 	{
-		Form_pg_foreign_table table = (Form_pg_foreign_table) GETSTRUCT(row);
+		const ForeignTable *table = lfirst(cell);
 		FilterOptions options;
 		bool is_dropped = false;
-		bool is_null;
-		Datum stored;
 
-		/* The table is not locked, so all else comes from this row. */
-		if (table->ftserver != server_id ||
-		    pg_class_aclcheck_ext(table->ftrelid, GetUserId(), ACL_SELECT | ACL_INSERT,
+		if (pg_class_aclcheck_ext(table->relid, GetUserId(), ACL_SELECT | ACL_INSERT,
 		                          &is_dropped) != ACLCHECK_OK)
 			continue;
-		stored =
-			heap_getattr(row, Anum_pg_foreign_table_ftoptions, RelationGetDescr(catalog), &is_null);
-		filter_options_parse(is_null ? NIL : untransformRelOptions(stored), &options);
+		filter_options_parse(table->options, &options);
 		keys = lappend(keys, pg_server_to_any(options.key, (int) strlen(options.key), PG_UTF8));
 	}
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
 	return keys;
 }
 
@@ -193,7 +180,7 @@ bf_check(PG_FUNCTION_ARGS)
 	found = list_nth(call->user_fctx, (int) call->call_cntr);
 	SRF_RETURN_NEXT(
 		call, HeapTupleGetDatum(BuildTupleFromCStrings(
-				  call->attinmeta, (char **) (const char *[]){found->node, found->item,
-	                                                          verdict_names[found->verdict],
-	                                                          found->detail, found->remedy})));
+				  call->attinmeta,
+				  (char **) (const char *[]){found->node, found->item, status_names[found->status],
+	                                         found->detail, found->remedy})));
 }

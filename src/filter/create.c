@@ -189,32 +189,21 @@ bf_create_native(PG_FUNCTION_ARGS)
 static Oid
 find_table_with_key(Oid table_id, Oid server_id, const char *key)
 {
-	Relation catalog = table_open(ForeignTableRelationId, AccessShareLock);
-	SysScanDesc scan = systable_beginscan(catalog, InvalidOid, false, NULL, 0, NULL);
-	Oid found_id = InvalidOid;
-	HeapTuple row;
+	List *tables = filter_tables(server_id);
+	ListCell *cell;
 
-	while (!OidIsValid(found_id) && HeapTupleIsValid(row = systable_getnext(scan)))
+	foreach(cell, tables)
 	{
-		Form_pg_foreign_table other = (Form_pg_foreign_table) GETSTRUCT(row);
-		List *options;
-		bool is_null;
-		Datum stored;
+		const ForeignTable *other = lfirst(cell);
+		List *options = other->options;
 
-		if (other->ftserver != server_id || other->ftrelid == table_id)
-			continue;
-		stored =
-			heap_getattr(row, Anum_pg_foreign_table_ftoptions, RelationGetDescr(catalog), &is_null);
-		options = is_null ? NIL : untransformRelOptions(stored);
-		if (strcmp(option_text(options, "key", ""), key) == 0 &&
+		if (other->relid != table_id && strcmp(option_text(options, "key", ""), key) == 0 &&
 		    !option_bool(options, "published", false) &&
 		    (!option_bool(options, "owned", false) ||
 		     option_text(options, "publisher", NULL) != NULL))
-			found_id = other->ftrelid;
+			return other->relid;
 	}
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
-	return found_id;
+	return InvalidOid;
 }
 
 /* Redis is not asked until the worker publishes, but a clash in this database is refused now. */

@@ -49,6 +49,38 @@ table_is_filter(Oid table_id)
 	           get_foreign_data_wrapper_oid(WRAPPER_NAME, true);
 }
 
+List *
+filter_tables(Oid server_id)
+{
+	Oid wrapper_id = get_foreign_data_wrapper_oid(WRAPPER_NAME, true);
+	Relation catalog = table_open(ForeignTableRelationId, AccessShareLock);
+	SysScanDesc scan = systable_beginscan(catalog, ForeignTableRelidIndexId, true, NULL, 0, NULL);
+	List *tables = NIL;
+	HeapTuple row;
+
+	while (HeapTupleIsValid(row = systable_getnext(scan)))
+	{
+		Form_pg_foreign_table form = (Form_pg_foreign_table) GETSTRUCT(row);
+		ForeignServer *server = GetForeignServerExtended(form->ftserver, FSV_MISSING_OK);
+		ForeignTable *table;
+		Datum stored;
+		bool is_null;
+
+		if (server == NULL || server->fdwid != wrapper_id ||
+		    (OidIsValid(server_id) && form->ftserver != server_id))
+			continue;
+		stored =
+			heap_getattr(row, Anum_pg_foreign_table_ftoptions, RelationGetDescr(catalog), &is_null);
+		table = palloc(sizeof(ForeignTable));
+		*table = (ForeignTable){form->ftrelid, form->ftserver,
+		                        is_null ? NIL : untransformRelOptions(stored)};
+		tables = lappend(tables, table);
+	}
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return tables;
+}
+
 Oid
 server_find_usable(const char *name)
 {
@@ -272,23 +304,19 @@ ddl_default_key(Oid schema_id, const char *name)
 HashKey
 database_hash_key(void)
 {
-	Relation catalog = table_open(ForeignTableRelationId, AccessShareLock);
-	SysScanDesc scan = systable_beginscan(catalog, ForeignTableRelidIndexId, true, NULL, 0, NULL);
+	List *tables = filter_tables(InvalidOid);
 	char *label = psprintf("bloomredis %u", MyDatabaseId);
 	HashKey oldest = {0};
 	HashKey derived;
-	HeapTuple row;
+	ListCell *cell;
 
 	memcpy(&derived, GetMockAuthenticationNonce(), sizeof(derived));
 	siphash_many(VECTOR_NONE, derived, &(HashInput){label, strlen(label), true}, 1,
 	             (uint8 *) &derived);
 	derived.words[0] |= 1;
-	while (HeapTupleIsValid(row = systable_getnext(scan)))
+	foreach(cell, tables)
 	{
-		bool is_null;
-		Datum stored =
-			heap_getattr(row, Anum_pg_foreign_table_ftoptions, RelationGetDescr(catalog), &is_null);
-		List *options = is_null ? NIL : untransformRelOptions(stored);
+		List *options = ((ForeignTable *) lfirst(cell))->options;
 		HashKey key;
 
 		if (hash_key_parse(option_text(options, "hash_key", ""), &key) != NULL &&
@@ -296,8 +324,6 @@ database_hash_key(void)
 		    (hash_key_format(oldest) == 1 || hash_keys_equal(key, derived)))
 			oldest = key;
 	}
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
 	return hash_key_format(oldest) > 1 ? oldest : derived;
 }
 

@@ -16,6 +16,10 @@
 /* Find one of our servers, and check that the current role may use it. */
 extern Oid server_find_usable(const char *name);
 
+/* A ForeignTable for each filter of a server, or with InvalidOid of all, by OID.  None is locked.
+ */
+extern List *filter_tables(Oid server_id);
+
 extern bool table_is_filter(Oid table_id);
 extern void table_require_filter(Oid table_id);
 

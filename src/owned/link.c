@@ -275,26 +275,17 @@ link_create_storage(Link *link)
 List *
 link_all_filters(void)
 {
-	Oid wrapper_id = get_foreign_data_wrapper_oid("bloomredis", true);
-	Relation catalog = table_open(ForeignTableRelationId, AccessShareLock);
-	SysScanDesc scan = systable_beginscan(catalog, InvalidOid, false, NULL, 0, NULL);
+	List *tables = filter_tables(InvalidOid);
 	List *filters = NIL;
-	HeapTuple row;
+	ListCell *cell;
 
-	while (HeapTupleIsValid(row = systable_getnext(scan)))
+	foreach(cell, tables)
 	{
-		Form_pg_foreign_table table = (Form_pg_foreign_table) GETSTRUCT(row);
-		HeapTuple server = SearchSysCache1(FOREIGNSERVEROID, ObjectIdGetDatum(table->ftserver));
+		const ForeignTable *table = lfirst(cell);
 
-		if (!HeapTupleIsValid(server))
-			continue;
-		if (((Form_pg_foreign_server) GETSTRUCT(server))->srvfdw == wrapper_id &&
-		    option_bool(read_options(table->ftrelid), "owned", false))
-			filters = lappend_oid(filters, table->ftrelid);
-		ReleaseSysCache(server);
+		if (option_bool(table->options, "owned", false))
+			filters = lappend_oid(filters, table->relid);
 	}
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
 	return filters;
 }
 

@@ -220,7 +220,7 @@ pipeline_prepare(Delivery *delivery, Pipeline *pipeline)
 	if (node_connect(pipeline->node, client->timeout_ms, &delivery->failure) &&
 	    failover_check_last_write(client, pipeline->node, &delivery->failure) &&
 	    (replicas_wanted(delivery) == 0 ||
-	     replicas_rehearse(pipeline->node, delivery->requests->effect, client->timeout_ms,
+	     replicas_precheck(pipeline->node, delivery->requests->effect, client->timeout_ms,
 	                       &delivery->failure)))
 		return;
 	pipeline->failed = true;

@@ -193,12 +193,6 @@ failure_set(Failure *failure, FailureKind kind, const char *address, const char 
 	return false;
 }
 
-static bool
-starts_with(const char *text, const char *prefix)
-{
-	return strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
 /* Skip the generic prefix ERR, and the script positions that Redis 6 puts before the cause. */
 static const char *
 cause_of(const char *text)

@@ -9,6 +9,12 @@
 #undef TEXTDOMAIN
 #define TEXTDOMAIN "bloomredis"
 
+static inline bool
+starts_with(const char *text, const char *prefix)
+{
+	return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
 /* Replace all but printable ASCII, which every client encoding can carry. */
 extern void make_printable(char *text);
 

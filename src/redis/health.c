@@ -17,9 +17,9 @@
  */
 
 static inline Finding
-make_finding(Verdict verdict, const char *detail, const char *remedy)
+make_finding(HealthStatus status, const char *detail, const char *remedy)
 {
-	return (Finding){.verdict = verdict, .detail = detail, .remedy = remedy};
+	return (Finding){.status = status, .detail = detail, .remedy = remedy};
 }
 
 /* ----
@@ -140,7 +140,7 @@ check_rights(CheckedNode *node)
 	char *remedy;
 
 	if (key == NULL)
-		return make_finding(VERDICT_UNKNOWN, "The node serves too few slots to try a command.",
+		return make_finding(HEALTH_UNKNOWN, "The node serves too few slots to try a command.",
 		                    "Run the check again after resharding.");
 	initStringInfo(&rules);
 	for (size_t i = 0; i < lengthof(trial_commands); i++)
@@ -159,15 +159,15 @@ check_rights(CheckedNode *node)
 			append_key_rule(&rules, lfirst(cell));
 	}
 	if (rules.len == 0)
-		return make_finding(VERDICT_OK, "Every command and every filter's keys are allowed.", NULL);
+		return make_finding(HEALTH_OK, "Every command and every filter's keys are allowed.", NULL);
 
 	remedy = psprintf("ACL SETUSER %s%s",
 	                  config->login.username ? config->login.username : "default", rules.data);
 	make_printable(remedy);
 	return lacks_commands
-	           ? make_finding(VERDICT_FAILED, "Some commands are refused, or have been renamed.",
+	           ? make_finding(HEALTH_FAILED, "Some commands are refused, or have been renamed.",
 	                          remedy)
-	           : make_finding(VERDICT_WARNING, "The keys of some filters are refused.", remedy);
+	           : make_finding(HEALTH_WARNING, "The keys of some filters are refused.", remedy);
 }
 
 /* ----
@@ -184,7 +184,7 @@ check_topology(CheckedNode *node)
 {
 	node->client->server->stale = true;
 	require_topology(node->client);
-	return make_finding(VERDICT_OK, NULL, NULL);
+	return make_finding(HEALTH_OK, NULL, NULL);
 }
 
 static const RedisReply *
@@ -211,7 +211,7 @@ check_reachability(CheckedNode *node)
 	if (redis_reply(batch, 0)->type != REPLY_ERROR)
 		node->info = redis_reply_string(batch, 0, SIZE_MAX)->string;
 	return make_finding(
-		VERDICT_OK,
+		HEALTH_OK,
 		node->client->server->config->tls ? "Connected with TLS." : "Connected without TLS.", NULL);
 }
 
@@ -230,14 +230,14 @@ check_version(CheckedNode *node)
 		version = node->info != NULL ? redis_info_field(node->info, "redis_version") : NULL;
 	}
 	if (version == NULL)
-		return make_finding(VERDICT_UNKNOWN, "Neither HELLO nor INFO gives the version.",
+		return make_finding(HEALTH_UNKNOWN, "Neither HELLO nor INFO gives the version.",
 		                    "Check that this is Redis 6.2 or later.");
 	detail = psprintf("%s %s.", server, version);
 	major = strtol(version, &rest, 10);
 	make_printable(detail);
 	if (major > 6 || (major == 6 && *rest == '.' && strtol(rest + 1, NULL, 10) >= 2))
-		return make_finding(VERDICT_OK, detail, NULL);
-	return make_finding(VERDICT_FAILED, detail, "Upgrade to Redis 6.2 or later, or to Valkey.");
+		return make_finding(HEALTH_OK, detail, NULL);
+	return make_finding(HEALTH_FAILED, detail, "Upgrade to Redis 6.2 or later, or to Valkey.");
 }
 
 /* The quickest of a few, which leaves out the moments when either machine was busy. */
@@ -258,8 +258,8 @@ check_round_trip(CheckedNode *node)
 	}
 	detail = psprintf("%.2f ms.", (double) quickest_us / US_PER_MS);
 	if (quickest_us < SLOW_ROUND_TRIP_US)
-		return make_finding(VERDICT_OK, detail, NULL);
-	return make_finding(VERDICT_WARNING, detail,
+		return make_finding(HEALTH_OK, detail, NULL);
+	return make_finding(HEALTH_WARNING, detail,
 	                    "Move Redis nearer to PostgreSQL, or handle many rows in each statement.");
 }
 
@@ -272,13 +272,13 @@ check_memory(CheckedNode *node)
 
 	redis_info_memory(node->info, &used, &limit);
 	if (limit == 0)
-		return make_finding(VERDICT_UNKNOWN, "Redis does not report a limit.", "Set maxmemory.");
+		return make_finding(HEALTH_UNKNOWN, "Redis does not report a limit.", "Set maxmemory.");
 	detail =
 		psprintf("%.1f MB of %.1f MB are free.", Max(0, limit - used) / MEGABYTE, limit / MEGABYTE);
 	if (limit - used >= limit * LOW_HEADROOM)
-		return make_finding(VERDICT_OK, detail, NULL);
+		return make_finding(HEALTH_OK, detail, NULL);
 	return make_finding(
-		used < limit ? VERDICT_WARNING : VERDICT_FAILED, detail,
+		used < limit ? HEALTH_WARNING : HEALTH_FAILED, detail,
 		"Raise maxmemory, add memory or nodes, or drop filters that are not needed.");
 }
 
@@ -294,10 +294,10 @@ static Finding
 check_eviction(CheckedNode *node)
 {
 	if (info_says(node, "maxmemory_policy", "noeviction"))
-		return make_finding(VERDICT_OK, "The policy is noeviction.", NULL);
+		return make_finding(HEALTH_OK, "The policy is noeviction.", NULL);
 	if (info_says(node, "maxmemory", "0"))
-		return make_finding(VERDICT_OK, "Nothing is evicted, since maxmemory is not set.", NULL);
-	return make_finding(VERDICT_WARNING,
+		return make_finding(HEALTH_OK, "Nothing is evicted, since maxmemory is not set.", NULL);
+	return make_finding(HEALTH_WARNING,
 	                    "The policy lets Redis evict parts of a filter when it is full.",
 	                    "Set maxmemory-policy to noeviction.");
 }
@@ -307,12 +307,12 @@ check_persistence(CheckedNode *node)
 {
 	if (info_says(node, "rdb_last_bgsave_status", "err") ||
 	    info_says(node, "aof_last_write_status", "err"))
-		return make_finding(VERDICT_FAILED, "Its last write to disk failed.",
+		return make_finding(HEALTH_FAILED, "Its last write to disk failed.",
 		                    "See the Redis log, and check the disk's space and permissions.");
 	if (info_says(node, "aof_enabled", "1"))
-		return make_finding(VERDICT_OK, "The append-only file is on.", NULL);
+		return make_finding(HEALTH_OK, "The append-only file is on.", NULL);
 	return make_finding(
-		VERDICT_WARNING,
+		HEALTH_WARNING,
 		"The append-only file is off: a crash loses all since the last snapshot, if any.",
 		"Set appendonly to yes, or be ready to rebuild the filters from their tables.");
 }
@@ -325,14 +325,14 @@ check_replication(CheckedNode *node)
 	char *detail = psprintf("Replicas: %.0f connected, %d waited for.", replicas, wanted);
 
 	if (replicas < wanted)
-		return make_finding(VERDICT_FAILED, detail,
+		return make_finding(HEALTH_FAILED, detail,
 		                    "Restore the replicas, or lower the server's wait_replicas option.");
 	if (replicas > wanted)
 		return make_finding(
-			VERDICT_WARNING, detail,
+			HEALTH_WARNING, detail,
 			"Set the server's wait_replicas option to the number of replicas if a failover "
 			"must not forget the latest marks.");
-	return make_finding(VERDICT_OK, detail, NULL);
+	return make_finding(HEALTH_OK, detail, NULL);
 }
 
 typedef struct Check
@@ -360,7 +360,7 @@ run_check(const Check *check, CheckedNode *node)
 	PG_TRY();
 	{
 		*result = check->needs_info && node->info == NULL
-		              ? make_finding(VERDICT_UNKNOWN, "Redis refuses INFO.",
+		              ? make_finding(HEALTH_UNKNOWN, "Redis refuses INFO.",
 		                             "Allow the Redis user +info with ACL SETUSER.")
 		              : check->run(node);
 	}
@@ -373,7 +373,7 @@ run_check(const Check *check, CheckedNode *node)
 		if (!redis_error_is_ours(error))
 			PG_RE_THROW();
 		FlushErrorState();
-		*result = make_finding(VERDICT_FAILED, redis_error_text(error), error->hint);
+		*result = make_finding(HEALTH_FAILED, redis_error_text(error), error->hint);
 	}
 	PG_END_TRY();
 	result->item = check->item;
@@ -390,7 +390,7 @@ redis_examine(const RedisClient *client, List *prefixes)
 	int count;
 	List *findings = NIL;
 
-	if (discovered->verdict != VERDICT_OK)
+	if (discovered->status != HEALTH_OK)
 		return list_make1(discovered);
 
 	/* Take the addresses now: after a failure, asking for them would go to Redis again. */
@@ -405,7 +405,7 @@ redis_examine(const RedisClient *client, List *prefixes)
 		Finding *reached = run_check(&reachability, &nodes[p]);
 
 		findings = lappend(findings, reached);
-		for (size_t c = 0; c < lengthof(checks) && reached->verdict == VERDICT_OK; c++)
+		for (size_t c = 0; c < lengthof(checks) && reached->status == HEALTH_OK; c++)
 			findings = lappend(findings, run_check(&checks[c], &nodes[p]));
 	}
 	return findings;

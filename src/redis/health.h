@@ -10,19 +10,19 @@
 #include "redis/connection.h"
 #include "redis/topology.h"
 
-typedef enum Verdict
+typedef enum HealthStatus
 {
-	VERDICT_OK,
-	VERDICT_WARNING,
-	VERDICT_FAILED,
-	VERDICT_UNKNOWN
-} Verdict;
+	HEALTH_OK,
+	HEALTH_WARNING,
+	HEALTH_FAILED,
+	HEALTH_UNKNOWN
+} HealthStatus;
 
 typedef struct Finding
 {
 	const char *item;
 	const char *node; /* NULL if none could be reached */
-	Verdict verdict;
+	HealthStatus status;
 	const char *detail;
 	const char *remedy; /* NULL if all is well */
 } Finding;

@@ -194,8 +194,7 @@ is_withheld(const RedisReply *reply)
 	if (reply->type != REPLY_ERROR)
 		return false;
 	failure_from_reply(&failure, "", reply->string);
-	return failure.kind == FAILURE_OTHER ||
-	       strncmp(reply->string, "NOPERM ", strlen("NOPERM ")) == 0;
+	return failure.kind == FAILURE_OTHER || starts_with(reply->string, "NOPERM ");
 }
 
 static bool
@@ -254,8 +253,7 @@ hangs_up_on_hello(RedisNode *node, int timeout_ms)
 	return open_connection(node, timeout_ms, &failure) &&
 	       run_command(node, timeout_ms, (const char *[]){"PING", NULL}, &reply, &failure) &&
 	       (reply.type == REPLY_STATUS ||
-	        (reply.type == REPLY_ERROR &&
-	         strncmp(reply.string, "NOAUTH ", strlen("NOAUTH ")) == 0)) &&
+	        (reply.type == REPLY_ERROR && starts_with(reply.string, "NOAUTH "))) &&
 	       !run_command(node, timeout_ms, (const char *[]){"HELLO", "2", NULL}, &reply, &failure) &&
 	       failure.kind == FAILURE_LOST;
 }
@@ -394,7 +392,7 @@ note_outcome(RedisNode *node, const RedisReply *reply, Failure *failure)
 }
 
 bool
-replicas_rehearse(RedisNode *node, RedisEffect effect, int timeout_ms, Failure *failure)
+replicas_precheck(RedisNode *node, RedisEffect effect, int timeout_ms, Failure *failure)
 {
 	int wanted = effect == REDIS_WRITES_ONCE ? node->config->wait_replicas : 0;
 	RedisReply reply;

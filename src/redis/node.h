@@ -75,7 +75,7 @@ extern bool node_ask(RedisNode *node, int timeout_ms, const char *const *words, 
  * WAIT and, for a write that cannot be repeated, if it has too few replicas.
  * That takes a round trip, unless the connection's last WAIT went well enough.
  */
-extern bool replicas_rehearse(RedisNode *node, RedisEffect effect, int timeout_ms,
+extern bool replicas_precheck(RedisNode *node, RedisEffect effect, int timeout_ms,
                               Failure *failure);
 
 /* Add WAIT after the writes of an exchange, and check its reply. */

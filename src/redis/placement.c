@@ -67,13 +67,15 @@ redis_crowding(const RedisClient *client, char **keys, int count)
 }
 
 /*
- * Run INFO on the primary of each slot, for one section or, with NULL, the default ones.
- * Some users are denied INFO, so a reply may be an error.
+ * The INFO of each primary, for one section or, with NULL, the default ones, and one of its slots.
+ * Some users are denied INFO, and get empty strings.
  */
-static RedisBatch *
-ask_primaries(const RedisClient *client, const int *slots, int count, const char *section)
+static List *
+ask_primaries(const RedisClient *client, const char *section, int *slots)
 {
+	int count = redis_primary_slots(client, slots, MAX_PRIMARIES);
 	RedisBatch *batch = redis_batch_create(client, REDIS_READS);
+	List *infos = NIL;
 
 	for (int p = 0; p < count; p++)
 	{
@@ -83,31 +85,30 @@ ask_primaries(const RedisClient *client, const int *slots, int count, const char
 		redis_allow_error(batch);
 	}
 	redis_batch_run(batch);
-	return batch;
+	for (int p = 0; p < count; p++)
+		infos = lappend(infos, redis_reply(batch, p)->type == REPLY_ERROR
+		                           ? ""
+		                           : pstrdup(redis_reply_string(batch, p, SIZE_MAX)->string));
+	redis_batch_free(batch);
+	return infos;
 }
 
 uint64
 redis_history(const RedisClient *client)
 {
 	int slots[MAX_PRIMARIES];
-	int primaries = redis_primary_slots(client, slots, MAX_PRIMARIES);
-	RedisBatch *batch = ask_primaries(client, slots, primaries, "replication");
+	List *infos = ask_primaries(client, "replication", slots);
 	uint64 history = 0;
 
-	for (int p = 0; p < primaries; p++)
+	for (int p = 0; p < list_length(infos); p++)
 	{
-		const char *stream_id;
+		const char *stream_id = redis_info_field(list_nth(infos, p), "master_replid");
 
-		if (redis_reply(batch, p)->type == REPLY_ERROR)
-			return 0;
-		stream_id =
-			redis_info_field(redis_reply_string(batch, p, SIZE_MAX)->string, "master_replid");
 		if (stream_id == NULL)
 			return 0;
 		history +=
 			hash_bytes_extended((const unsigned char *) stream_id, (int) strlen(stream_id), 0);
 	}
-	redis_batch_free(batch);
 	return history;
 }
 
@@ -117,10 +118,9 @@ redis_require_room(const RedisClient *client, char **keys, int count, double byt
 {
 	RedisServer *server = client->server;
 	int slots[MAX_PRIMARIES];
-	int primaries = redis_primary_slots(client, slots, MAX_PRIMARIES);
-	RedisBatch *batch = ask_primaries(client, slots, primaries, "memory");
+	List *infos = ask_primaries(client, "memory", slots);
 
-	for (int p = 0; p < primaries; p++)
+	for (int p = 0; p < list_length(infos); p++)
 	{
 		RedisNode *node = topology_route(server, slots[p]);
 		double needed = 0;
@@ -128,11 +128,11 @@ redis_require_room(const RedisClient *client, char **keys, int count, double byt
 		double limit;
 		Failure failure;
 
-		if (node == NULL || redis_reply(batch, p)->type == REPLY_ERROR)
+		if (node == NULL)
 			continue;
 		for (int i = 0; i < count; i++)
 			needed += topology_route(server, redis_key_slot(keys[i])) == node ? bytes_each : 0;
-		redis_info_memory(redis_reply_string(batch, p, SIZE_MAX)->string, &used, &limit);
+		redis_info_memory(list_nth(infos, p), &used, &limit);
 		if (needed == 0 || limit == 0 || used + needed + Min(needed, WORKING_BYTES) <= limit)
 			continue;
 		failure_set(&failure, FAILURE_FULL, node->name,
@@ -140,27 +140,22 @@ redis_require_room(const RedisClient *client, char **keys, int count, double byt
 		            needed / MEGABYTE, Max(0, limit - used) / MEGABYTE, limit / MEGABYTE);
 		failure_raise(&failure);
 	}
-	redis_batch_free(batch);
 }
 
 bool
 redis_propagates_writes(const RedisClient *client)
 {
 	int slots[MAX_PRIMARIES];
-	int primaries = redis_primary_slots(client, slots, MAX_PRIMARIES);
-	RedisBatch *batch = ask_primaries(client, slots, primaries, NULL);
+	List *infos = ask_primaries(client, NULL, slots);
 	bool propagates = false;
 
-	for (int p = 0; p < primaries; p++)
+	for (int p = 0; p < list_length(infos); p++)
 	{
-		const char *info = redis_reply(batch, p)->type != REPLY_ERROR
-		                       ? redis_reply_string(batch, p, SIZE_MAX)->string
-		                       : "";
+		const char *info = list_nth(infos, p);
 
 		propagates |= redis_info_field(info, "connected_slaves") == NULL ||
 		              redis_info_number(info, "connected_slaves") > 0 ||
 		              redis_info_number(info, "aof_enabled") > 0;
 	}
-	redis_batch_free(batch);
 	return propagates;
 }

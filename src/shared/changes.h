@@ -33,7 +33,7 @@ typedef struct Changes
 	Marks inserts;
 	Marks removals; /* those still to be made */
 	struct Staged *staged;
-	struct Rehearsal *rehearsal; /* what the store read when it checked the inserts, or NULL */
+	List *seen_layers; /* what the store read when it checked the inserts, or NIL */
 
 	/* For an abort: the removals that Redis has made, and how many more it may have. */
 	MarkSet removed;

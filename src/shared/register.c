@@ -29,10 +29,6 @@
 /* A look-up makes sure of this many blocks, in turn.  A commit does of all that it writes to. */
 #define BLOCKS_PER_LOOKUP 4
 
-/* How long a reader waits for another database's TRUNCATE to commit. */
-#define SWITCH_WAIT_MS 1000
-#define SWITCH_POLL_MS 5
-
 /* Noting each commit would double the cost of a claim, which a mere rollback leaves behind anyway.
  */
 #define CLAIMS_NOTED_EVERY_US (100 * US_PER_MS)
@@ -136,7 +132,7 @@ register_refuse(const Handle *handle, Refusal refusal)
 }
 
 /* ----
- * Judging a register.
+ * Whether a register gives cause to refuse the filter.
  * ----
  */
 
@@ -165,7 +161,7 @@ is_backup_of(const UserEntry *entry)
 }
 
 static Refusal
-judge_commit(RegisterState *state, const UserEntry *entry)
+check_last_commit(RegisterState *state, const UserEntry *entry)
 {
 	/* A standby is often behind, and writes nothing. */
 	if (entry->commit.run == 0 || RecoveryInProgress() || entry->commit.run == history_run() ||
@@ -232,12 +228,12 @@ is_switching(const Register *found)
 
 /* Blocks are also missing for a moment while a TRUNCATE through another table commits. */
 static Refusal
-judge_missing_block(Check *check)
+recheck_missing_block(Check *check)
 {
 	StoreCall *call = check->call;
 	Filter *filter = check->handle->filter;
 	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_READS);
-	int64 deadline = clock_us() + Min(SWITCH_WAIT_MS, call->redis.timeout_ms) * US_PER_MS;
+	int64 deadline = switch_deadline(call);
 
 	for (;; redis_batch_reset(batch))
 	{
@@ -261,7 +257,7 @@ judge_missing_block(Check *check)
 }
 
 static Refusal
-judge(Check *check, const RedisBatch *batch, const Register *found)
+find_refusal(Check *check, const RedisBatch *batch, const Register *found)
 {
 	const Registration *registration = &check->handle->registration;
 	RegisterState *state = state_of(check->handle->filter);
@@ -277,11 +273,11 @@ judge(Check *check, const RedisBatch *batch, const Register *found)
 		return REFUSAL_TAKEN;
 
 	if (entry != NULL)
-		refusal = judge_commit(state, entry);
+		refusal = check_last_commit(state, entry);
 	if (refusal == REFUSAL_NONE && registration->has_written && entry == NULL)
 		refusal = REFUSAL_LOST;
 	if (refusal == REFUSAL_NONE && entry != NULL && lacks_block(check, batch, entry))
-		refusal = judge_missing_block(check);
+		refusal = recheck_missing_block(check);
 	if (refusal != REFUSAL_NONE || check->purpose == PURPOSE_EMPTY || RecoveryInProgress())
 		return refusal;
 
@@ -313,16 +309,6 @@ is_other_database(const Handle *handle, const UserEntry *entry)
 }
 
 static bool
-anchor_exists(const Check *check)
-{
-	RedisBatch *batch = redis_batch_create(&check->call->redis, REDIS_READS);
-
-	redis_command(batch, "EXISTS", register_anchor_key(check->handle->filter));
-	redis_batch_run(batch);
-	return redis_reply_integer(batch, 0, 0, 1) == 1;
-}
-
-static bool
 emptying_may_harm(const Check *check, const Register *found, Refusal refusal)
 {
 	const Registration *registration = &check->handle->registration;
@@ -335,7 +321,7 @@ emptying_may_harm(const Check *check, const Register *found, Refusal refusal)
 	if (refusal == REFUSAL_BACKUP ||
 	    (refusal == REFUSAL_COPY &&
 	     may_still_exist(registration->original_system, registration->original_database) &&
-	     anchor_exists(check)))
+	     key_exists(check->call, register_anchor_key(check->handle->filter))))
 		return true;
 	foreach(cell, found->users)
 	{
@@ -452,7 +438,7 @@ receive_check(RedisRider *rider, const RedisBatch *batch, int first)
 	if (check->staged != NULL && check->staged->entry.kind == STAGED_SWITCH)
 		find_gone_users(check->staged, &found);
 	else
-		refusal = judge(check, batch, &found);
+		refusal = find_refusal(check, batch, &found);
 	state->refusal = refusal;
 
 	if (check->purpose == PURPOSE_EMPTY && emptying_may_harm(check, &found, refusal))

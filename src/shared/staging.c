@@ -3,12 +3,12 @@
  *	  Leaving a commit's marks in Redis beforehand, for another backend to write if ours cannot.
  *
  * Marks are written after the commit.  If the backend is killed in between, or Redis fails just
- * then, the rows would stay unmarked.  So the rehearsal before the commit also puts the marks in a
+ * then, the rows would stay unmarked.  So the check before the commit also puts the marks in a
  * key of their own, and an entry for them in the register.  Every use of the filter reads the
  * register.  If it finds an entry whose transaction has ended, it writes the marks if that
  * committed, and discards them if not.
  *
- * None of this costs a commit a round trip.  The entry travels with the rehearsal, the database's
+ * None of this costs a commit a round trip.  The entry travels with the check, the database's
  * new position travels with the marks, and nobody waits for the reply to the entry's removal.
  *
  * A writer holds a lock on its transaction id for as long as it sees to its entries itself.
@@ -712,7 +712,7 @@ finish_entry_alone(const StoreCall *call, Filter *filter, const StagedEntry *ent
 	own.generation = palloc(sizeof(Generation));
 	own.store = store_open(call->options, own.generation);
 	own.redis.stake = STAKE_MARKS;
-	own.rehearsal = NULL;
+	own.seen_layers = NIL;
 	own.skipped = 0;
 
 	(void) LockAcquire(&tag, ExclusiveLock, false, false);

@@ -339,11 +339,11 @@ check_inserts(StoreCall *call, void *argument)
 
 	staging_add_blocks(call, changes->staged, changes->inserts);
 	register_stage(call, changes->staged);
-	call->rehearsal_context = TopTransactionContext;
+	call->seen_context = TopTransactionContext;
 	call->store->methods->check_add(call, changes->inserts);
 	redis_run_rider(&call->redis);
 	generation_require_same_key(call->generation, call->name);
-	changes->rehearsal = call->rehearsal;
+	changes->seen_layers = call->seen_layers;
 }
 
 /* If this fails the skipped rows go uncounted, since Redis may have counted them already. */
@@ -352,7 +352,7 @@ add_inserts(StoreCall *call, void *argument)
 {
 	Changes *changes = argument;
 
-	call->rehearsal = changes->rehearsal;
+	call->seen_layers = changes->seen_layers;
 	call->skipped = changes->pending.skipped;
 	changes->pending.skipped = 0;
 	staging_before_write(call, changes->staged);

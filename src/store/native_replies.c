@@ -14,25 +14,19 @@
 /* After this many, the layers add nothing that matters to the error rate. */
 #define MAX_LAYERS_SUMMED 1000
 
-static bool
-opens_with(const char *text, const char *opening)
-{
-	return strncmp(text, opening, strlen(opening)) == 0;
-}
-
 NativeRefusal
 native_parse_refusal(const RedisReply *error)
 {
-	if (opens_with(error->string, "ERR not found"))
+	if (starts_with(error->string, "ERR not found"))
 		return NATIVE_KEY_MISSING;
-	if (opens_with(error->string, "WRONGTYPE"))
+	if (starts_with(error->string, "WRONGTYPE"))
 		return NATIVE_KEY_FOREIGN;
-	if (opens_with(error->string, "ERR unknown command"))
+	if (starts_with(error->string, "ERR unknown command"))
 		return NATIVE_NO_MODULE;
-	if (opens_with(error->string, "ERR wrong number of arguments"))
+	if (starts_with(error->string, "ERR wrong number of arguments"))
 		return NATIVE_NO_ITEMS;
-	if (opens_with(error->string, "ERR Insufficient memory") ||
-	    opens_with(error->string, "ERR operation "))
+	if (starts_with(error->string, "ERR Insufficient memory") ||
+	    starts_with(error->string, "ERR operation "))
 		return NATIVE_TOO_LARGE;
 	return NATIVE_OTHER_REFUSAL;
 }

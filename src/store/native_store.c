@@ -23,12 +23,6 @@
 
 #define NATIVE_MARKER_BYTES 64
 
-static void native_request_insert(StoreCall *call, RedisBatch *batch);
-
-/* How long a reader waits for another database's TRUNCATE to commit. */
-#define SWITCH_WAIT_MS 1000
-#define SWITCH_POLL_MS 5
-
 #define NUMBER_DIGITS 16
 
 /* The filter that BF.ADD makes for a missing key, as both modules are configured by default. */
@@ -53,15 +47,6 @@ typedef struct NativeState
 
 	const RedisServer *writer; /* the last login that was found to have the right to insert */
 } NativeState;
-
-static void
-native_keys_init(Store *store)
-{
-	NativeState *state = palloc0(sizeof(NativeState));
-
-	state->marker_key = redis_sibling_key(store->key, ":generation");
-	store->state = state;
-}
 
 /* The key of a generation's filter: the one that the user named, unless it is a draft. */
 static const char *
@@ -280,7 +265,7 @@ static void
 native_refresh(StoreCall *call)
 {
 	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_READS);
-	int64 deadline = clock_us() + Min(SWITCH_WAIT_MS, call->redis.timeout_ms) * US_PER_MS;
+	int64 deadline = switch_deadline(call);
 
 	while (run_with_info(call, batch) == MARKER_SWITCHING)
 	{
@@ -306,6 +291,17 @@ native_confirm(StoreCall *call, RedisBatch *batch)
 	return received == MARKER_SAME;
 }
 
+/* Start a BF.INSERT, for the caller to add values to.  An error reply is allowed. */
+static void
+native_request_insert(StoreCall *call, RedisBatch *batch)
+{
+	/* BF.MADD would hide a loss, by making a small filter in place of a missing one. */
+	redis_command(batch, "BF.INSERT", native_filter_key(call, call->generation));
+	redis_arg_text(batch, "NOCREATE");
+	redis_arg_text(batch, "ITEMS");
+	redis_allow_error(batch);
+}
+
 /*
  * Do as native_refresh(), and raise an error if Redis would not take a write.
  *
@@ -314,7 +310,7 @@ native_confirm(StoreCall *call, RedisBatch *batch)
  * That counts in the server's error statistics, so each login tries it only once.
  */
 static void
-native_rehearse_write(StoreCall *call)
+native_check_write(StoreCall *call)
 {
 	NativeState *state = call->store->state;
 	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_WRITES);
@@ -330,17 +326,6 @@ native_rehearse_write(StoreCall *call)
 	    native_parse_refusal(redis_reply(batch, 1)) != NATIVE_NO_ITEMS)
 		native_report_refusal(call, batch, 1);
 	state->writer = call->redis.server;
-}
-
-/* Start a BF.INSERT, for the caller to add values to.  An error reply is allowed. */
-static void
-native_request_insert(StoreCall *call, RedisBatch *batch)
-{
-	/* BF.MADD would hide a loss, by making a small filter in place of a missing one. */
-	redis_command(batch, "BF.INSERT", native_filter_key(call, call->generation));
-	redis_arg_text(batch, "NOCREATE");
-	redis_arg_text(batch, "ITEMS");
-	redis_allow_error(batch);
 }
 
 bool
@@ -540,7 +525,7 @@ require_room(StoreCall *call, Marks marks)
 static void
 native_check_add(StoreCall *call, Marks marks)
 {
-	native_rehearse_write(call);
+	native_check_write(call);
 	require_room(call, marks);
 }
 
@@ -590,9 +575,6 @@ native_claim(StoreCall *call, Marks marks, Claim *claims)
  * ----
  */
 
-/* How long the flag of a creation or a drop lasts.  A crash may leave no table to TRUNCATE. */
-#define RESERVATION_MS 60000
-
 /* Redis 8 reserves no more.  Older modules try to, and a failed allocation stops the server. */
 #define MAX_RESERVED_CAPACITY (1 << 30)
 
@@ -603,19 +585,6 @@ static const char reserve_script[] =
 	"  if reply.err then return reply end\n"
 	"end\n"
 	"return redis.call('PEXPIRE', KEYS[1], ARGV[1])";
-
-/*
- * If the marker holds ARGV[1], replace that by ARGV[2], with a lease of ARGV[3] unless
- * that is 0.  An empty string stands for no key.  Returns whether it now holds ARGV[2].
- * With PERSIST as its first write, the script runs in a Redis that is full.
- */
-static const char swap_script[] = "local old = redis.call('GET', KEYS[1]) or ''\n"
-								  "if old ~= ARGV[1] then return old == ARGV[2] and 1 or 0 end\n"
-								  "redis.call('PERSIST', KEYS[1])\n"
-								  "if ARGV[2] == '' then redis.call('UNLINK', KEYS[1])\n"
-								  "elseif ARGV[3] == '0' then redis.call('SET', KEYS[1], ARGV[2])\n"
-								  "else redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3]) end\n"
-								  "return 1";
 
 /*
  * KEYS: the marker, the live filter, and the draft unless this is a drop.  ARGV: the flagged
@@ -732,25 +701,15 @@ native_renew_draft(StoreCall *call)
 static void
 native_discard_draft(StoreCall *call, const Generation *draft)
 {
-	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_WRITES);
-
-	if (draft->draft_id == 0)
-		return;
-	redis_command(batch, "UNLINK", native_filter_key(call, draft));
-	redis_batch_run(batch);
+	if (draft->draft_id != 0)
+		key_unlink(call, native_filter_key(call, draft));
 }
 
 static bool
 swap_marker(StoreCall *call, const char *expected, const char *replacement, int lease_ms)
 {
-	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_WRITES);
-
-	redis_script(batch, swap_script, 1, native_marker_key(call));
-	redis_arg_text(batch, expected);
-	redis_arg_text(batch, replacement);
-	redis_arg_int(batch, lease_ms);
-	redis_batch_run(batch);
-	return redis_reply_integer(batch, 0, 0, 1) == 1;
+	return strcmp(key_swap_text(call, native_marker_key(call), expected, replacement, lease_ms),
+	              replacement) == 0;
 }
 
 /* Returns the marker's text.  The PTTL finds a lack of that right while it can still abort. */
@@ -842,9 +801,11 @@ native_init(Store *store, Definition *definition)
 {
 	static const Layout layout = {
 		.mark_bytes = sizeof(ValueMark), .marks_values = true, .mark = native_mark};
+	NativeState *state = palloc0(sizeof(NativeState));
 
+	state->marker_key = redis_sibling_key(store->key, ":generation");
+	store->state = state;
 	store->layout = &layout;
-	native_keys_init(store);
 }
 
 static uint64

@@ -82,8 +82,8 @@ published_read(StoreCall *call)
 	redis_arg_int(batch, MAX_DEFINITION_BYTES - 1);
 	redis_batch_run(batch);
 
-	found->owner_text = sized_reply_text(batch, 0);
-	found->definition_text = sized_reply_text(batch, 1);
+	found->owner_text = reply_text(batch, 0);
+	found->definition_text = reply_text(batch, 1);
 	found->owner = published_parse_owner(found->owner_text);
 	found->status = definition_parse(found->definition_text, strlen(found->definition_text),
 	                                 &found->definition);

@@ -18,27 +18,8 @@
  * ----
  */
 
-/* How long a reader waits for another database's TRUNCATE to commit. */
-#define SWITCH_WAIT_MS 1000
-#define SWITCH_POLL_MS 5
-
 /* Far more than racing writers can cause, as each layer that they add doubles the filter. */
 #define MAX_RESTARTS 50
-
-/*
- * If KEYS[1] holds ARGV[1], replace that by ARGV[2], with a lease of ARGV[3]
- * unless that is 0.  An empty string stands for no key.  Returns what it holds.
- *
- * A full Redis refuses only a script's first write, and never PERSIST.  With
- * that first, a filter can be dropped just when the room is needed.
- */
-static const char swap_script[] = "local old = redis.call('GETRANGE', KEYS[1], 0, ARGV[4])\n"
-								  "if old ~= ARGV[1] then return old end\n"
-								  "redis.call('PERSIST', KEYS[1])\n"
-								  "if ARGV[2] == '' then redis.call('UNLINK', KEYS[1])\n"
-								  "elseif ARGV[3] == '0' then redis.call('SET', KEYS[1], ARGV[2])\n"
-								  "else redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3]) end\n"
-								  "return ARGV[2]";
 
 static void __attribute__((noreturn)) report_lost(StoreCall *call, bool leased, const char *what)
 {
@@ -107,30 +88,7 @@ sized_format_definition(const Definition *definition)
 	return text;
 }
 
-/* The text of a reply.  Zero bytes, which no definition has, must not cut it short. */
-char *
-sized_reply_text(const RedisBatch *batch, int request)
-{
-	const RedisReply *reply = redis_reply_string(batch, request, MAX_DEFINITION_BYTES);
-
-	return strlen(reply->string) == reply->length ? reply->string : "?";
-}
-
-static char *
-sized_swap_text(StoreCall *call, const char *expected, const char *replacement, int lease_ms)
-{
-	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_WRITES);
-
-	redis_script(batch, swap_script, 1, call->store->key);
-	redis_arg_text(batch, expected);
-	redis_arg_text(batch, replacement);
-	redis_arg_int(batch, lease_ms);
-	redis_arg_int(batch, MAX_DEFINITION_BYTES - 1);
-	redis_batch_run(batch);
-	return sized_reply_text(batch, 0);
-}
-
-/* The text at the filter's key, empty if there is none: as it is, or after a compare-and-swap. */
+/* The text at the filter's key, empty if there is none. */
 static char *
 sized_read_text(StoreCall *call)
 {
@@ -138,7 +96,7 @@ sized_read_text(StoreCall *call)
 
 	request_range(batch, call->store->key, 0, MAX_DEFINITION_BYTES);
 	redis_batch_run(batch);
-	return sized_reply_text(batch, 0);
+	return reply_text(batch, 0);
 }
 
 int
@@ -218,7 +176,7 @@ receive_replies(StoreCall *call, const RedisBatch *batch, int request)
 
 	if (!generation_is_draft(call->generation))
 	{
-		const char *text = sized_reply_text(batch, request++);
+		const char *text = reply_text(batch, request++);
 
 		changed = call->generation->stored_text == NULL ||
 		          strcmp(call->generation->stored_text, text) != 0;
@@ -240,7 +198,7 @@ void
 sized_refresh(StoreCall *call)
 {
 	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_READS);
-	int64 deadline = clock_us() + Min(SWITCH_WAIT_MS, call->redis.timeout_ms) * US_PER_MS;
+	int64 deadline = switch_deadline(call);
 	Received result;
 
 	do
@@ -329,7 +287,8 @@ sized_propose(StoreCall *call, const Definition *proposal)
 	if (generation_is_draft(call->generation))
 		call->generation->definition = *proposal;
 	else
-		sized_swap_text(call, call->generation->stored_text, sized_format_definition(proposal), 0);
+		key_swap_text(call, call->store->key, call->generation->stored_text,
+		              sized_format_definition(proposal), 0);
 	sized_refresh(call);
 }
 
@@ -630,15 +589,6 @@ try_lock_growth(StoreCall *call, const char *lock, int64 milliseconds)
 	return locked;
 }
 
-static void
-unlock_growth(StoreCall *call, const char *lock)
-{
-	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_WRITES);
-
-	redis_command(batch, "UNLINK", lock);
-	redis_batch_run(batch);
-}
-
 /* The definition as last read, without the expired layers.  Raises an error if it is full. */
 static Definition *
 definition_to_extend(StoreCall *call)
@@ -771,7 +721,7 @@ add_next_layer(StoreCall *call)
 	if (!overtaken)
 		append_layer(call, &layer);
 	if (locked)
-		unlock_growth(call, lock);
+		key_unlink(call, lock);
 }
 
 Layer
@@ -800,19 +750,14 @@ sized_next_layer(StoreCall *call, Layer previous)
  * ----
  */
 
-/* How long a new filter's key stays reserved if its creator crashes while committing. */
-#define RESERVATION_MS 60000
-
 /* A new sized filter starts as a draft, and may not take a key that holds anything. */
 bool
 sized_prepare_create(StoreCall *call, bool dropped)
 {
-	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_READS);
+	bool exists = key_exists(call, call->store->key);
 
-	redis_command(batch, "EXISTS", call->store->key);
-	redis_batch_run(batch);
 	if (call->generation->kind != GENERATION_DROPPED &&
-	    (generation_is_draft(call->generation) || redis_reply_integer(batch, 0, 0, 1) != 0))
+	    (generation_is_draft(call->generation) || exists))
 		report_key_in_use(call);
 	return true;
 }
@@ -843,7 +788,7 @@ sized_prepare_switch(StoreCall *call, Switch *change)
 			sized_remove_orphans(call);
 		if (status != DEFINITION_OK && call->generation->kind == GENERATION_DROPPED)
 		{
-			sized_swap_text(call, text, "", 0);
+			key_swap_text(call, call->store->key, text, "", 0);
 			return;
 		}
 		change->history = generation_number_next(call->store->key, call->history,
@@ -861,8 +806,8 @@ sized_prepare_switch(StoreCall *call, Switch *change)
 		change->flagged_text =
 			MemoryContextStrdup(change->context, sized_format_definition(flagged));
 		change->state = SWITCH_PREPARED;
-		text =
-			sized_swap_text(call, text, change->flagged_text, *text == '\0' ? RESERVATION_MS : 0);
+		text = key_swap_text(call, call->store->key, text, change->flagged_text,
+		                     *text == '\0' ? RESERVATION_MS : 0);
 	}
 }
 
@@ -879,11 +824,11 @@ sized_finish_switch(StoreCall *call, const Switch *change)
 		for (int l = 0; l < call->generation->definition.layer_count; l++)
 			layer_set_lease(call, &call->generation->definition.layers[l], 0);
 	}
-	text = sized_swap_text(call, change->flagged_text, wanted, 0);
+	text = key_swap_text(call, call->store->key, change->flagged_text, wanted, 0);
 
 	/* A slow commit can outlast the reservation. */
 	if (*text == '\0' && *wanted != '\0')
-		text = sized_swap_text(call, "", wanted, 0);
+		text = key_swap_text(call, call->store->key, "", wanted, 0);
 	if (strcmp(text, wanted) != 0)
 	{
 		for (int l = 0; l < call->generation->definition.layer_count; l++)
@@ -901,5 +846,5 @@ sized_finish_switch(StoreCall *call, const Switch *change)
 void
 sized_cancel_switch(StoreCall *call, const Switch *change)
 {
-	sized_swap_text(call, change->flagged_text, change->displaced_text, 0);
+	key_swap_text(call, call->store->key, change->flagged_text, change->displaced_text, 0);
 }

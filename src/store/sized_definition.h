@@ -23,7 +23,6 @@ extern void sized_note_restart(StoreCall *call, int *restarts);
 extern void sized_refuse_published(StoreCall *call, const Definition *definition);
 
 extern char *sized_format_definition(const Definition *definition);
-extern char *sized_reply_text(const RedisBatch *batch, int request);
 
 extern void sized_remove_orphans(StoreCall *call);
 

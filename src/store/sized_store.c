@@ -102,7 +102,6 @@ add_marks(StoreCall *call, Marks marks, Claim *claims)
 	}
 }
 
-/* Methods of the store. */
 static void
 sized_claim(StoreCall *call, Marks marks, Claim *claims)
 {
@@ -137,8 +136,8 @@ sized_claim(StoreCall *call, Marks marks, Claim *claims)
 static void
 sized_add(StoreCall *call, Marks marks)
 {
-	/* The rehearsal has just read the definition and the time. */
-	if (call->rehearsal == NULL || lacks_usable_definition(call->generation) ||
+	/* The check has just read the definition and the time. */
+	if (call->seen_layers == NIL || lacks_usable_definition(call->generation) ||
 	    clock_reached(generation_next_expiry_us(call->generation)))
 		ensure_definition(call);
 	add_marks(call, marks, NULL);
@@ -280,7 +279,7 @@ try_check(StoreCall *call, Marks marks)
 		if (definition->layers[l].slice >= layer.slice)
 			layers[layer_count++] = definition->layers[l];
 	}
-	if (!sized_rehearse(call, layers, layer_count, marks, &fill))
+	if (!sized_check_write(call, layers, layer_count, marks, &fill))
 		return false;
 	layer = layers[layer_count - 1];
 
@@ -378,7 +377,6 @@ try_fold(StoreCall *call, Fold *fold, const Layer *layer)
 	return true;
 }
 
-/* Methods of the store. */
 static const Layer *
 sized_find_counterpart(StoreCall *call, const Layer *layer)
 {
@@ -549,18 +547,8 @@ try_fetch(StoreCall *call, Marks marks, int64 oldest_slice, int *counts)
 	for (; layer_count > 0 && layers->slice < oldest_slice; layers++)
 		layer_count--;
 	for (int l = 0; l < layer_count; l++)
-	{
-		size_t size = window_bytes(&layers[l]);
-		uint8 *space = palloc(marks.count * size);
-
-		for (int i = 0; i < marks.count; i++)
-		{
-			Window window = window_of(&layers[l], store_mark(call->store, marks, i));
-
-			request_range(batch, block_key(call, &layers[l], window.block), window.offset, size);
-			redis_reply_into(batch, space + i * size, size);
-		}
-	}
+		sized_request_windows(batch, call, &layers[l], marks,
+		                      palloc((size_t) marks.count * window_bytes(&layers[l])));
 	request = sized_request_definition(batch, call);
 	redis_batch_run(batch);
 	if (!sized_receive_definition(call, batch, request))
@@ -602,8 +590,7 @@ fetch_from_current_slice(StoreCall *call, Marks marks, int *counts)
 		sized_note_restart(call, &restarts);
 }
 
-/* Read the count of cells in use in each block, and confirm the definition.  False if it changed.
- */
+/* Read how many cells each block has in use, and confirm the definition.  False if it changed. */
 static bool
 sized_read_fills(StoreCall *call, const Layer *layers, int count, uint32 **fills)
 {

@@ -83,8 +83,7 @@ layer_update_note_fill(LayerUpdate *update, double cells)
 	update->blocks_visited++;
 }
 
-/* ARGV: size, the trailer that was seen, and offsets and bytes in turn.  Returns whether it wrote.
- */
+/* ARGV: size, the trailer as seen, and offsets and bytes in turn.  Returns whether it wrote. */
 static const char patch_script[] =
 	"local k, call = KEYS[1], redis.call\n"
 	"if call('GETRANGE', k, ARGV[1], '-1') ~= ARGV[2] then return 0 end\n"
@@ -118,7 +117,7 @@ add_range(RedisBatch *batch, BlockRange range)
  * ----
  */
 
-/* What a rehearsal found of one layer. */
+/* What the check found of one layer. */
 typedef struct SeenLayer
 {
 	uint64 layer_id;
@@ -136,11 +135,6 @@ typedef struct SeenLayer
 
 /* One byte more than a trailer, to notice a block that is too long. */
 #define TRAILER_READ_BYTES (TRAILER_BYTES + 1)
-
-struct Rehearsal
-{
-	List *layers; /* of SeenLayer */
-};
 
 /* ARGV: size.  Uses every command that a write does, changes nothing, and returns the trailer. */
 static const char rewrite_trailer_script[] =
@@ -227,21 +221,9 @@ see_layer(const StoreCall *call, const Layer *layer, int layer_count, Marks mark
 	return seen;
 }
 
-static struct Rehearsal *
-create_rehearsal(const StoreCall *call, const Layer *layers, int layer_count, Marks marks)
-{
-	MemoryContext caller = MemoryContextSwitchTo(call->rehearsal_context);
-	struct Rehearsal *rehearsal = palloc0(sizeof(struct Rehearsal));
-
-	for (int l = 0; l < layer_count; l++)
-		rehearsal->layers =
-			lappend(rehearsal->layers, see_layer(call, &layers[l], layer_count, marks));
-	MemoryContextSwitchTo(caller);
-	return rehearsal;
-}
-
-static void
-request_windows(RedisBatch *batch, StoreCall *call, const Layer *layer, Marks marks, uint8 *windows)
+void
+sized_request_windows(RedisBatch *batch, StoreCall *call, const Layer *layer, Marks marks,
+                      uint8 *windows)
 {
 	size_t size = window_bytes(layer);
 
@@ -269,30 +251,31 @@ receive_windows(const RedisBatch *batch, int *request, StoreCall *call, const La
 	return true;
 }
 
-static SeenLayer *
-nth_seen_layer(const struct Rehearsal *rehearsal, int position)
-{
-	return rehearsal != NULL ? list_nth(rehearsal->layers, position) : NULL;
-}
-
 bool
-sized_rehearse(StoreCall *call, const Layer *layers, int layer_count, Marks marks, double *fill)
+sized_check_write(StoreCall *call, const Layer *layers, int layer_count, Marks marks, double *fill)
 {
 	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_WRITES);
-	struct Rehearsal *rehearsal =
-		call->rehearsal_context != NULL ? create_rehearsal(call, layers, layer_count, marks) : NULL;
+	List *seen_layers = NIL;
+	SeenLayer *seen[MAX_LAYERS] = {0};
 	bool *touched[MAX_LAYERS];
 	int request;
+
+	for (int l = 0; call->seen_context != NULL && l < layer_count; l++)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(call->seen_context);
+
+		seen[l] = see_layer(call, &layers[l], layer_count, marks);
+		seen_layers = lappend(seen_layers, seen[l]);
+		MemoryContextSwitchTo(caller);
+	}
 
 	/* If a trailer is later found unchanged, so are the windows that were read after it. */
 	for (int l = 0; l < layer_count; l++)
 	{
-		SeenLayer *seen = nth_seen_layer(rehearsal, l);
-
 		touched[l] = layer_touched_blocks(call, &layers[l], marks);
 		request_trailers(batch, call, &layers[l], touched[l]);
-		if (seen != NULL && seen->windows != NULL)
-			request_windows(batch, call, &layers[l], marks, seen->windows);
+		if (seen[l] != NULL && seen[l]->windows != NULL)
+			sized_request_windows(batch, call, &layers[l], marks, seen[l]->windows);
 	}
 	request = sized_request_definition(batch, call);
 	redis_batch_run(batch);
@@ -302,27 +285,23 @@ sized_rehearse(StoreCall *call, const Layer *layers, int layer_count, Marks mark
 	request = 0;
 	for (int l = 0; l < layer_count; l++)
 	{
-		SeenLayer *seen = nth_seen_layer(rehearsal, l);
-
-		if (!receive_trailers(batch, &request, call, &layers[l], touched[l], seen, fill) ||
-		    (seen != NULL && seen->windows != NULL &&
+		if (!receive_trailers(batch, &request, call, &layers[l], touched[l], seen[l], fill) ||
+		    (seen[l] != NULL && seen[l]->windows != NULL &&
 		     !receive_windows(batch, &request, call, &layers[l], marks)))
 			return false;
 	}
 	redis_batch_free(batch);
-	call->rehearsal = rehearsal;
+	call->seen_layers = seen_layers;
 	return true;
 }
 
-/* What the rehearsal of this call's write read of a layer, or NULL. */
+/* What the check of this call's write read of a layer, or NULL. */
 static SeenLayer *
 sized_seen_layer(const StoreCall *call, const Layer *layer)
 {
 	ListCell *cell;
 
-	if (call->rehearsal == NULL)
-		return NULL;
-	foreach(cell, call->rehearsal->layers)
+	foreach(cell, call->seen_layers)
 	{
 		if (((SeenLayer *) lfirst(cell))->layer_id == layer->id)
 			return lfirst(cell);
@@ -405,7 +384,7 @@ begin_patch(const LayerUpdate *update, BlockMarks group, uint8 **space)
 	return patch;
 }
 
-/* Fill in the trailer and the old windows from the rehearsal or the copy, if either has them. */
+/* Fill in the trailer and the old windows from the check or the copy, if either has them. */
 static bool
 recall_windows(const SeenLayer *seen, Patch *patch, int64 now_us)
 {
@@ -927,7 +906,7 @@ write_local_blocks(StoreCall *call, const Layer *layer, LocalBlock *locals, int 
 	redis_batch_free(batch);
 }
 
-/* Do to a window what the script in single_values.c would. */
+/* Do to a window what update_script would. */
 static inline Outcome
 add_to_window(const Layer *layer, Window window, LocalBlock *local, Trailer *trailer)
 {

@@ -44,15 +44,17 @@ typedef struct LayerUpdate
  * Raise the error that adding the marks to these layers would, and confirm the
  * definition, all in one exchange.  Returns false if the definition has changed.
  * Otherwise *fill is the fraction of cells in use in the last layer, and
- * call->rehearsal is set if there is a context for it.
+ * call->seen_layers is set if there is a context for it.
  */
-extern bool sized_rehearse(StoreCall *call, const Layer *layers, int layer_count, Marks marks,
-                           double *fill);
+extern bool sized_check_write(StoreCall *call, const Layer *layers, int layer_count, Marks marks,
+                              double *fill);
 
-/* A method of the store. */
-extern void sized_check_blocks(StoreCall *call, const Layer *layer, const bool *wanted);
+/* Add to a batch the reading of each mark's window, one after another into "windows". */
+extern void sized_request_windows(RedisBatch *batch, StoreCall *call, const Layer *layer,
+                                  Marks marks, uint8 *windows);
 
 /* Methods of the store. */
+extern void sized_check_blocks(StoreCall *call, const Layer *layer, const bool *wanted);
 extern bool sized_read_chunk(StoreCall *call, const Layer *layer, ChunkCells *chunk);
 extern void sized_write_chunk(StoreCall *call, const Layer *layer, const ChunkCells *chunk,
                               bool only);

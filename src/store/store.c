@@ -323,9 +323,76 @@ definition_find_chunk(const Definition *definition, int64 index, int64 *number)
 }
 
 /* ----
- * Errors in replacing a filter, which are the same in every store.
+ * Replacing a filter: what is the same in every store.
  * ----
  */
+
+/* How long a reader waits for another database's TRUNCATE to commit. */
+#define SWITCH_WAIT_MS 1000
+
+/*
+ * If KEYS[1] holds ARGV[1], replace that by ARGV[2], with a lease of ARGV[3]
+ * unless that is 0.  An empty string stands for no key.  Returns what it holds.
+ *
+ * A full Redis refuses only a script's first write, and never PERSIST.  With
+ * that first, a filter can be dropped just when the room is needed.
+ */
+static const char swap_script[] = "local old = redis.call('GETRANGE', KEYS[1], 0, ARGV[4])\n"
+								  "if old ~= ARGV[1] then return old end\n"
+								  "redis.call('PERSIST', KEYS[1])\n"
+								  "if ARGV[2] == '' then redis.call('UNLINK', KEYS[1])\n"
+								  "elseif ARGV[3] == '0' then redis.call('SET', KEYS[1], ARGV[2])\n"
+								  "else redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3]) end\n"
+								  "return ARGV[2]";
+
+/* The text of a reply.  Zero bytes, which no definition has, must not cut it short. */
+char *
+reply_text(const RedisBatch *batch, int request)
+{
+	const RedisReply *reply = redis_reply_string(batch, request, MAX_DEFINITION_BYTES);
+
+	return strlen(reply->string) == reply->length ? reply->string : "?";
+}
+
+char *
+key_swap_text(StoreCall *call, const char *key, const char *expected, const char *replacement,
+              int lease_ms)
+{
+	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_WRITES);
+
+	redis_script(batch, swap_script, 1, key);
+	redis_arg_text(batch, expected);
+	redis_arg_text(batch, replacement);
+	redis_arg_int(batch, lease_ms);
+	redis_arg_int(batch, MAX_DEFINITION_BYTES - 1);
+	redis_batch_run(batch);
+	return reply_text(batch, 0);
+}
+
+bool
+key_exists(StoreCall *call, const char *key)
+{
+	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_READS);
+
+	redis_command(batch, "EXISTS", key);
+	redis_batch_run(batch);
+	return redis_reply_integer(batch, 0, 0, 1) == 1;
+}
+
+void
+key_unlink(StoreCall *call, const char *key)
+{
+	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_WRITES);
+
+	redis_command(batch, "UNLINK", key);
+	redis_batch_run(batch);
+}
+
+int64
+switch_deadline(const StoreCall *call)
+{
+	return clock_us() + Min(SWITCH_WAIT_MS, call->redis.timeout_ms) * US_PER_MS;
+}
 
 /*
  * Redis goes back to before a TRUNCATE when it restarts from an old snapshot, or fails over
@@ -409,10 +476,7 @@ skipped_join_write(RedisBatch *batch, StoreCall *call)
 void
 skipped_unlink(StoreCall *call)
 {
-	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_WRITES);
-
-	redis_command(batch, "UNLINK", skipped_key(call));
-	redis_batch_run(batch);
+	key_unlink(call, skipped_key(call));
 }
 
 int64

@@ -136,6 +136,15 @@ extern void generation_forget_definition(Generation *generation);
 /* How often a draft's lease is renewed in the time that it lasts. */
 #define RENEWALS_PER_LEASE 4
 
+/*
+ * How long the flag of a creation or a drop lasts.  A crash while that commits may leave no table
+ * to TRUNCATE.
+ */
+#define RESERVATION_MS 60000
+
+/* How often a reader looks whether another database's TRUNCATE has committed. */
+#define SWITCH_POLL_MS 5
+
 /* The most that one command moves. */
 #define CHUNK_BYTES MAX_BLOCK_BYTES
 
@@ -172,8 +181,8 @@ typedef struct StoreCall
 	int64 bytes_copied;           /* counted up by the store */
 
 	/* check_add may leave what it has read in this context, for the add of the same marks. */
-	MemoryContext rehearsal_context;
-	struct Rehearsal *rehearsal;
+	MemoryContext seen_context;
+	List *seen_layers;
 
 	/* Skipped rows that Redis has yet to count.  An add that takes them along clears this. */
 	int64 skipped;
@@ -408,6 +417,17 @@ typedef struct Grouping
 } Grouping;
 
 extern Grouping group_by_block(const uint32 *blocks, int count, uint32 block_count);
+
+extern bool key_exists(StoreCall *call, const char *key);
+extern void key_unlink(StoreCall *call, const char *key);
+extern char *reply_text(const RedisBatch *batch, int request);
+
+/* Compare and swap, where "" stands for no key.  Returns what the key holds afterwards. */
+extern char *key_swap_text(StoreCall *call, const char *key, const char *expected,
+                           const char *replacement, int lease_ms);
+
+/* When a reader that starts to wait for a switch now gives up. */
+extern int64 switch_deadline(const StoreCall *call);
 
 /* Raise an error if the table's history shows that this live generation has been replaced. */
 extern void refuse_replaced_generation(const StoreCall *call, uint64 number);
