@@ -410,9 +410,7 @@ add_missing_key(KeyScan *scan, RowKey *key)
 	const Handle *handle = guard_open_filter(scan->guard, NoLock);
 	Load *load = scan->argument;
 
-	/* Asking a shared filter would cost a round trip for each row. */
-	if ((filter_has_outside_writers(handle) && !guard_has(scan->guard, GUARD_COUNTING)) ||
-	    !filter_exists(handle, &key->value))
+	if (!filter_exists(handle, &key->value))
 		filter_add(handle, &key->value);
 	if (!OidIsValid(scan->guard->freed_id))
 		return;
