@@ -60,7 +60,7 @@ class Script:
         self.present = []
         self.steps = [*[self.insert, self.copy, self.update_key] * 4, self.update_many,
                       *[self.move, self.delete, self.reinsert] * 2, self.change_partition,
-                      self.change_partition, self.rebuild]
+                      self.change_partition, self.rebuild, self.delete_unseen]
         self.steps += [self.upsert] * 3 * upserts
         if version(db) >= 15:
             self.steps += [self.merge] * 2
@@ -121,6 +121,14 @@ class Script:
 
     def delete(self):
         return self.both(f"DELETE FROM {{}} WHERE {self.some()}")
+
+    def delete_unseen(self):
+        """With the triggers off, or else with a cleaner that comes for the freed keys."""
+        ours, theirs = self.delete()
+        if self.random.random() < 0.3 and self.db.value("SELECT to_regclass('t_seen_freed')"):
+            return f"{ours}; DELETE FROM t_seen_freed", theirs
+        return (f"ALTER TABLE t DISABLE TRIGGER USER; {ours}; ALTER TABLE t ENABLE TRIGGER USER",
+                theirs)
 
     def reinsert(self):
         return self.both(f"WITH gone AS (DELETE FROM {{0}} WHERE {self.some()} RETURNING *)"
@@ -208,7 +216,8 @@ def test_one_session(db, seed, on_duplicate, mode, primary_key):
 def test_through_a_dump_and_on_a_promoted_standby(db, postgres, new_database):
     create_tables(db, FREED, primary_key=False)
     script = Script(db, 6, skips=True, upserts=False)
-    script.steps = [step for step in script.steps if step != script.rebuild]
+    script.steps = [step for step in script.steps
+                    if step not in (script.rebuild, script.delete_unseen)]
 
     def play_on(session):
         script.db = session
