@@ -23,11 +23,6 @@
 #include "redis/health.h"
 #include "util/clock.h"
 
-/* ----
- * bf_info and bf_stats.
- * ----
- */
-
 BF_FUNCTION_INFO_V1(bf_info);
 BF_FUNCTION_INFO_V1(bf_stats);
 BF_FUNCTION_INFO_V1(bf_filter_status);
@@ -107,11 +102,6 @@ bf_stats(PG_FUNCTION_ARGS)
 
 	return result_row(fcinfo, values, nulls);
 }
-
-/* ----
- * bf_check: a server's health, a row a check.
- * ----
- */
 
 BF_FUNCTION_INFO_V1(bf_check);
 

@@ -18,11 +18,6 @@
 #include "query/discard.h"
 #include "util/value.h"
 
-/* ----
- * The filter that a call of a SQL function means, remembered from row to row.
- * ----
- */
-
 static CallSite *
 create_site(FmgrInfo *function)
 {
@@ -67,11 +62,6 @@ call_site_open(FunctionCallInfo fcinfo, AclMode rights)
 	site->epoch = epoch;
 	return site;
 }
-
-/* ----
- * The SQL functions that take a value, or an array of them.
- * ----
- */
 
 BF_FUNCTION_INFO_V1(bf_exists);
 BF_FUNCTION_INFO_V1(bf_insert);

@@ -4,11 +4,6 @@
  */
 #include "bloom/layout.h"
 
-/* ----
- * Operations on arrays of cells, common to all layouts.
- * ----
- */
-
 /* Marks that go through the stages of a probe together, so that their cache misses overlap. */
 #define GROUP_MARKS 16
 

@@ -21,11 +21,6 @@
 #include "options/settings.h"
 #include "store/open.h"
 
-/* ----
- * The filters that this backend has used.
- * ----
- */
-
 static List *filters;
 
 static Filter *

@@ -10,7 +10,6 @@
 #include <math.h>
 
 #include "access/htup_details.h"
-#include "access/xact.h"
 #include "access/xlog.h"
 #include "funcapi.h"
 #include "miscadmin.h"
@@ -28,18 +27,12 @@
 #include "owned/owned_filter.h"
 #include "owned/publish.h"
 #include "owned/workers.h"
-#include "shared/lifecycle.h"
 #include "shared/register.h"
 #include "shared/store_call.h"
 #include "shmem/counters.h"
 #include "store/capacity.h"
 #include "util/clock.h"
 #include "util/subtransaction.h"
-
-/* ----
- * What bf_status has to say about one filter.
- * ----
- */
 
 /* From the least serious to the most.  A filter shows the most serious one that applies. */
 typedef enum FilterState
@@ -514,7 +507,7 @@ status_examine_shared(const Handle *handle, Failures *failures, Report *report)
 }
 
 /* ----
- * bf_filter_status: one filter's row of the view bf_status.
+ * Putting the row together.
  * ----
  */
 

@@ -7,8 +7,6 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_user_mapping.h"
-#include "commands/defrem.h"
 #include "foreign/foreign.h"
 #include "miscadmin.h"
 #include "utils/memutils.h"

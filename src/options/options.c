@@ -157,7 +157,7 @@ option_choice(List *options, const char *name, const char *const *choices, int a
 }
 
 /* ----
- * A filter as its foreign table's options describe it.
+ * The options of each layout.
  * ----
  */
 

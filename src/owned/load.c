@@ -12,6 +12,7 @@
 #include "owned/load.h"
 #include "owned/mirror.h"
 #include "owned/storage.h"
+#include "store/store.h"
 #include "util/compat.h"
 
 /* Enough to judge how full a layer is to about a thousandth. */
@@ -31,16 +32,6 @@ typedef struct MirrorLoad
 	uint64 skipped;
 	SizedMark hashes[RECORD_MAX_HASHES];
 } MirrorLoad;
-
-uint64
-load_random_id(void)
-{
-	uint64 id;
-
-	if (!pg_strong_random(&id, sizeof(id)))
-		elog(ERROR, "could not generate a random number");
-	return id | 1;
-}
 
 static void
 load_header(Storage *storage, const StorageRow *row, void *argument)
@@ -241,8 +232,8 @@ load_mirror(Mirror *mirror, const Link *link)
 	MirrorShared *shared = mirror->shared;
 	MirrorLoad load = {.mirror = mirror, .is_whole = true};
 
-	shared->serial = load_random_id();
-	shared->generation = load_random_id();
+	shared->serial = random_id();
+	shared->generation = random_id();
 	shared->shape = link->shape;
 	pg_atomic_write_u64(&shared->completions, completion_count());
 	if (OidIsValid(link->storage_id))

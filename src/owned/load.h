@@ -8,9 +8,6 @@
 #include "owned/link.h"
 #include "owned/mirror.h"
 
-/* A number for new contents, or for a new mirror.  Never 0. */
-extern uint64 load_random_id(void);
-
 /* Fill a new mirror.  Raises an error if the storage is damaged. */
 extern void load_mirror(Mirror *mirror, const Link *link);
 

@@ -17,12 +17,12 @@
 #include "options/catalog.h"
 #include "options/options.h"
 #include "owned/link.h"
-#include "owned/load.h"
 #include "owned/owned_changes.h"
 #include "owned/owned_filter.h"
 #include "owned/owned_lifecycle.h"
 #include "owned/publish.h"
 #include "owned/storage.h"
+#include "store/store.h"
 #include "util/compat.h"
 #include "util/subtransaction.h"
 
@@ -93,8 +93,8 @@ owned_truncate(Oid table_id)
 	}
 
 	storage_open(&storage, link.storage_id, link.name, RowExclusiveLock);
-	storage_insert(
-		&storage, &(Record){.kind = RECORD_HEADER, .header = {load_random_id(), link.shape, true}});
+	storage_insert(&storage,
+	               &(Record){.kind = RECORD_HEADER, .header = {random_id(), link.shape, true}});
 	storage_close(&storage);
 	owned_storage_truncated(table_id);
 	owned_open(table_id);
@@ -250,7 +250,7 @@ owned_export_begin(const Handle *handle)
 
 	options.sized = definition->shape;
 	shape = shape_describe(&options);
-	export->part.export_id = load_random_id();
+	export->part.export_id = random_id();
 	export->part.shape = (ByteSpan){(const uint8 *) shape, strlen(shape)};
 	export->part.definition = (ByteSpan){(const uint8 *) export->definition_text,
 	                                     definition_format(definition, export->definition_text)};

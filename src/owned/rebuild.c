@@ -9,10 +9,10 @@
 #include "utils/snapmgr.h"
 
 #include "owned/link.h"
-#include "owned/load.h"
 #include "owned/owned_filter.h"
 #include "owned/rebuild.h"
 #include "owned/storage.h"
+#include "store/store.h"
 #include "util/compat.h"
 #include "util/memory.h"
 
@@ -137,7 +137,7 @@ rebuild_begin(Oid table_id, const SizedShape *shape)
 	rebuild->context = CurrentMemoryContext;
 	rebuild->header = (Record){
 		.kind = RECORD_HEADER,
-		.header = {.generation = load_random_id(), .shape = *shape, .complete = true},
+		.header = {.generation = random_id(), .shape = *shape, .complete = true},
 	};
 	rebuild->header.header.shape.hash_key = choose_hash_key(&rebuild->link);
 	open_storage(rebuild, &storage);

@@ -13,11 +13,6 @@
 #include "bloom/layout.h"
 #include "owned/record.h"
 
-/* ----
- * One layer of an owned filter, with its blocks end to end in memory.
- * ----
- */
-
 #define SMALL_LAYER_VALUES 1e6
 #define SMALL_LAYER_GROWTH 16
 
@@ -134,11 +129,6 @@ cells_are_empty(const uint8 *cells, size_t length)
 {
 	return cells[0] == 0 && memcmp(cells, cells + 1, length - 1) == 0;
 }
-
-/* ----
- * The rows of an owned filter's storage.
- * ----
- */
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>

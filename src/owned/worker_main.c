@@ -6,7 +6,6 @@
 
 #include "access/xact.h"
 #include "commands/vacuum.h"
-#include "fmgr.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "pgstat.h"

@@ -12,11 +12,6 @@
 #include "redis/socket.h"
 #include "util/clock.h"
 
-/* ----
- * The requests of a batch, which batch.c builds and deliver.c sends.
- * ----
- */
-
 typedef struct RequestList
 {
 	RedisEffect effect;

@@ -6,11 +6,6 @@
 
 #include "redis/failure.h"
 
-/* ----
- * Catching an error from Redis, and passing on its text.
- * ----
- */
-
 void
 make_printable(char *text)
 {
@@ -32,11 +27,6 @@ redis_error_text(const ErrorData *error)
 {
 	return psprintf("%s. %s", error->message, error->detail ? error->detail : "");
 }
-
-/* ----
- * What can go wrong with Redis, and the error that each cause becomes.
- * ----
- */
 
 #define ERRCODE_CANNOT_CONNECT ERRCODE_SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION
 

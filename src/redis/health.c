@@ -11,21 +11,11 @@
 #include "redis/placement.h"
 #include "util/clock.h"
 
-/* ----
- * The result of one check of a deployment.
- * ----
- */
-
 static inline Finding
 make_finding(HealthStatus status, const char *detail, const char *remedy)
 {
 	return (Finding){.status = status, .detail = detail, .remedy = remedy};
 }
-
-/* ----
- * A primary that bf_check() is examining, and what is known of it so far.
- * ----
- */
 
 typedef struct CheckedNode
 {
@@ -171,7 +161,7 @@ check_rights(CheckedNode *node)
 }
 
 /* ----
- * Examining a deployment for what would fail, be slow or lose data.
+ * The other checks, and running them on each primary.
  * ----
  */
 

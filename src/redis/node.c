@@ -84,7 +84,7 @@ position_is_reached(const StreamPosition *position, const char *info)
 }
 
 /* ----
- * One Redis process: logging in to it, and learning what it is.
+ * Logging in, and learning what the node is.
  * ----
  */
 

@@ -22,11 +22,6 @@
 #include "util/clock.h"
 #include "util/compat.h"
 
-/* ----
- * Waiting for Redis: until a deadline, counting what it costs.
- * ----
- */
-
 /* The socket is the first event of its set. */
 #define SOCKET_EVENT_POSITION 0
 
@@ -85,23 +80,22 @@ wait_interruptibly(pgsocket fd, WaitEventSet **set, int events, int milliseconds
 	return (event.events & events) != 0;
 }
 
-/*
- * Wait for WL_SOCKET_* events.  False at the deadline.  *set starts as NULL,
- * and is the caller's to keep with the socket and to free.
- */
-static bool
-wait_for_socket(pgsocket fd, WaitEventSet **set, int events, int64 deadline)
+bool
+socket_wait(Socket *sock, int events, int64 deadline)
 {
 	int64 now = clock_us();
 	bool ready = false;
 
+	if (sock->tls_wants_write)
+		events |= WL_SOCKET_WRITEABLE;
 	while (!ready && now < deadline)
 	{
 		int milliseconds = (int) ((deadline - now + US_PER_MS - 1) / US_PER_MS);
 		int64 before = now;
 
-		ready = INTERRUPTS_CAN_BE_PROCESSED() ? wait_interruptibly(fd, set, events, milliseconds)
-		                                      : wait_uninterruptibly(fd, events, milliseconds);
+		ready = INTERRUPTS_CAN_BE_PROCESSED()
+		            ? wait_interruptibly(sock->fd, &sock->waits, events, milliseconds)
+		            : wait_uninterruptibly(sock->fd, events, milliseconds);
 		now = clock_us();
 		redis_stats.wait_us += now - before;
 	}
@@ -121,25 +115,12 @@ redis_pause(int milliseconds)
 	CHECK_FOR_INTERRUPTS();
 }
 
-/* ----
- * A non-blocking socket, on which every wait has a deadline.
- * ----
- */
-
 #define MAX_ADDRESSES 8
 
 Socket
 socket_closed(const char *name)
 {
 	return (Socket){.fd = PGINVALID_SOCKET, .name = name};
-}
-
-bool
-socket_wait(Socket *sock, int events, int64 deadline)
-{
-	if (sock->tls_wants_write)
-		events |= WL_SOCKET_WRITEABLE;
-	return wait_for_socket(sock->fd, &sock->waits, events, deadline);
 }
 
 bool

@@ -121,11 +121,6 @@ topology_route(const RedisServer *server, int slot)
 	return server->by_slot != NULL ? server->by_slot[slot] : server->primary;
 }
 
-/* ----
- * A Redis deployment, as other directories see it.
- * ----
- */
-
 static void
 close_all_nodes(void *argument)
 {
@@ -366,12 +361,12 @@ cluster_redirect(const RedisClient *client, RedirectSource *source, const char *
 {
 	const char *space = strrchr(text, ' ');
 	const char *colon = strrchr(text, ':');
-	bool asking = strncmp(text, "ASK ", 4) == 0;
+	bool asking = starts_with(text, "ASK ");
 	const char *host;
 	int port;
 	RedisNode *node;
 
-	if ((!asking && strncmp(text, "MOVED ", 6) != 0) || colon == NULL || colon < space ||
+	if ((!asking && !starts_with(text, "MOVED ")) || colon == NULL || colon < space ||
 	    client->server->by_slot == NULL || !redis_parse_port(colon + 1, &port))
 		return (Redirect){0};
 	host = pnstrdup(space + 1, colon - space - 1);

@@ -18,11 +18,6 @@
 #include "store/store.h"
 #include "util/argument.h"
 
-/* ----
- * What operations on a filter need from the current transaction.
- * ----
- */
-
 /*
  * Marks that a load into a draft gathers between writes, if it cannot spill them.
  * Each write moves the whole filter, so a larger one waits for more.
@@ -93,11 +88,6 @@ shared_has_private_state(void)
 	return changes_waiting_total() > 0 || replacements_list() != NIL ||
 	       merge_layers_pending() != NULL || unsent_backlogs != NIL || filters_have_outage();
 }
-
-/* ----
- * Operations on a filter as a whole.
- * ----
- */
 
 /* Advice is not worth a long wait. */
 #define INSPECTION_TIMEOUT_MS 1000

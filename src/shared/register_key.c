@@ -7,8 +7,6 @@
  */
 #include "postgres.h"
 
-#include "utils/memutils.h"
-
 #include "shared/register_key.h"
 
 #define HEADER "register 1\n"

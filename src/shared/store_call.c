@@ -15,11 +15,6 @@
 #include "store/store.h"
 #include "util/clock.h"
 
-/* ----
- * Calling a filter's store through a handle, and catching its errors.
- * ----
- */
-
 static void
 count_round_trips(const Handle *handle, const RedisStats *before)
 {

@@ -325,7 +325,7 @@ unsent_count(void)
 }
 
 /* ----
- * Taking a transaction's inserts and removals to the live filters.
+ * The steps before and after a commit.
  * ----
  */
 

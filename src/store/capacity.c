@@ -17,11 +17,6 @@
 #include "bloom/estimate.h"
 #include "store/capacity.h"
 
-/* ----
- * The refusal.
- * ----
- */
-
 /* The options that give an emptied filter about "factor" times its room. */
 static char *
 options_for_more_room(const FilterOptions *options, Occupancy occupancy, double factor)

@@ -173,7 +173,6 @@ rule_out_absent(StoreCall *call, const Layer *layer, Marks marks, uint64 hashes,
 	}
 }
 
-/* Methods of the store. */
 static void
 flat_fetch(StoreCall *call, Marks marks, int *counts)
 {
@@ -277,7 +276,6 @@ flat_run_merges(RedisBatch *batch)
 	redis_batch_reset(batch);
 }
 
-/* Methods of the store. */
 static bool
 flat_read_chunk(StoreCall *call, const Layer *layer, ChunkCells *chunk)
 {
@@ -346,7 +344,6 @@ may_merge(const Layer *layer, Marks marks)
 	return (int64) marks.count * layer->hashes >= dense_bits(layer, BYTES_PER_BIT_SET);
 }
 
-/* Methods of the store. */
 static void
 flat_check_add(StoreCall *call, Marks marks)
 {
@@ -360,7 +357,7 @@ flat_check_add(StoreCall *call, Marks marks)
 	if (!may_merge(layer, marks))
 		return;
 
-	/* Merging needs more rights, so rehearse it with one byte of zeros. */
+	/* Merging needs more rights, so try it with one byte of zeros. */
 	batch = redis_batch_create(&call->redis, REDIS_WRITES);
 	for (uint32 block = 0; block < layer->blocks; block++)
 	{
@@ -576,7 +573,6 @@ static const char move_script[] = "if redis.call('STRLEN', KEYS[1]) == 0 then re
 								  "else redis.call('PEXPIRE', KEYS[2], ARGV[1]) end\n"
 								  "return 1";
 
-/* Methods of the store. */
 static void
 flat_begin_draft(StoreCall *call, const SizedShape *shape)
 {

@@ -175,10 +175,10 @@ add_spill_to_layer(StoreCall *call, const Layer *layer, const Spill *spill, int6
 	MemoryContext caller = CurrentMemoryContext;
 	MemoryContext scratch =
 		AllocSetContextCreate(caller, "bloomredis spill", ALLOCSET_DEFAULT_SIZES);
-	SpillReader *reader = spill_begin_reading(spill);
+	SpillReader reader = spill_begin_reading(spill);
 	Spill *overflow = NULL;
 
-	for (Marks marks; (marks = spill_read(reader)).count > 0; MemoryContextReset(scratch))
+	for (Marks marks; (marks = spill_read(&reader)).count > 0; MemoryContextReset(scratch))
 	{
 		MemoryContextSwitchTo(scratch);
 		if (clock_reached(*renewed_us + call->lease_ms * US_PER_MS / RENEWALS_PER_LEASE))
@@ -193,7 +193,6 @@ add_spill_to_layer(StoreCall *call, const Layer *layer, const Spill *spill, int6
 		if (marks.count > 0)
 			spill_add(overflow, marks);
 	}
-	spill_end_reading(reader);
 	MemoryContextDelete(scratch);
 	return overflow;
 }

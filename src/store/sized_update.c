@@ -19,11 +19,6 @@
 #include "store/sized_update.h"
 #include "util/clock.h"
 
-/* ----
- * One change to a sized layer, as the ways of making it share it.
- * ----
- */
-
 /*
  * The start of most scripts that write a block.  ARGV[1] is the size of its cells, and ARGV[2] the
  * stamp to give it.
@@ -1077,7 +1072,7 @@ sized_write_chunk(StoreCall *call, const Layer *layer, const ChunkCells *chunk, 
 }
 
 /* ----
- * Changing the blocks of one sized layer.
+ * Choosing a way for each block.
  * ----
  */
 

@@ -40,16 +40,6 @@ struct Spill
 	SizedMark *buffer; /* of that many marks, for sorting a run and for reading */
 };
 
-struct SpillReader
-{
-	const Spill *spill;
-
-	/* The buckets being gathered, and the run to go on with. */
-	int first_bucket;
-	int end_bucket;
-	int next_run;
-};
-
 Spill *
 spill_create(int level)
 {
@@ -152,13 +142,10 @@ spill_is_full(const Spill *spill)
 	return list_length(spill->runs) >= FULL_RUNS;
 }
 
-SpillReader *
+SpillReader
 spill_begin_reading(const Spill *spill)
 {
-	SpillReader *reader = palloc(sizeof(SpillReader));
-
-	*reader = (SpillReader){.spill = spill, .next_run = list_length(spill->runs)};
-	return reader;
+	return (SpillReader){.spill = spill, .next_run = list_length(spill->runs)};
 }
 
 /* Take as many further buckets as fit in memory, but at least one. */
@@ -228,12 +215,6 @@ spill_read(SpillReader *reader)
 		}
 	}
 	return (Marks){(const uint8 *) spill->buffer, count};
-}
-
-void
-spill_end_reading(SpillReader *reader)
-{
-	pfree(reader);
 }
 
 void

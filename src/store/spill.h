@@ -11,7 +11,16 @@
 #define SPILL_RUN_MARKS (1024 * 1024)
 
 typedef struct Spill Spill;
-typedef struct SpillReader SpillReader;
+
+typedef struct SpillReader
+{
+	const Spill *spill;
+
+	/* The buckets being gathered, and the run to go on with. */
+	int first_bucket;
+	int end_bucket;
+	int next_run;
+} SpillReader;
 
 /*
  * A spill that orders marks for the layers of this level.  It belongs to the
@@ -27,12 +36,10 @@ extern int64 spill_marks(const Spill *spill);
 /* Whether the spill has so many runs that reading more of them would be slow. */
 extern bool spill_is_full(const Spill *spill);
 
-extern SpillReader *spill_begin_reading(const Spill *spill);
+extern SpillReader spill_begin_reading(const Spill *spill);
 
 /* The marks of the next few blocks, valid until the next call.  At the end there are none. */
 extern Marks spill_read(SpillReader *reader);
-
-extern void spill_end_reading(SpillReader *reader);
 
 /* This cannot fail. */
 extern void spill_free(Spill *spill);

@@ -642,7 +642,7 @@ scrapy_canonical_url(Span url, bool is_recent)
 }
 
 /* ----
- * The fingerprints by which Scrapy's duplicate filters know a request.
+ * Hashing a request, in each scheme.
  * ----
  */
 

@@ -11,11 +11,6 @@
 
 #include "url/span.h"
 
-/* ----
- * Stretches of a URL's text, and percent escapes.
- * ----
- */
-
 /* Four times what browsers take.  It bounds the memory and time for sorting a query. */
 #define MAX_URL_BYTES (8 * 1024 * 1024)
 

@@ -18,7 +18,6 @@
 
 #include "miscadmin.h"
 #include "port/atomics.h"
-#include "utils/memutils.h"
 
 #include "util/markset.h"
 #include "util/memory.h"
