@@ -6,12 +6,16 @@ import re
 import pytest
 
 from checks import URL, data_keys, urls
-from examples import PAGES
+from examples import PAGES, Reader, sections
 from harness import ROOT
 
 REFERENCE = "".join((ROOT / "docs" / page).read_text()
                     for page in ("reference.md", "monitoring.md"))
-LOCATORS = re.findall(r"```python\n(.*?)```", (ROOT / "docs/layouts.md").read_text(), re.DOTALL)
+
+
+def python_of(page):
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    return code
 
 
 def undocumented(names):
@@ -67,19 +71,30 @@ def test_links_lead_somewhere(page):
         assert target.exists() and (not anchor or anchor in anchors(target)), (path, anchor)
 
 
-@pytest.mark.parametrize("code, create, parameters", [
-    (LOCATORS[0], "bf_create_classic('seen', 'k', blocks => 3, bits => 16)",
+@pytest.mark.parametrize("page, create, parameters", [
+    ("layouts.md", "bf_create_classic('seen', 'k', blocks => 3, bits => 16)",
      {"blocks": 3, "bits": 16}),
-    (LOCATORS[1], "bf_create_keyed('seen', 'k', 1000)", {"size": 9585, "hashes": 6}),
+    ("reference.md", "bf_create_keyed('seen', 'k', 1000)", {"size": 9585, "hashes": 6}),
 ], ids=["classic", "keyed"])
-def test_the_python_of_the_layouts_gives_the_same_bits(db, redis, code, create, parameters):
+def test_the_python_of_the_layouts_gives_the_same_bits(db, redis, page, create, parameters):
     scope = {"hashlib": hashlib}
-    exec(code, scope)
+    exec(python_of(page), scope)
     db.run(f"SELECT {create}; INSERT INTO seen SELECT {URL} FROM generate_series(1, 50) n")
     places = [scope["locate"](url, "k", **parameters) for url in urls(1, 50)]
     bits = {(key, offset) for key, offsets in places for offset in offsets}
     assert all(redis.client.getbit(*bit) for bit in bits)
     assert sum(map(redis.client.bitcount, data_keys(redis.client))) == len(bits)
+
+
+def test_the_first_crawler_skips_what_the_load_and_the_trigger_stored(postgres, db, redis,
+                                                                      monkeypatch):
+    reader = Reader(postgres, db, redis)
+    reader.follow("".join(list(sections("getting-started.md").values())[1:]))
+    monkeypatch.chdir(reader.directory)
+    exec(python_of("getting-started.md").replace("redis://127.0.0.1:6379", redis.url), {})
+    reader.run("TRUNCATE staging;\n\\copy staging FROM 'tonight.csv' CSV")
+    assert db.column("SELECT url FROM staging") == ["e.org"]
+    assert db.run("INSERT INTO pages SELECT * FROM staging WHERE bf_insert('seen', url)") == 1
 
 
 def test_seed_zero_is_as_weak_as_the_layouts_say(db):

@@ -24,7 +24,8 @@ EXAMPLE = re.compile(r"^ *```sql\n(?P<sql>.*?)^ *```|<!-- setup:(?P<setup>.*?)--
 STATEMENT_END = re.compile(r";\s*(?:-- (?:gives (?P<rows>.*)|fails with (?P<state>\w{5}).*|.*))?$")
 REDIS_URL = re.compile(r"'(?:rediss?(?:\+sentinel)?|unix)://[^']*'")
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "test/README.md",
+         *sorted(ROOT.glob("docs/*.md"))]
 
 
 def sections(page):
