@@ -6,7 +6,6 @@
  */
 #include "postgres.h"
 
-#include "access/reloptions.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_type.h"
 #include "foreign/foreign.h"
@@ -14,7 +13,6 @@
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "utils/lsyscache.h"
-#include "utils/rel.h"
 #include "utils/syscache.h"
 
 #include "filter/filter.h"

@@ -15,7 +15,6 @@
 #include "catalog/pg_foreign_table.h"
 #include "commands/tablecmds.h"
 #include "commands/trigger.h"
-#include "executor/spi.h"
 #include "foreign/foreign.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
@@ -258,10 +257,7 @@ link_create_storage(Link *link)
 	                       context | SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION);
 	set_config_option("search_path", "pg_catalog, pg_temp", PGC_USERSET, PGC_S_SESSION,
 	                  GUC_ACTION_SAVE, true, 0, false);
-	SPI_connect();
-	if (SPI_execute(ddl, false, 0) != SPI_OK_UTILITY)
-		elog(ERROR, "could not run: %s", ddl);
-	SPI_finish();
+	ddl_run(ddl);
 	AtEOXact_GUC(false, settings);
 	SetUserIdAndSecContext(caller_id, context);
 

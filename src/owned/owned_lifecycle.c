@@ -224,8 +224,6 @@ struct OwnedExport
 	Definition definition;
 	char definition_text[MAX_DEFINITION_BYTES];
 	Part part; /* the next to return; its cells are not read yet */
-	int layer;
-	uint32 block;
 	uint8 cells[MAX_BLOCK_BYTES];
 };
 
@@ -254,14 +252,13 @@ owned_export_begin(const Handle *handle)
 	export->part.shape = (ByteSpan){(const uint8 *) shape, strlen(shape)};
 	export->part.definition = (ByteSpan){(const uint8 *) export->definition_text,
 	                                     definition_format(definition, export->definition_text)};
-	for (int l = 0; l < definition->layer_count; l++)
-		export->part.total += definition->layers[l].blocks;
+	export->part.total = definition_chunks(definition);
 	return export;
 }
 
 /* A layer that has expired since the export began is empty. */
 static void
-read_block(const Handle *handle, OwnedExport *export, const Layer *layer)
+read_block(const Handle *handle, OwnedExport *export, const Layer *layer, uint32 block)
 {
 	Mirror *mirror;
 
@@ -277,7 +274,7 @@ read_block(const Handle *handle, OwnedExport *export, const Layer *layer)
 			                errhint("Retry the transaction.")));
 		source = mirror_find_layer(mirror, layer);
 		if (source != NULL)
-			mirror_read_block(source, export->block, export->cells);
+			mirror_read_block(source, block, export->cells);
 		else
 			memset(export->cells, 0, layer->block_bytes);
 	} while (!mirror_is_current(mirror));
@@ -287,26 +284,17 @@ bytea *
 owned_export_next(const Handle *handle, OwnedExport *export)
 {
 	Part *part = &export->part;
-	const Layer *layer = &export->definition.layers[export->layer];
-	bytea *bytes;
+	const Layer *layer;
+	int64 block;
 
 	if (part->index == part->total)
 		return NULL;
-	read_block(handle, export, layer);
+	layer = definition_find_chunk(&export->definition, (int64) part->index, &block);
+	read_block(handle, export, layer, (uint32) block);
 	part->cells = (ByteSpan){export->cells, layer->block_bytes};
 	while (part->cells.length > 0 && export->cells[part->cells.length - 1] == 0)
 		part->cells.length--;
 	part->sealed =
 		layer->limit > 0 && cells_in_use(export->cells, part->cells.length, 1) >= layer->limit;
-
-	bytes = palloc(VARHDRSZ + part_bytes(part));
-	SET_VARSIZE(bytes, VARHDRSZ + part_bytes(part));
-	part_write(part, (uint8 *) VARDATA(bytes));
-	part->index++;
-	if (++export->block == layer->blocks)
-	{
-		export->layer++;
-		export->block = 0;
-	}
-	return bytes;
+	return part_emit(part);
 }

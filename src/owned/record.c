@@ -5,13 +5,15 @@
 #include "postgres.h"
 
 #include <math.h>
+#define XXH_INLINE_ALL
+#include <xxhash.h>
 
 #include "port/pg_bitutils.h"
 #include "port/pg_bswap.h"
-#include "utils/timestamp.h"
 
 #include "bloom/layout.h"
 #include "owned/record.h"
+#include "util/clock.h"
 
 #define SMALL_LAYER_VALUES 1e6
 #define SMALL_LAYER_GROWTH 16
@@ -22,9 +24,7 @@
 int64
 shape_current_slice(const SizedShape *shape)
 {
-	int64 epoch_ms = (int64) (POSTGRES_EPOCH_JDATE - UNIX_EPOCH_JDATE) * SECS_PER_DAY * 1000;
-
-	return shape->ttl_ms == 0 ? 0 : (GetCurrentTimestamp() / 1000 + epoch_ms) / slice_ms(shape);
+	return shape->ttl_ms == 0 ? 0 : clock_wall_ms() / slice_ms(shape);
 }
 
 /*
@@ -129,9 +129,6 @@ cells_are_empty(const uint8 *cells, size_t length)
 {
 	return cells[0] == 0 && memcmp(cells, cells + 1, length - 1) == 0;
 }
-
-#define XXH_INLINE_ALL
-#include <xxhash.h>
 
 #define CHECKSUM_BYTES 8
 #define HEADER_BYTES 51

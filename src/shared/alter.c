@@ -42,7 +42,7 @@ note_shape(Oid table_id)
 	Handle *handle;
 
 	filter_options_parse(GetForeignTable(table_id)->options, &options);
-	if (options.kind != LAYOUT_CLASSIC && options.kind != LAYOUT_KEYED)
+	if (!options_are_flat(&options))
 		return;
 	handle = handle_get(table_id, GetUserId());
 	caller = MemoryContextSwitchTo(TopTransactionContext);

@@ -165,7 +165,6 @@ export_next(const Handle *handle, Export *export)
 	Part *part = &export->part;
 	const Layer *layer;
 	int64 number;
-	bytea *bytes;
 
 	if (part->index == part->total)
 		return NULL;
@@ -173,12 +172,7 @@ export_next(const Handle *handle, Export *export)
 	source_read(handle, export->source, layer, number, &export->chunk);
 	part->sealed = export->chunk.sealed;
 	part->cells = (ByteSpan){export->chunk.cells, chunk_used_length(&export->chunk)};
-
-	bytes = palloc(VARHDRSZ + part_bytes(part));
-	SET_VARSIZE(bytes, VARHDRSZ + part_bytes(part));
-	part_write(part, (uint8 *) VARDATA(bytes));
-	part->index++;
-	return bytes;
+	return part_emit(part);
 }
 
 /* ----
@@ -332,7 +326,7 @@ import_part(const Handle *handle, const bytea *bytes)
 }
 
 /* ----
- * Adding one filter's values to another, as part of a transaction.
+ * Merging one filter into another, and the SQL functions.
  * ----
  */
 
@@ -380,11 +374,6 @@ merge_filter(const Handle *target, const Handle *from)
 	merge_layers_check_union(target);
 	pfree(chunk);
 }
-
-/* ----
- * The SQL functions.
- * ----
- */
 
 BF_FUNCTION_INFO_V1(bf_merge);
 BF_FUNCTION_INFO_V1(bf_import);

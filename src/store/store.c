@@ -9,6 +9,7 @@
 
 #include "store/store.h"
 #include "util/clock.h"
+#include "util/compat.h"
 
 /* ----
  * A filter's contents between two TRUNCATEs: which layers they are in, as far as we know.
@@ -320,6 +321,17 @@ definition_find_chunk(const Definition *definition, int64 index, int64 *number)
 	for (*number = index; *number >= layer_chunks(layer); layer++)
 		*number -= layer_chunks(layer);
 	return layer;
+}
+
+bytea *
+part_emit(Part *part)
+{
+	bytea *bytes = palloc(VARHDRSZ + part_bytes(part));
+
+	SET_VARSIZE(bytes, VARHDRSZ + part_bytes(part));
+	part_write(part, (uint8 *) VARDATA(bytes));
+	part->index++;
+	return bytes;
 }
 
 /* ----

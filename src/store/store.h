@@ -366,6 +366,9 @@ extern Chunk layer_chunk(const Layer *layer, int64 number);
 extern int64 definition_chunks(const Definition *definition);
 extern const Layer *definition_find_chunk(const Definition *definition, int64 index, int64 *number);
 
+/* Return a part of an export as a SQL value, and advance its index. */
+extern bytea *part_emit(Part *part);
+
 /* The result is valid until the next call. */
 static inline const char *
 block_key(const StoreCall *call, const Layer *layer, uint32 block)
