@@ -489,6 +489,15 @@ move_within(Mover *mover, Plan *plan, Wish wish)
 		foreach(cell, plan_action_conditions((ModifyTable *) plan))
 			put_marking_last(lfirst(cell));
 	}
+
+	/* PL/pgSQL plans IF bf_insert(url) AND is_wanted as a select list. */
+	foreach(cell, IsA(plan, ModifyTable) ? NIL : plan->targetlist)
+	{
+		Expr *value = lfirst_node(TargetEntry, cell)->expr;
+
+		if (is_andclause(value))
+			put_marking_last(&((BoolExpr *) value)->args);
+	}
 	if (IsA(plan, CteScan))
 		move_out_of_cte(mover, (CteScan *) plan, wish);
 	else if ((IsA(plan, Append) || IsA(plan, MergeAppend)) && places != NIL)

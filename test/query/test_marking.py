@@ -205,6 +205,14 @@ def test_a_row_that_a_trigger_routes_to_a_child_table_is_marked(db):
     assert db.value("SELECT count(*) FROM parent") == 500 and is_exact(db, "parent")
 
 
+def test_a_call_goes_last_in_the_condition_of_an_if(db):
+    db.run("""DO $$ DECLARE r record; BEGIN FOR r IN SELECT * FROM s ORDER BY status DESC LOOP
+        IF bf_insert('seen', r.url) AND r.status = 200 THEN
+            INSERT INTO pages (url) VALUES (r.url);
+        END IF; END LOOP; END $$""")
+    assert len(marked(db)) == 750 and is_exact(db)
+
+
 def test_the_hinted_rewrite_runs(db):
     query = "SELECT url FROM s INTERSECT SELECT url FROM s WHERE site = 1"
     assert "OFFSET 0) AS chosen WHERE bf_insert" in refused(db, "0A000", f"{query} AND {M}")
