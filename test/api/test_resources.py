@@ -72,7 +72,8 @@ def test_waiting_inserts_are_not_held_twice_as_they_grow(db, redis):
     # After the first load, malloc keeps large arrays in its heap, where growing copies them.
     for _ in range(2):
         db.run(f"BEGIN; SELECT count(bf_insert('f', {URL})) FROM {NUMBERS.format(count)}; ROLLBACK")
-    assert db.memory("VmHWM") - peak < 28 * count
+    # The server's tables of values in flight take a few MB.  A copy would add 16 bytes a value.
+    assert db.memory("VmHWM") - peak < 28 * count + 5 * MB
 
 
 def test_limit_on_waiting_inserts(db, crawler):

@@ -4,7 +4,8 @@ import pytest
 
 from harness import Fault, wait_until
 
-ADD = b"\r\nadd\r\n$"
+# Words of the scripts that add to a block, and that remove from it.
+ADD = b"local k, call"
 REMOVE = b"\r\nremove\r\n"
 
 DELETES = {

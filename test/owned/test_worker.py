@@ -263,9 +263,8 @@ def test_a_copy_that_owns_or_drops_a_filter_leaves_the_originals_keys(db, postgr
         admin.run(f"CREATE DATABASE staging TEMPLATE {db.database}")
         admin.run("ALTER DATABASE staging SET bloomredis.url = %s", redis.url)
     with postgres.connect("staging") as copy:
-        copy.run("SELECT bf_drop('seen'); SELECT bf_own('shared')")
-        assert insert(copy, 1, 2, "shared") == 1
-        assert status(copy, "shared")["publish_lag"] is None
+        assert copy.error("SELECT bf_own('shared')").pgcode == "55000"
+        copy.run("SELECT bf_drop('seen')")
         wait_until_idle(copy)
     assert snapshot(redis) == before
 

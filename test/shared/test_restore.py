@@ -38,7 +38,8 @@ def test_restore_keeps_filters_grants_and_triggers(db, postgres, redis, options)
     assert snapshot(redis) == before
 
     loader = postgres.connect(copy, user=role)
-    filters = "SELECT filter::text, options FROM bf_filters ORDER BY 1"
+    # A parallel restore may load rows after it has made the guard, which then reads its table.
+    filters = "SELECT filter::text, options - 'keys_read' FROM bf_filters ORDER BY 1"
     assert loader.rows(filters) == db.rows(filters)
     assert loader.value("SELECT count(*) FROM pages") == 1000
     postgres.connect(copy).run("SELECT bf_accept(filter) FROM bf_filters")
