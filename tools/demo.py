@@ -1,8 +1,8 @@
 """`make demo`: remove repeated lines in psql, on a PostgreSQL and a Redis that exist only for this.
 
-The first round uses the default filter in a WHERE clause; the second, a sized filter behind a
-trigger. Each is then given the same rows again, and should keep none. In the last round several
-writers deliver every row twice at once, to a unique index and to bf_unique.
+The first round uses the default filter in a WHERE clause, and the second adds a join. The third
+guards a table, deletes a day and loads it again. In the last, several writers deliver every row
+twice at once, to two kinds of index and to bf_unique.
 """
 
 import argparse
@@ -119,7 +119,8 @@ class Demo:
     def stage(self, urls: Path) -> tuple[int, int]:
         """Return the number of rows, and of distinct ones."""
         self.psql("CREATE EXTENSION bloomredis;")
-        self.psql("CREATE TABLE staging (url text);")
+        self.psql("CREATE TABLE staging (url text,  -- spread over a week\n"
+                  "   day int GENERATED ALWAYS AS (1 + abs(hashtext(url) % 7)) STORED);")
         self.psql(rf"\copy staging FROM '{urls}' (FORMAT csv, ENCODING 'UTF8')")
         rows, distinct = self.db.row("SELECT count(*), count(DISTINCT url) FROM staging")
         return rows, distinct
@@ -132,14 +133,24 @@ class Demo:
         self.load("  second pass",
                   "INSERT INTO pages SELECT url FROM staging WHERE NOT bf_exists(url);")
 
-    def sized_filter(self, capacity: int) -> None:
-        print("\nA filter sized for the job, behind a trigger:")
-        self.psql(f"SELECT bf_create('seen', capacity => {capacity}, error_rate => 1e-6);")
-        self.psql("CREATE TABLE crawl (url text);")
-        self.psql("CREATE TRIGGER dedup BEFORE INSERT ON crawl\n"
-                  "   FOR EACH ROW EXECUTE FUNCTION bf_dedup('public.seen', 'url');")
-        for title in ("sized filter, trigger", "  second pass"):
-            self.load(title, "INSERT INTO crawl SELECT url FROM staging;")
+    def join(self, capacity: int) -> None:
+        print("\nA filter sized for the job. Rows that the join drops are not marked:")
+        self.psql(f"SELECT bf_create('seen', capacity => {capacity});")
+        self.psql("CREATE TABLE workdays AS SELECT generate_series(1, 5) AS day;")
+        self.psql("CREATE TABLE visits (url text);")
+        self.load("join with workdays",
+                  "INSERT INTO visits SELECT url FROM staging JOIN workdays USING (day)\n"
+                  "   WHERE bf_insert('seen', url);")
+        self.load("  then all days",
+                  "INSERT INTO visits SELECT url FROM staging WHERE bf_insert('seen', url);")
+
+    def backfill(self) -> None:
+        print("\nA guarded table. A day that is deleted can be loaded again:")
+        self.psql("CREATE TABLE crawl (url text, day int);")
+        self.psql("SELECT bf_unique('crawl', 'url');")
+        self.load("guard", "INSERT INTO crawl TABLE staging;")
+        print(" ", self.psql("DELETE FROM crawl WHERE day = 3;").splitlines()[1])
+        self.load("  backfill of day 3", "INSERT INTO crawl TABLE staging;")
 
     def deliver(self, table: str, batches: range) -> None:
         with self.db.another() as writer:
@@ -171,6 +182,8 @@ class Demo:
             self.race("unique index", "indexed", "SELECT pg_indexes_size('indexed')", distinct)
         except ProgramLimitExceeded:
             print("  A line is too long for a unique index, which is left out.")
+        self.psql("CREATE TABLE hashed (url text, EXCLUDE USING hash (url WITH =));")
+        self.race("hash index", "hashed", "SELECT pg_indexes_size('hashed')", distinct)
         self.psql("CREATE TABLE guarded (url text);")
         self.psql(f"SELECT bf_unique('guarded', 'url', capacity => {max(distinct, 1000)});")
         self.race("bf_unique", "guarded", "SELECT bytes FROM bf_info('guarded_seen')", distinct)
@@ -208,9 +221,11 @@ def main() -> None:
         demo = Demo(postgres, redis)
         rows, distinct = demo.stage(urls)
         demo.default_filter()
-        # So that the next figures for memory are the sized filter's alone.
+        # So that the next figures for memory are those of one round alone.
         redis.client.flushall()
-        demo.sized_filter(capacity=max(rows, 1000))
+        demo.join(capacity=max(distinct, 1000))
+        redis.client.flushall()
+        demo.backfill()
         demo.concurrent_writers(distinct)
         demo.print_summary(rows, distinct)
         if arguments.out:

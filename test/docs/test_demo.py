@@ -39,10 +39,14 @@ def races(result):
     return {title: [int(figure.replace(",", "")) for figure in row] for title, *row in table}
 
 
-def test_concurrent_writers_store_each_line_once(tmp_path):
+def test_each_round_stores_each_line_once(tmp_path):
     (tmp_path / "in").write_text("".join(f"{n * 7919 % 3000}\n" for n in range(5100)))
-    assert races(demo(FILE=tmp_path / "in")) == {"unique index": [10200, 0, 0],
-                                                 "bf_unique": [10200, 0, 0]}
+    result = demo(FILE=tmp_path / "in")
+    assert races(result) == dict.fromkeys(["unique index", "hash index", "bf_unique"],
+                                          [10200, 0, 0])
+    _, _, workdays, weekend, guarded, backfilled = (kept for _, kept in rows_in_and_kept(result))
+    assert 0 < weekend < workdays and workdays + weekend == guarded == 3000
+    assert backfilled > 0 and f"DELETE {backfilled}\n" in result.stdout
 
 
 def test_awkward_file(tmp_path):
@@ -50,8 +54,9 @@ def test_awkward_file(tmp_path):
     source.write_bytes(b"\n".join(LINES) + b"\n\n\r\n   \n \t\r\n" + b"\r\n".join(LINES))
     count = len(LINES)
     result = demo(FILE=source, OUT=kept)
-    assert rows_in_and_kept(result) == [(2 * count, count), (2 * count, 0)] * 2
-    assert races(result) == {"bf_unique": [4 * count, 0, 0]} and "too long" in result.stdout
+    assert rows_in_and_kept(result)[:2] == [(2 * count, count), (2 * count, 0)]
+    assert races(result) == dict.fromkeys(["hash index", "bf_unique"], [4 * count, 0, 0])
+    assert "too long" in result.stdout
     assert kept.read_bytes() == b"".join(line + b"\n" for line in LINES)
 
 
@@ -80,7 +85,7 @@ def test_paths_are_taken_as_they_are(tmp_path, name):
 
 def test_empty_file(tmp_path):
     (tmp_path / "empty").touch()
-    assert rows_in_and_kept(demo(FILE=tmp_path / "empty")) == [(0, 0)] * 4
+    assert rows_in_and_kept(demo(FILE=tmp_path / "empty")) == [(0, 0)] * 6
 
 
 def test_missing_file(tmp_path):
