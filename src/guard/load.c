@@ -69,12 +69,25 @@ typedef struct Load
 	MemoryContext context;
 } Load;
 
-/* Only a rebuild shows its progress, and not one that runs within another command, such as COPY. */
+/* Within another command, such as COPY, the report is that command's. */
 static void
 report_progress(int parameter, int64 value)
 {
 	if (MyBEEntry != NULL && MyBEEntry->st_progress_command == PROGRESS_COMMAND_CREATE_INDEX)
 		pgstat_progress_update_param(parameter, value);
+}
+
+/* Returns false if there is a report already.  Otherwise the caller ends this one. */
+static bool
+begin_progress(const Guard *guard)
+{
+	if (MyBEEntry == NULL || MyBEEntry->st_progress_command != PROGRESS_COMMAND_INVALID)
+		return false;
+	pgstat_progress_start_command(PROGRESS_COMMAND_CREATE_INDEX, guard->root_id);
+	report_progress(PROGRESS_CREATEIDX_COMMAND, PROGRESS_CREATEIDX_COMMAND_CREATE);
+	report_progress(PROGRESS_CREATEIDX_INDEX_OID, guard->filter_id);
+	report_progress(PROGRESS_CREATEIDX_PHASE, PROGRESS_CREATEIDX_PHASE_BUILD);
+	return true;
 }
 
 /* Not a synchronized scan: it starts at block 0, so that the block number shows its progress. */
@@ -126,6 +139,7 @@ key_scan_run(KeyScan *scan)
 	MemoryContext row_context =
 		AllocSetContextCreate(CurrentMemoryContext, "bloomredis key scan", ALLOCSET_DEFAULT_SIZES);
 	SavedRole caller = become_owner_of(scan->guard->root_id);
+	bool owns_report = begin_progress(scan->guard);
 	ListCell *cell;
 
 	report_progress(PROGRESS_CREATEIDX_PARTITIONS_TOTAL, list_length(scan->leaves));
@@ -137,6 +151,8 @@ key_scan_run(KeyScan *scan)
 		table_close(table, NoLock);
 		report_progress(PROGRESS_CREATEIDX_PARTITIONS_DONE, foreach_current_index(cell) + 1);
 	}
+	if (owns_report)
+		pgstat_progress_end_command();
 	restore_role(caller);
 	MemoryContextDelete(row_context);
 }

@@ -2,10 +2,11 @@
  * counters.c
  *	  What all backends have done with each filter since the server started.
  *
- * A backend counts in its own memory, and adds to the totals when a transaction ends.  The totals
- * are atomics, changed under the table's lock in shared mode.  Giving a slot to a filter takes the
- * lock exclusively.  A filter's slot is one of a few that its hash picks; if all are taken, it gets
- * the one that has been idle longest.  That is also how dropped filters and databases leave.
+ * A backend counts in its own memory, and adds to the totals now and then, and when a transaction
+ * ends.  The totals are atomics, changed under the table's lock in shared mode.  Giving a slot to a
+ * filter takes the lock exclusively.  A filter's slot is one of a few that its hash picks; if all
+ * are taken, it gets the one that has been idle longest.  That is also how dropped filters and
+ * databases leave.
  */
 #include "postgres.h"
 
@@ -168,12 +169,18 @@ counters_enqueue(Counters *counters)
 }
 
 void
+counters_flush(Counters *counters)
+{
+	flush_and_lock(counters);
+	LWLockRelease(&totals->lock);
+}
+
+void
 counters_end_transaction(void)
 {
 	for (; queued != NULL; queued = queued->next_queued)
 	{
 		queued->is_queued = false;
-		flush_and_lock(queued);
-		LWLockRelease(&totals->lock);
+		counters_flush(queued);
 	}
 }

@@ -39,6 +39,10 @@ extern CounterTotals counters_read(Counters *counters);
 
 /* None of the rest can fail. */
 extern void counters_enqueue(Counters *counters);
+extern void counters_flush(Counters *counters);
+
+/* A count that reaches this joins the totals at once, so that they move during a long load. */
+#define COUNTER_FLUSH_AT 10000
 
 static inline void
 counters_add(Counters *counters, Counter counter, int64 amount)
@@ -46,6 +50,8 @@ counters_add(Counters *counters, Counter counter, int64 amount)
 	counters->counts[counter] += amount;
 	if (unlikely(!counters->is_queued))
 		counters_enqueue(counters);
+	if (unlikely(counters->counts[counter] >= COUNTER_FLUSH_AT))
+		counters_flush(counters);
 }
 
 /* Record at once that the filter is letting rows through, or no longer is. */
