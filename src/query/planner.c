@@ -208,9 +208,11 @@ finish_marked_plan(PlannedStmt *statement, int cursor_options)
 }
 
 static PlannedStmt *
-plan_query(Query *query, const char *text, int cursor_options, ParamListInfo parameters)
+plan_query(Query *query, const char *text, int cursor_options,
+           ParamListInfo parameters PLANNER_EXPLAIN_PARAMETER)
 {
-	PlannedStmt *statement = next_planner(query, text, cursor_options, parameters);
+	PlannedStmt *statement =
+		next_planner(query, text, cursor_options, parameters PLANNER_EXPLAIN_ARGUMENT);
 
 	if (marker_has(statement, NULL, MARKER_UNFINISHED))
 		finish_marked_plan(statement, cursor_options);

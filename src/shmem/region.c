@@ -485,7 +485,7 @@ initialize_anchor(void *memory)
 	AreaAnchor *anchor = memory;
 
 	SpinLockInit(&anchor->mutex);
-	anchor->tranche = LWLockNewTrancheId();
+	anchor->tranche = LWLockNewTrancheIdCompat("bloomredis");
 }
 
 static AreaAnchor *

@@ -135,6 +135,17 @@ typedef size_t HiredisArrayLength;
 	ExecCheckIndexConstraints(target, row, executor, other, &(ItemPointerData){0}, indexes)
 #endif
 
+#if PG_VERSION_NUM < 190000
+#define PLANNER_EXPLAIN_PARAMETER
+#define PLANNER_EXPLAIN_ARGUMENT
+#define LWLockNewTrancheIdCompat(name) LWLockNewTrancheId()
+#else
+#define PLANNER_EXPLAIN_PARAMETER , ExplainState *explain
+#define PLANNER_EXPLAIN_ARGUMENT , explain
+#define LWLockNewTrancheIdCompat(name) LWLockNewTrancheId(name)
+#define LWLockRegisterTranche(tranche, name) ((void) 0)
+#endif
+
 /*
  * Every setting of ours needs this flag, since a function in a parallel query may be the first to
  * load the library.  PostgreSQL would then discard the configured values and keep the defaults.
