@@ -5,6 +5,7 @@ directories under another root is a complete installation that needs no privileg
 """
 
 import fcntl
+import filecmp
 import functools
 import hashlib
 import os
@@ -78,12 +79,16 @@ def build(*arguments: str) -> Path:
     """Run make on a mirror of the sources and return the mirror."""
     with _locked(build_directory()) as mirror:
         for pattern in BUILD_INPUTS:
-            for stale in mirror.glob(pattern):
-                stale.unlink()
+            # Files that have not changed stay, since the check of layers may be reading them.
+            for copy in mirror.glob(pattern):
+                source = ROOT / copy.relative_to(mirror)
+                if not source.exists() or not filecmp.cmp(source, copy):
+                    copy.unlink()
             for source in ROOT.glob(pattern):
                 target = mirror / source.relative_to(ROOT)
                 target.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy2(source, target)
+                if not target.exists():
+                    shutil.copy2(source, target)
         _make(mirror, *arguments)
     return mirror
 
