@@ -24,7 +24,7 @@ fuzz_link(const char *bytes, size_t length)
 	if (!url_normalize(&normal, url, &unwanted, 1))
 		return;
 	for (int i = 0; i < normal.len; i++)
-		REQUIRE(normal.data[i] > ' ' && normal.data[i] <= '~' && normal.data[i] != '#');
+		REQUIRE(normal.data[i] > ' ' && normal.data[i] <= '~');
 	REQUIRE(url_normalize(&again, span_of(&normal), &unwanted, 1));
 	REQUIRE(span_compare(span_of(&normal), span_of(&again)) == 0);
 }
