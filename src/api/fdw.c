@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/reloptions.h"
+#include "catalog/namespace.h"
 #include "catalog/pg_foreign_server.h"
 #include "catalog/pg_foreign_table.h"
 #include "catalog/pg_type.h"
@@ -13,11 +14,14 @@
 #include "foreign/fdwapi.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
+#include "tcop/pquery.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 
 #include "filter/filter.h"
+#include "filter/value_queue.h"
 #include "guard/guard.h"
 #include "options/catalog.h"
 #include "options/options.h"
@@ -32,6 +36,9 @@ typedef struct ForeignInsert
 	const Handle *handle;
 	AttrNumber column;
 	bool is_text;
+	bool may_queue;    /* the statement cannot look at the filter between rows */
+	ValueQueue *queue; /* NULL until the load has proved long */
+	int64 rows;
 } ForeignInsert;
 
 Datum
@@ -138,7 +145,10 @@ plan_insert(PlannerInfo *root, ModifyTable *plan, Index target, int subplan)
 		         errdetail("Its hex text would be stored, which a bytea look-up misses."),
 		         errhint("For a trigger's filter, insert bf_key(value).  Otherwise use bf_insert, "
 		                 "or ALTER FOREIGN TABLE ... ALTER value TYPE bytea.")));
-	return NIL;
+
+	/* Only a mutable function could look at the filter.  We cannot see into subplans. */
+	return list_make1(makeInteger(root->glob->subplans == NIL &&
+	                              !contain_mutable_functions((Node *) root->parse)));
 }
 
 /* The table's only column.  Dropped columns may come before it. */
@@ -169,7 +179,7 @@ begin_load(ModifyTableState *state, ResultRelInfo *target)
 {
 	Relation table = target->ri_RelationDesc;
 	Form_pg_attribute column = value_column(table);
-	ForeignInsert *load = palloc(sizeof(ForeignInsert));
+	ForeignInsert *load = palloc0(sizeof(ForeignInsert));
 
 	if (target->ri_RootResultRelInfo != NULL)
 		ereport(ERROR,
@@ -188,8 +198,31 @@ begin_load(ModifyTableState *state, ResultRelInfo *target)
 	target->ri_FdwState = load;
 }
 
+/* PostgreSQL does not tell us of a WHERE clause, so queue only for a client's own, plain COPY. */
+static void
+begin_copy(ModifyTableState *state, ResultRelInfo *target)
+{
+	PlannedStmt *statement = ActivePortal != NULL ? PortalGetPrimaryStmt(ActivePortal) : NULL;
+	CopyStmt *copy = statement != NULL ? (CopyStmt *) statement->utilityStmt : NULL;
+
+	begin_load(state, target);
+	((ForeignInsert *) target->ri_FdwState)->may_queue =
+		copy != NULL && IsA(copy, CopyStmt) && copy->is_from && copy->whereClause == NULL &&
+		target->ri_TrigDesc == NULL && RelationGetDescr(target->ri_RelationDesc)->constr == NULL &&
+		RangeVarGetRelid(copy->relation, NoLock, true) == RelationGetRelid(target->ri_RelationDesc);
+}
+
+static void
+end_load(EState *estate, ResultRelInfo *target)
+{
+	ForeignInsert *load = target->ri_FdwState;
+
+	if (load->queue != NULL)
+		value_queue_flush(load->queue, load->handle);
+}
+
 static pg_attribute_always_inline void
-load_row(const ForeignInsert *load, TupleTableSlot *row, MemoryContext scratch)
+load_row(ForeignInsert *load, TupleTableSlot *row, MemoryContext scratch)
 {
 	bool is_null;
 	Datum value = slot_getattr(row, load->column, &is_null);
@@ -199,7 +232,19 @@ load_row(const ForeignInsert *load, TupleTableSlot *row, MemoryContext scratch)
 		MemoryContext caller = MemoryContextSwitchTo(scratch);
 		HashInput input = value_input(value, load->is_text);
 
-		filter_apply(load->handle, OPERATION_ADD, &input);
+		if (load->queue == NULL)
+			filter_apply(load->handle, OPERATION_ADD, &input);
+		else if (!value_queue_push(load->queue, input))
+		{
+			value_queue_flush(load->queue, load->handle);
+			if (!value_queue_push(load->queue, input))
+				filter_apply(load->handle, OPERATION_ADD, &input);
+		}
+
+		/* Layouts that hash in runs refuse no value, so no error will name the wrong line. */
+		if (++load->rows == QUEUE_VALUES && load->may_queue &&
+		    filter_layout(load->handle)->mark_many != NULL)
+			load->queue = MemoryContextAllocZero(GetMemoryChunkContext(load), sizeof(ValueQueue));
 		MemoryContextSwitchTo(caller);
 	}
 }
@@ -245,6 +290,7 @@ insert_all_rows(PlanState *node)
 		if (state->canSetTag)
 			node->state->es_processed++;
 	}
+	end_load(node->state, state->resultRelInfo);
 	return NULL;
 }
 
@@ -255,8 +301,10 @@ begin_insert(ModifyTableState *state, ResultRelInfo *target, List *plan, int sub
 		return;
 	guard_require_fresh_snapshot(target->ri_RelationDesc, state->ps.state);
 	begin_load(state, target);
-	if (only_passes_rows(state, target))
-		state->ps.ExecProcNode = insert_all_rows;
+	if (!only_passes_rows(state, target))
+		return;
+	state->ps.ExecProcNode = insert_all_rows;
+	((ForeignInsert *) target->ri_FdwState)->may_queue = intVal(linitial(plan));
 }
 
 /* PostgreSQL has by now emptied the ordinary tables that the statement lists. */
@@ -284,7 +332,8 @@ bf_handler(PG_FUNCTION_ARGS)
 	routine->IsForeignRelUpdatable = allowed_commands;
 	routine->PlanForeignModify = plan_insert;
 	routine->BeginForeignModify = begin_insert;
-	routine->BeginForeignInsert = begin_load;
+	routine->BeginForeignInsert = begin_copy;
+	routine->EndForeignInsert = end_load;
 	routine->ExecForeignInsert = insert_row;
 	routine->ExecForeignTruncate = truncate_tables;
 	PG_RETURN_POINTER(routine);

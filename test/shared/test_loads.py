@@ -192,3 +192,21 @@ def test_load_under_a_later_savepoint_does_not_stream(db):
     refused(db, "54000", f"INSERT INTO seen {series(5001, 10000)}")
     db.run("ROLLBACK TO s; COMMIT")
     assert found(db, 1, 10000) == 5000
+
+
+@pytest.mark.parametrize("create", [*CREATE_SEEN.values(), "SELECT bf_create_owned('seen', 10000)"])
+def test_long_loads_take_values_of_any_length_and_see_their_own(db, create):
+    db.run(create)
+    values = [f"{n:04x}" + "x" * (40_000 if n % 97 == 0 else n % 700) for n in range(999)]
+    db.run("INSERT INTO seen SELECT unnest(%s)", values[:500])
+    db.copy("COPY seen FROM STDIN", "\n".join(values[500:]))
+    assert db.value("SELECT bf_exists_many('seen', %s)", values) == [True] * 999
+
+    # Each value is added only if the one before it has been.
+    db.run("""CREATE FUNCTION follows(n int) RETURNS bool STABLE LANGUAGE plpgsql
+              AS $$BEGIN RETURN n % 1000 = 0 OR bf_exists('seen', (n - 1)::text); END$$""")
+    db.run("INSERT INTO seen SELECT n FROM generate_series(1000, 1199) n WHERE follows(n)")
+    db.run("INSERT INTO seen SELECT n FROM generate_series(2000, 2199) n WHERE (SELECT follows(n))")
+    db.copy("COPY seen FROM STDIN WHERE follows(value::int)",
+            "\n".join(map(str, range(3000, 3200))))
+    assert db.value("SELECT bf_exists_many('seen', '{1199,2199,3199}'::text[])") == [True] * 3
