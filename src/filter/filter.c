@@ -170,15 +170,6 @@ filter_is_in_memory(const Handle *handle)
 }
 
 void
-filter_prefetch(const Handle *handle, Marks marks)
-{
-	if (handle->options.owned)
-		owned_prefetch_mirror(owned_find(handle->table_id), marks);
-	else
-		reading_prefetch(handle->filter, marks);
-}
-
-void
 filter_prefetch_call(const Handle *handle, const uint8 *mark)
 {
 	if (handle->options.owned)

@@ -92,9 +92,6 @@ extern const Layout *filter_layout(const Handle *handle);
 /* Whether look-ups need no round trip for now. */
 extern bool filter_is_in_memory(const Handle *handle);
 
-/* For a sized filter in memory: start to load the cells of these marks. */
-extern void filter_prefetch(const Handle *handle, Marks marks);
-
 /* Start to load what a call with this mark will need. */
 extern void filter_prefetch_call(const Handle *handle, const uint8 *mark);
 

@@ -30,9 +30,6 @@ typedef struct FilterStats
 	int64 rows_skipped;
 	int64 outages;
 	int64 rows_passed;
-
-	/* These are not shown by bf_stats(). */
-	int64 values_marked;   /* inserts and claims of values not known to be there already */
 } FilterStats;
 
 extern FilterSettings filter_settings;

@@ -221,15 +221,6 @@ mirror_state(const Mirror *mirror, int64 oldest_slice)
 	                             oldest_slice};
 }
 
-void
-owned_prefetch_mirror(const OwnedFilter *filter, Marks marks)
-{
-	const Mirror *mirror = &filter->mirror;
-
-	for (int l = 0; l < mirror->layer_count; l++)
-		sized_prefetch(&mirror->layers[l].layer, mirror->layers[l].cells, marks.bytes, marks.count);
-}
-
 bool
 owned_read_ahead(Oid table_id, Marks marks, int *counts, Validity *validity)
 {
@@ -327,18 +318,13 @@ owned_add(OwnedFilter *filter, SizedMark hash)
 	Pending *pending = &owned_changes_open(filter)->pending;
 
 	if (pending_add_to_held(pending, (uint8 *) &hash))
-	{
-		filter_stats.values_marked +=
-			!(pending->marks.flags[pending->marks.length - 1] & ENTRY_SEEN);
 		return;
-	}
 	owned_prefetch(filter, hash);
 	if (!(owned_changes_find(filter, hash) & ENTRY_ADDS))
 	{
 		InFlight *own = &owned_changes_begin_entry(filter)->pending.in_flight;
 		bool seen = mirror_has(filter, hash);
 
-		filter_stats.values_marked += !seen;
 		in_flight_append(own, (uint8 *) &hash, ENTRY_ADDS | (seen ? ENTRY_SEEN : ENTRY_VISIBLE));
 	}
 }

@@ -46,9 +46,6 @@ extern void owned_changes_end_transaction(void);
 /* Raise an error if the filter's hash key is no longer that of the transaction's entries. */
 extern void owned_changes_check_key(const OwnedChanges *changes);
 
-/* Start to load what owned_read_ahead() will read.  The filter need not be current. */
-extern void owned_prefetch_mirror(const OwnedFilter *filter, Marks marks);
-
 /* filter/filter.h describes these. */
 extern bool owned_read_ahead(Oid table_id, Marks marks, int *counts, Validity *validity);
 extern bool owned_answers_are_final(OwnedFilter *filter, const Validity *validity);

@@ -38,7 +38,6 @@ forget_filter(Probe *probe)
 	*probe->offer = (Offer){.input = no_input};
 	probe->fetched = 0;
 	probe->end_row = 0;
-	probe->hashes_early = false;
 	probe->span = FIRST_SPAN;
 }
 
@@ -124,15 +123,14 @@ reserve_marks(Probe *probe, int count, int mark_bytes)
 	}
 	probe->marks = (uint8 *) (probe->counts + count);
 	probe->mark_bytes = mark_bytes;
-	probe->mark_count = 0;
 }
 
-/* Append the marks of some rows. */
 static void
 mark_rows(Probe *probe, const Layout *layout, int row, int end_row)
 {
-	int count = probe->mark_count;
+	int count = 0;
 
+	reserve_marks(probe, end_row - row, layout->mark_bytes);
 	while (row < end_row)
 	{
 		int marked = layout_mark_many(layout, &probe->inputs[row], end_row - row,
@@ -147,40 +145,15 @@ mark_rows(Probe *probe, const Layout *layout, int row, int end_row)
 }
 
 void
-probe_begin_batch(Probe *probe, const Rows *rows)
-{
-	const Handle *handle = current_handle(probe);
-
-	probe->inputs = MemoryContextAlloc(rows->context, rows->capacity * sizeof(HashInput));
-	probe->positions = MemoryContextAlloc(rows->context, rows->capacity * sizeof(int));
-	probe->next_stop = MemoryContextAlloc(rows->context, rows->capacity * sizeof(int));
-	probe->row_count = 0;
-	probe->end_row = 0;
-	probe->hashes_early = handle != NULL && handle->options.kind == LAYOUT_SIZED &&
-	                      filter_is_in_memory(handle) && rows->capacity <= probe->span;
-	if (probe->hashes_early)
-		reserve_marks(probe, rows->capacity, sizeof(SizedMark));
-}
-
-static void
-hash_early(Probe *probe, const Handle *handle, int first_row)
-{
-	int first = probe->mark_count;
-	Marks marks;
-
-	mark_rows(probe, filter_layout(handle), first_row, probe->row_count);
-	marks = (Marks){probe->marks + first * sizeof(SizedMark), probe->mark_count - first};
-	filter_prefetch(handle, marks);
-}
-
-void
 probe_take_rows(Probe *probe, const Rows *rows)
 {
 	MemoryContext caller = MemoryContextSwitchTo(rows->context);
 	bool converts = probe->spec.is_text && text_needs_conversion();
-	int first_row = probe->row_count;
 
-	for (int row = first_row; row < rows->count; row++)
+	probe->inputs = palloc(rows->count * sizeof(HashInput));
+	probe->positions = palloc(rows->count * sizeof(int));
+	probe->next_stop = palloc(rows->count * sizeof(int));
+	for (int row = 0; row < rows->count; row++)
 	{
 		const NullableDatum *cell = &rows->cells[row * rows->width + probe->spec.column];
 		HashInput input = cell->isnull ? no_input : value_input(cell->value, false);
@@ -192,8 +165,7 @@ probe_take_rows(Probe *probe, const Rows *rows)
 	}
 	MemoryContextSwitchTo(caller);
 	probe->row_count = rows->count;
-	if (current_handle(probe) != NULL && probe->hashes_early)
-		hash_early(probe, probe->offer->handle, first_row);
+	probe->end_row = 0;
 }
 
 /*
@@ -235,12 +207,7 @@ fetch_answers(Probe *probe, const Handle *handle, int first_row)
 	int end_row = Min(first_row + probe->span, probe->row_count);
 	double expected_rows = probe->expected_rows;
 
-	if (!probe->hashes_early)
-	{
-		reserve_marks(probe, end_row - first_row, filter_layout(handle)->mark_bytes);
-		mark_rows(probe, filter_layout(handle), first_row, end_row);
-	}
-	probe->hashes_early = false;
+	mark_rows(probe, filter_layout(handle), first_row, end_row);
 	probe->expected_rows = 0;
 	if (!filter_read_ahead(handle, (Marks){probe->marks, probe->mark_count}, expected_rows,
 	                       probe->counts, &probe->validity))

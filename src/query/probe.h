@@ -21,12 +21,6 @@ typedef struct Probe
 	int *next_stop; /* the first row from this one on that is not known to fail the screen */
 	int row_count;
 
-	/*
-	 * For a sized filter in local memory, values are hashed and their cells prefetched while the
-	 * batch is being read.  Then the cache misses overlap with the scan.
-	 */
-	bool hashes_early;
-
 	/* The latest fetch. */
 	int first_row;
 	int end_row;
@@ -51,8 +45,7 @@ extern void probe_restart(Probe *probe);
 /* The most rows that the probe would have in the next batch: 0 if it has no use for one. */
 extern int probe_wanted_rows(Probe *probe);
 
-/* Get ready for a new batch, and take note of the rows that have been added to it. */
-extern void probe_begin_batch(Probe *probe, const Rows *rows);
+/* Take note of the values in a new batch. */
 extern void probe_take_rows(Probe *probe, const Rows *rows);
 
 /* Set the offer for a row of the batch, first fetching answers if there are none for it. */

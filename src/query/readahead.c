@@ -162,9 +162,6 @@ meter_explain(Meter *meter, ExplainState *output)
 /* An everyday INSERT should take one round trip. */
 #define FIRST_INSERT_ROWS 1024
 
-/* Rows read between two turns of a probe that hashes early. */
-#define EARLY_STEP_ROWS 8
-
 /* Rows passed straight through before batches are considered again. */
 #define PASS_ROWS 512
 
@@ -311,26 +308,17 @@ read_batch(ReadAhead *node, int wanted, bool is_local)
 {
 	bool to_end = reads_all(node);
 	double expected_rows = to_end ? node->scan.ss.ps.plan->plan_rows : 0;
-	int step = wanted;
 
 	if (node->rows.matcher != NULL && node->rows_read == 0)
 		node->rows.matcher->expected_rows = expected_rows;
-	rows_begin_batch(&node->rows, wanted, is_local);
+	rows_read(&node->rows, wanted, is_local);
 	for (int p = 0; p < node->spec.probe_count; p++)
 	{
 		Probe *probe = &node->probes[p];
 
-		probe_begin_batch(probe, &node->rows);
-		if (probe->hashes_early)
-			step = EARLY_STEP_ROWS;
+		probe_take_rows(probe, &node->rows);
 		if (node->rows_read == 0)
 			probe->expected_rows = probe->spec.guarded ? 0 : expected_rows;
-	}
-	for (bool more = true; more;)
-	{
-		more = rows_read(&node->rows, step);
-		for (int p = 0; p < node->spec.probe_count; p++)
-			probe_take_rows(&node->probes[p], &node->rows);
 	}
 	node->rows_read += node->rows.count;
 	node->batch_rows = Min(wanted * (to_end ? GROWTH_TO_END : GROWTH_OTHERWISE), MAX_FETCH);

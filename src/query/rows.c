@@ -259,8 +259,8 @@ rows_discard(Rows *rows)
 	rows->ended = false;
 }
 
-void
-rows_begin_batch(Rows *rows, int wanted, bool is_local)
+static void
+begin_batch(Rows *rows, int wanted, bool is_local)
 {
 	Size affordable = work_mem * (Size) 1024 / 2 / (rows->width * sizeof(NullableDatum));
 	int capacity = (int) Max(Min((Size) wanted, affordable), 1);
@@ -350,18 +350,14 @@ batch_has_room(const Rows *rows)
 	       rows->context->mem_allocated + rows->expanded_bytes <= work_mem * (Size) 1024;
 }
 
-static bool
-copy_rows(Rows *rows, int most)
+static void
+copy_rows(Rows *rows)
 {
-	bool has_room;
-
 	do
 	{
 		rows->ended = !read_row(rows);
 		rows->count += !rows->ended;
-		has_room = !rows->ended && batch_has_room(rows);
-	} while (has_room && --most > 0);
-	return has_room;
+	} while (!rows->ended && batch_has_room(rows));
 }
 
 /* Make a tuple of the scan's page its current one, as heap_getnext() does. */
@@ -416,24 +412,17 @@ meets_scan_conditions(const Rows *rows, HeapScanDesc scan)
  * scan for the first row of a batch, which leaves to it the choice of pages, also among parallel
  * workers.  The other rows we take from its list, and neither copy them nor take them apart.
  */
-static bool
-read_page(Rows *rows, int most)
+static void
+read_page(Rows *rows)
 {
 	HeapScanDesc scan;
-	int first;
 
-	if (rows->count == 0)
-	{
-		rows->ended = next_from_child(rows) == NULL;
-		if (rows->ended)
-			return false;
-		take_in_place(rows, &((HeapScanDesc) rows->table_scan->ss_currentScanDesc)->rs_ctup);
-		most--;
-	}
+	rows->ended = next_from_child(rows) == NULL;
+	if (rows->ended)
+		return;
 	scan = (HeapScanDesc) rows->table_scan->ss_currentScanDesc;
-	first = rows->count;
-	while (rows->count - first < most && scan->rs_cindex + 1 < scan->rs_ntuples &&
-	       batch_has_room(rows))
+	take_in_place(rows, &scan->rs_ctup);
+	while (scan->rs_cindex + 1 < scan->rs_ntuples && batch_has_room(rows))
 	{
 		HeapTuple tuple = page_tuple(scan, scan->rs_vistuples[++scan->rs_cindex]);
 
@@ -441,20 +430,21 @@ read_page(Rows *rows, int most)
 		if (rows->child->qual == NULL || meets_scan_conditions(rows, scan))
 			take_in_place(rows, tuple);
 	}
-	rows->child_rows += rows->count - first;
+	rows->child_rows += rows->count - 1;
 	if (rows->child->instrument != NULL)
-		InstrUpdateTupleCount(rows->child->instrument, rows->count - first);
-	return scan->rs_cindex + 1 < scan->rs_ntuples && batch_has_room(rows);
+		InstrUpdateTupleCount(rows->child->instrument, rows->count - 1);
 }
 
-bool
-rows_read(Rows *rows, int most)
+void
+rows_read(Rows *rows, int wanted, bool is_local)
 {
-	bool has_more = rows->in_place ? read_page(rows, most) : copy_rows(rows, most);
-
-	if (!has_more && rows->matcher != NULL)
+	begin_batch(rows, wanted, is_local);
+	if (rows->in_place)
+		read_page(rows);
+	else
+		copy_rows(rows);
+	if (rows->matcher != NULL)
 		matcher_finish_batch(rows->matcher, rows->cells, rows->width);
-	return has_more;
 }
 
 void

@@ -125,13 +125,10 @@ extern void rows_init(Rows *rows, CustomScanState *node, const ReadAheadSpec *sp
 extern bool rows_pass(Rows *rows);
 
 /*
- * Start a new batch, for up to "wanted" further rows or as many as fill work_mem.  "is_local" says
+ * Read a new batch, of up to "wanted" further rows or as many as fill work_mem.  "is_local" says
  * that a batch costs no round trip, and so may as well end with a page of the table.
  */
-extern void rows_begin_batch(Rows *rows, int wanted, bool is_local);
-
-/* Append up to "most" rows to it.  Returns false once it is complete. */
-extern bool rows_read(Rows *rows, int most);
+extern void rows_read(Rows *rows, int wanted, bool is_local);
 
 /* For rows_advance(): fill in the cells that a row which was read in place still lacks. */
 extern void rows_complete(Rows *rows, int row);

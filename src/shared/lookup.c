@@ -301,7 +301,6 @@ apply_with_answer(const Handle *handle, Operation operation, Answer answer)
 	if (count == 0 || (shape->counting && operation != OPERATION_INSERT_IF_NEW) ||
 	    (shape->ttl_ms > 0 && own.net == 0 && !handle->options.ttl_from_first))
 		changes_add(changes != NULL ? changes : transaction_make_room(handle), answer.mark, 1);
-	filter_stats.values_marked += count == 0;
 	return count == 0;
 }
 
@@ -354,7 +353,6 @@ claim_marks(const Handle *handle, Marks marks, bool *results)
 		counters_add(handle->counters, COUNTER_LOOKUPS, 1);
 		results[i] = !results[i] || (batch.claims[i].won && changes_find(filter, mark).net <= 0);
 		wrote |= batch.claims[i].wrote;
-		filter_stats.values_marked += batch.claims[i].won;
 	}
 	if (wrote)
 		recent_note_marks(filter->tag, mark_kind(layout), layout->mark_bytes, marks);
@@ -426,7 +424,6 @@ shared_apply(const Handle *handle, Operation operation, FilterValue *value)
 	if (adds_without_reading(handle, operation))
 	{
 		transaction_load(handle, value->mark);
-		filter_stats.values_marked++;
 		return true;
 	}
 	if (operation == OPERATION_CLAIM)

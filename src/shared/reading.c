@@ -481,15 +481,6 @@ reading_has_copy(Filter *filter)
 	return current_reading(filter)->copy != NULL;
 }
 
-void
-reading_prefetch(Filter *filter, Marks marks)
-{
-	const Copy *copy = current_reading(filter)->copy;
-
-	for (int l = 0; copy != NULL && l < copy->layer_count; l++)
-		sized_prefetch(&copy->layers[l], copy->bytes[l], marks.bytes, marks.count);
-}
-
 bool
 reading_trips_are_cheaper(Filter *filter, int trips, int lookups)
 {

@@ -30,9 +30,6 @@ extern bool reading_is_on_its_way(Filter *filter, const uint8 *mark);
 /* Whether the statement has a copy of the filter. */
 extern bool reading_has_copy(Filter *filter);
 
-/* If it has, start to load what a look-up of these marks of a sized filter will read there. */
-extern void reading_prefetch(Filter *filter, Marks marks);
-
 /* Whether "trips" round trips would take no longer than fetching "lookups" counts in bulk. */
 extern bool reading_trips_are_cheaper(Filter *filter, int trips, int lookups);
 
