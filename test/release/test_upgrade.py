@@ -8,7 +8,9 @@ import re
 
 import pytest
 
-from harness import ROOT
+from checks import refused
+from harness import ROOT, wait_until
+from registers import staged_lines
 from releases import CURRENT, RELEASES, install_current, server_of
 from search_path import TRAPS
 
@@ -307,3 +309,86 @@ def test_a_trigger_from_a_dump_of_1_1_follows_a_rename(postgres, db, redis):
     db.run("ALTER TABLE shared RENAME url TO link; ALTER TABLE shared_seen RENAME TO links_seen")
     assert db.rows("SELECT filter::text, key, trigger_name FROM bf_guards()"
                    " WHERE relation = 'shared'::regclass") == [("links_seen", "link", None)]
+
+
+SHARED_FILTERS = {
+    "sized": "bf_create('sized', 1000, 1e-9)",
+    "grown": "bf_create('grown', 10, 1e-9)",
+    "counts": "bf_create('counts', 1000, 1e-9, counting => true)",
+    "recent": "bf_create('recent', 1000, 1e-9, ttl => '1 day')",
+    "classic": "bf_create_classic('classic', 'classic', bits => 20)",
+    "keyed": "bf_create_keyed('keyed', 'keyed', 1000, 1e-9)",
+}
+
+
+@each_release
+@pytest.mark.parametrize("by_dump", [False, True], ids=["update", "dump"])
+def test_what_a_running_release_has_made(redis, release, by_dump):
+    """Only a restored dump is a copy, whose shared filters have to be accepted."""
+    guards = {"plain": "bf_dedup_table('plain', 'url', 1000, 1e-9)",
+              "verified": "bf_dedup_table('verified', 'url', 1000, 1e-9, verify => true)",
+              "counted": "bf_dedup_table('counted', 'url', 1000, 1e-9, counting => true)"}
+    if release != "1.0":
+        guards |= {"owned": "bf_unique('owned', 'url')",
+                   "exact": "bf_unique('exact', 'url', exact => true)"}
+
+    def offer(table, last):
+        return db.run(f"INSERT INTO {table} SELECT generate_series(1, {last})")
+
+    with server_of(release, redis) as server:
+        db = server.connect()
+        install(db)
+        for name, call in {**SHARED_FILTERS, **guards}.items():
+            if name in guards:
+                db.run(f"CREATE TABLE {name} (url text); CREATE INDEX ON {name} (url)")
+            db.run(f"SELECT {call}")
+            offer(name, 40)
+        dump = server.run("pg_dump")
+        db = install_current(server)
+        if by_dump:
+            db.run("CREATE DATABASE restored")
+            server.run("psql", "-X", "--set=ON_ERROR_STOP=1", stdin=dump, database="restored")
+            db = server.connect("restored")
+            db.run("SELECT bf_accept(filter) FROM bf_status WHERE state = 'copy'")
+        else:
+            db.run(UPDATE)
+
+        for name in SHARED_FILTERS:
+            assert db.column("SELECT n FROM generate_series(1, 45) n"
+                             f" WHERE bf_insert('{name}', n::text)") == [41, 42, 43, 44, 45], name
+        for table in guards:
+            assert [offer(table, 45), offer(table, 45)] == [5, 0], table
+
+
+def adopt_staged_marks(db, redis):
+    """Only the database that staged marks finishes them, so put them under a commit of this one."""
+    db.run("INSERT INTO seen VALUES ('ours')")
+    wait_until(lambda: len(staged_lines(redis)) == 1, "only the sample to be staged")
+    (register,), (marks,) = redis.client.keys("seen:register*"), redis.client.keys(
+        "seen:staged:%s*" % staged_lines(redis)[0].split()[1].decode())
+    *_, staged = lines = sorted((line.split() for line in redis.client.get(register).splitlines()),
+                                key=lambda words: words[0] == b"staged")
+    database = b"%x" % db.value("SELECT oid FROM pg_database WHERE datname = current_database()")
+    (user,) = (words for words in lines[1:-1] if words[2] == database and int(words[5], 16))
+    xid = int(user[5], 16)
+    staged[2:7], staged[9] = [*user[1:5], b"%x" % xid], b"0"
+    redis.client.set(register, b"".join(b" ".join(words) + b"\n" for words in lines))
+    redis.client.setrange(marks, 0, xid.to_bytes(8, "big"))
+
+
+def test_a_dump_of_2_0_restores(postgres, db, redis):
+    """Each guard took 1 to 40 and lost the rows 1 to 3. The last 10 marks of `seen` are staged."""
+    db.run("DROP EXTENSION bloomredis")
+    restore("2.0", postgres, db, redis)
+    for name in ("seen", "shared_seen"):
+        assert "bf_accept" in refused(db, "55000", f"SELECT bf_exists('{name}', '1')")
+        db.run("SELECT bf_accept(%s)", name)
+
+    new = "SELECT n FROM generate_series(1, 42) n WHERE NOT bf_exists('seen', n::text)"
+    assert db.column(new) == list(range(31, 43))
+    adopt_staged_marks(db, redis)
+    assert db.another().column(new) == [41, 42]
+    for table in ("owned", "shared", "exact", "remembering"):
+        freed = [] if table == "remembering" else [1, 2, 3]
+        assert db.column(f"INSERT INTO {table} SELECT generate_series(1, 42)"
+                         " RETURNING url::int") == [*freed, 41, 42], table
