@@ -39,6 +39,7 @@ typedef struct Modification
 	bool needs_all;
 	bool has_row;
 	bool is_routed;   /* a trigger has stored that row in a child table */
+	bool is_in_doubt; /* a view's trigger has inserted something for that row */
 	uint64 processed; /* the count of rows when it got that row */
 	List *reservations;
 } Modification;
@@ -150,6 +151,17 @@ finish_row(void)
 	                   executor->es_processed == modification->processed &&
 	                   executor->es_insert_pending_result_relations == NIL;
 
+	if (turned_away && modification->is_in_doubt)
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+		     errmsg("cannot tell whether to mark a row, since an INSTEAD OF trigger made an "
+		            "insert and returned NULL"),
+		     errdetail(
+				 "If the row was stored and is not marked, later loads would store it again."),
+		     errhint("Have the trigger RETURN NEW for a row that it stores.  If it only logs the "
+		             "rows that it rejects, say WHERE NOT bf_exists(...), and call bf_insert "
+		             "in RETURNING.")));
 	if (turned_away && modification->needs_all)
 		ereport(ERROR,
 		        (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
@@ -158,7 +170,7 @@ finish_row(void)
 		         errhint("Choose the rows first, and make one call last: SELECT ... FROM "
 		                 "(the query without the call OFFSET 0) AS chosen WHERE bf_insert(...).")));
 	end_reservations(InvalidOid, !turned_away);
-	modification->has_row = modification->is_routed = false;
+	modification->has_row = modification->is_routed = modification->is_in_doubt = false;
 }
 
 /* Partitioning by inheritance has a trigger insert the row into a child, and then skip it. */
@@ -166,16 +178,16 @@ void
 note_routed_row(const QueryDesc *query)
 {
 	Relation table;
+	Relation target;
 
 	if (modification == NULL || !modification->has_row || query->operation != CMD_INSERT ||
 	    query->estate->es_processed == 0 || !IsA(query->planstate, ModifyTableState))
 		return;
 	table = ((ModifyTableState *) query->planstate)->rootResultRelInfo->ri_RelationDesc;
-	modification->is_routed |= typeInheritsFrom(
-		RelationGetForm(table)->reltype,
-		RelationGetForm(
-			((ModifyTableState *) modification->node)->rootResultRelInfo->ri_RelationDesc)
-			->reltype);
+	target = ((ModifyTableState *) modification->node)->rootResultRelInfo->ri_RelationDesc;
+	modification->is_routed |=
+		typeInheritsFrom(RelationGetForm(table)->reltype, RelationGetForm(target)->reltype);
+	modification->is_in_doubt |= RelationGetForm(target)->relkind == RELKIND_VIEW;
 }
 
 static TupleTableSlot *

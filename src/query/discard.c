@@ -16,6 +16,8 @@
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 #include "parser/parsetree.h"
+#include "rewrite/rewriteDefine.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 
@@ -37,10 +39,11 @@ typedef struct Check
 {
 	PlannedStmt *statement;
 	List *steps;
-	List *sublinks;       /* every SubPlan */
-	const char **markers; /* by plan_id: the function whose marked rows a sublink sums up */
-	Bitmapset *array_ids; /* the parameters that hold such rows in an array */
-	const char *array_name;
+	List *sublinks;        /* every SubPlan */
+	const char **markers;  /* by plan_id: the function whose marked rows a sublink sums up */
+	Bitmapset *row_plans;  /* the sublinks whose value is such rows, and not an answer */
+	Bitmapset *row_params; /* the parameters that hold such a value */
+	const char *param_name;
 	bool is_kept; /* the rows just followed were stored, or returned by a query that stores none */
 } Check;
 
@@ -75,6 +78,24 @@ typedef struct Scope
 	const char *name; /* set to the function behind the last call that was found */
 } Scope;
 
+static void
+refuse(const char *name, Discarder discarder, const char *hint)
+{
+	ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+	                errmsg("%s would mark rows that %s could then discard", name, discarder),
+	                errdetail("Their values would count as seen, and later loads would skip them."),
+	                errhint("%s  To mark values regardless, INSERT them into the filter.", hint)));
+}
+
+static bool
+holds_marked_rows(const Node *node, const Check *check)
+{
+	if (IsA(node, SubPlan))
+		return bms_is_member(((const SubPlan *) node)->plan_id, check->row_plans);
+	return IsA(node, Param) && ((const Param *) node)->paramkind == PARAM_EXEC &&
+	       bms_is_member(((const Param *) node)->paramid, check->row_params);
+}
+
 /* A subquery that marks rows stands for a call, as far as its parent is concerned. */
 static bool
 is_call(Node *node, Scope *scope)
@@ -85,9 +106,8 @@ is_call(Node *node, Scope *scope)
 		name = get_func_name(((FuncExpr *) node)->funcid);
 	else if (IsA(node, SubPlan))
 		name = scope->check->markers[((SubPlan *) node)->plan_id];
-	else if (IsA(node, Param) && ((Param *) node)->paramkind == PARAM_EXEC &&
-	         bms_is_member(((Param *) node)->paramid, scope->check->array_ids))
-		name = scope->check->array_name;
+	else if (holds_marked_rows(node, scope->check))
+		name = scope->check->param_name;
 	if (name != NULL)
 		scope->name = name;
 	return name != NULL;
@@ -113,7 +133,7 @@ is_answer(Node *node, Scope *scope)
 	if (IsA(node, Var))
 		return (int) ((Var *) node)->varno == scope->varno && ((Var *) node)->varattno > 0 &&
 		       bms_is_member(((Var *) node)->varattno, scope->columns);
-	return is_call(node, scope);
+	return is_call(node, scope) && !holds_marked_rows(node, scope->check);
 }
 
 static bool
@@ -123,15 +143,16 @@ has_answer(Node *node, void *scope)
 	       (is_answer(node, scope) || expression_tree_walker(node, has_answer, scope));
 }
 
+/* A window function of an answer, such as lag(is_new), tells of other rows. */
 static bool
 has_other_input(Node *node, void *scope)
 {
 	if (node == NULL || is_answer(node, scope))
 		return false;
-	if (IsA(node, Var) || IsA(node, SubPlan) ||
+	if (IsA(node, Var) || IsA(node, SubPlan) || IsA(node, WindowFunc) ||
 	    (IsA(node, Param) && ((Param *) node)->paramkind == PARAM_EXEC) ||
 	    (IsA(node, FuncExpr) && !has_answer(node, scope) && contain_volatile_functions(node)) ||
-	    ((IsA(node, Aggref) || IsA(node, WindowFunc)) && !has_answer(node, scope)))
+	    (IsA(node, Aggref) && !has_answer(node, scope)))
 		return true;
 	return expression_tree_walker(node, has_other_input, scope);
 }
@@ -170,6 +191,11 @@ may_overrule(Node *node, Scope *scope)
 	ListCell *cell;
 
 	if (!has_call(node, scope))
+		return false;
+
+	/* A subquery that has found no row has marked none. */
+	if (IsA(node, NullTest) && ((NullTest *) node)->nulltesttype == IS_NOT_NULL &&
+	    holds_marked_rows((Node *) ((NullTest *) node)->arg, scope->check))
 		return false;
 	if (is_andclause(node))
 		return any_may_overrule(((BoolExpr *) node)->args, scope);
@@ -275,6 +301,35 @@ filters_every_array(const Plan *plan, Scope *scope)
 	return arrays != NIL;
 }
 
+/* The array that this node takes a part of, or NULL. */
+static Node *
+sliced_array(const Node *node)
+{
+	if (IsA(node, SubscriptingRef) && ((const SubscriptingRef *) node)->reflowerindexpr != NIL)
+		return (Node *) ((const SubscriptingRef *) node)->refexpr;
+	if (IsA(node, FuncExpr) && ((const FuncExpr *) node)->funcid == F_TRIM_ARRAY)
+		return linitial(((const FuncExpr *) node)->args);
+	return NULL;
+}
+
+static bool
+slices_call(Node *node, void *scope)
+{
+	return node != NULL && (has_call(sliced_array(node), scope) ||
+	                        expression_tree_walker(node, slices_call, scope));
+}
+
+static bool
+slices_rows(Node *node, void *flow)
+{
+	Node *array = node != NULL ? sliced_array(node) : NULL;
+
+	if (array != NULL &&
+	    (((Flow *) flow)->in_arrays || IsA(array, Aggref) || IsA(array, WindowFunc)))
+		return true;
+	return expression_tree_walker(node, slices_rows, flow);
+}
+
 /* ----
  * Following marked rows.
  * ----
@@ -299,6 +354,28 @@ has_skipping_trigger(Oid table_id)
 	return found;
 }
 
+/* Each action of a rule has its own copy of the query, and only the first finds the rows new. */
+static bool
+has_repeating_rule(Oid table_id, CmdType operation)
+{
+	Relation table = table_open(table_id, AccessShareLock);
+	bool found = false;
+	ListCell *cell;
+
+	for (int i = 0; table->rd_rules != NULL && i < table->rd_rules->numLocks; i++)
+	{
+		const RewriteRule *rule = table->rd_rules->rules[i];
+
+		if (rule->event != operation || rule->enabled == RULE_DISABLED)
+			continue;
+		foreach(cell, rule->actions)
+			found |= lfirst_node(Query, cell)->commandType != CMD_NOTHING &&
+			         lfirst_node(Query, cell)->commandType != CMD_UTILITY;
+	}
+	table_close(table, NoLock);
+	return found;
+}
+
 /* An UPDATE or a DELETE skips a row that another transaction has just changed. */
 static Discarder
 watch_skipped_rows(Check *check, ModifyTable *plan, const Flow *flow)
@@ -306,6 +383,11 @@ watch_skipped_rows(Check *check, ModifyTable *plan, const Flow *flow)
 	Oid table_id = rt_fetch(linitial_int(plan->resultRelations), check->statement->rtable)->relid;
 	ListCell *cell;
 
+	if (has_repeating_rule(rt_fetch(plan->nominalRelation, check->statement->rtable)->relid,
+	                       plan->operation))
+		refuse(flow->name, "a rule",
+		       "The table's rule runs the query a second time.  Replace it with a trigger, or "
+		       "first put the query's rows in a temporary table.");
 	if (plan->operation == CMD_INSERT && plan->onConflictAction == ONCONFLICT_NONE &&
 	    get_rel_relkind(table_id) != RELKIND_PARTITIONED_TABLE && !has_skipping_trigger(table_id))
 		return NULL;
@@ -460,9 +542,9 @@ enter_node(Plan *plan, const Plan *child, Flow *flow)
 			flow->is_condition = false;
 			if (has_offset((Limit *) plan))
 				return "OFFSET";
-			return flow->is_ahead || ((Limit *) plan)->limitOption == LIMIT_OPTION_WITH_TIES
-			           ? "LIMIT"
-			           : NULL;
+			if (((Limit *) plan)->limitOption == LIMIT_OPTION_WITH_TIES)
+				return "WITH TIES";
+			return flow->is_ahead ? "LIMIT" : NULL;
 		case T_Unique:
 			flow->calls = NIL;
 			return is_distinct_on(plan) ? "DISTINCT ON" : NULL;
@@ -505,9 +587,15 @@ follow_into(Check *check, const Step *step, const Plan *child, Flow flow)
 
 	if (IsA(plan, ModifyTable))
 		return store_rows(check, step, flow, &scope);
+	if (slices_rows((Node *) plan->targetlist, &flow))
+		return "an array slice";
 	if (flow.in_arrays && is_lateral(plan) && child == plan->lefttree &&
 	    IsA(plan->righttree, FunctionScan))
+	{
+		if (slices_rows((Node *) plan_other_expressions(plan->righttree), &flow))
+			return "an array slice";
 		return leave_function_scan(check, &(Step){plan->righttree, step, step->plan_id}, flow);
+	}
 	discarder = enter_node(plan, child, &flow);
 	if (discarder != NULL)
 		return discarder;
@@ -574,11 +662,16 @@ leave_subplan(Check *check, const Step *top, Flow flow)
 		    (sublink->subLinkType == EXISTS_SUBLINK && flow.is_ahead))
 			return "IN, ANY, ALL or EXISTS";
 		check->markers[top->plan_id] = flow.name;
-		if (sublink->setParam != NIL && (sublink->subLinkType == ARRAY_SUBLINK || flow.in_arrays))
-		{
-			check->array_ids = bms_add_member(check->array_ids, linitial_int(sublink->setParam));
-			check->array_name = flow.name;
-		}
+		if (sublink->subLinkType == EXISTS_SUBLINK)
+			continue;
+		if (!bms_is_member(1, flow.answers))
+			check->row_plans = bms_add_member(check->row_plans, top->plan_id);
+		else if (sublink->subLinkType != ARRAY_SUBLINK && !flow.in_arrays)
+			continue;
+		for (int i = 0; i < list_length(sublink->setParam); i++)
+			check->row_params =
+				bms_add_member(check->row_params, list_nth_int(sublink->setParam, i));
+		check->param_name = flow.name;
 	}
 	return NULL;
 }
@@ -591,7 +684,12 @@ follow(Check *check, const Step *step, Flow flow)
 	{
 		/* A count or a sum has taken in every row.  So has an array, but it may be unnested. */
 		if (returned_arrays(step->plan) == NIL)
+		{
+			/* One that is taken for each row of an outer query is that row's answer. */
+			if (step->plan_id > 0 && !bms_is_empty(step->plan->extParam))
+				check->markers[step->plan_id] = flow.name;
 			return NULL;
+		}
 		flow.is_ahead = false;
 	}
 	if (step->parent != NULL)
@@ -716,15 +814,6 @@ check_other_expressions(Check *check, const Step *step, Scope *scope)
 }
 
 static void
-refuse(const char *name, Discarder discarder, const char *hint)
-{
-	ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-	                errmsg("%s would mark rows that %s could then discard", name, discarder),
-	                errdetail("Their values would count as seen, and later loads would skip them."),
-	                errhint("%s  To mark values regardless, INSERT them into the filter.", hint)));
-}
-
-static void
 check_step(Check *check, const Step *step)
 {
 	Plan *plan = step->plan;
@@ -738,6 +827,8 @@ check_step(Check *check, const Step *step)
 		if (discarder == NULL)
 			discarder = check_conditions(check, step, *(List **) lfirst(cell), &scope);
 	}
+	if (discarder == NULL && slices_call((Node *) plan_expressions(plan), &scope))
+		discarder = "an array slice";
 	if (discarder == NULL)
 		discarder = check_outputs(check, step, &scope);
 	if (discarder != NULL)

@@ -12,6 +12,7 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "executor/executor.h"
 #include "lib/ilist.h"
 #include "miscadmin.h"
@@ -42,8 +43,10 @@ typedef struct QueryUse
 {
 	dlist_node link;
 	const EState *query;
-	bool has_looked_up; /* perhaps inside a function, which its plan does not show */
-	bool has_unread;    /* it has marked rows that its reader may not have come to */
+	bool has_looked_up;         /* perhaps inside a function, which its plan does not show */
+	bool has_unread;            /* it has marked rows that its reader may not have come to */
+	bool is_undone;             /* and those marks have been rolled back */
+	SubTransactionId marked_in; /* where it last marked such rows */
 	MemoryContextCallback on_release;
 } QueryUse;
 
@@ -101,6 +104,37 @@ note_run(const QueryDesc *query, uint64 wanted, bool looked_up)
 		return;
 	use->has_looked_up |= looked_up;
 	use->has_unread = has_unread;
+	if (has_unread && looked_up)
+		use->marked_in = GetCurrentSubTransactionId();
+}
+
+/* A cursor outlives the rollback of a FETCH, and keeps the rows that the FETCH had marked. */
+static void
+note_rollback(SubXactEvent event, SubTransactionId ended, SubTransactionId parent, void *unused)
+{
+	dlist_iter iterator;
+
+	if (event != SUBXACT_EVENT_ABORT_SUB)
+		return;
+	dlist_foreach(iterator, &query_uses)
+	{
+		QueryUse *use = dlist_container(QueryUse, link, iterator.cur);
+
+		use->is_undone |= use->has_unread && use->marked_in >= ended;
+	}
+}
+
+static void
+refuse_unmarked_rows(const QueryDesc *query)
+{
+	const QueryUse *use = find_use(query, false);
+
+	if (use != NULL && use->is_undone)
+		ereport(ERROR,
+		        (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+		         errmsg("cannot fetch from a cursor whose marks were rolled back"),
+		         errdetail("Its rows would not count as seen, and later loads would repeat them."),
+		         errhint("FETCH before the savepoint, or declare the cursor after it.")));
 }
 
 static void
@@ -108,7 +142,7 @@ refuse_unread_rows(const QueryDesc *query)
 {
 	const QueryUse *use = find_use(query, false);
 
-	if (use != NULL && use->has_unread)
+	if (use != NULL && use->has_unread && !use->is_undone)
 		ereport(ERROR,
 		        (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 		         errmsg("a query was left before its end, and has marked rows that may be unread"),
@@ -261,6 +295,7 @@ run_executor(QueryDesc *query, ScanDirection direction, uint64 count EXECUTOR_RU
 	const EState *outer;
 
 	refuse_holding(query);
+	refuse_unmarked_rows(query);
 	outer = readahead_set_unlimited_query(count == 0 ? query->estate : NULL);
 
 	/* The plan may be a cached one, so it is a copy that does not ask for parallel mode. */
@@ -288,6 +323,7 @@ void
 planner_init(void)
 {
 	readahead_init();
+	RegisterSubXactCallback(note_rollback, NULL);
 
 	/* A look-up inside a function may be loading us, in a run that our hook has missed. */
 	if (ActivePortal != NULL && ActivePortal->queryDesc != NULL)

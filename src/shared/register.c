@@ -86,9 +86,10 @@ static void __attribute__((noreturn)) refuse_as_foreign(const Handle *handle, co
 	         errmsg("filter \"%s\" belongs to another database", handle->name),
 	         errdetail("%s  Each would drop the rows that the other has seen.", detail),
 	         errhint("To part ways, give it another key and load it again: ALTER FOREIGN TABLE %s "
-	                 "OPTIONS (SET key '...'); TRUNCATE %s;  To keep its values, if the other "
+	                 "OPTIONS (SET key '...'); TRUNCATE %s; INSERT INTO %s SELECT ... FROM ...;  "
+	                 "To keep its values, if the other "
 	                 "database is gone or the two are to share it: SELECT bf_accept(%s);",
-	                 name, name, quote_literal_cstr(name))));
+	                 name, name, name, quote_literal_cstr(name))));
 }
 
 static void __attribute__((noreturn))

@@ -9,6 +9,7 @@ from plans import NO_COPIES, plan_nodes
 
 M = "bf_insert('seen', url)"
 FEW_TRIPS = 20
+FIRST = f"(SELECT url FROM s WHERE site = sites.site AND {M} LIMIT 1)"
 ARRAYS = "(SELECT array_agg(url) urls FROM s WHERE status = 200) a"
 
 
@@ -82,6 +83,8 @@ EVERYDAY = {
     f"SELECT url FROM s WHERE site = 1 AND {M} UNION SELECT url FROM s WHERE site < 3 AND {M}"
     " LIMIT 7": 7,
     f"SELECT url FROM (SELECT url FROM s ORDER BY ts OFFSET 990) chosen WHERE {M}": 10,
+    f"SELECT {FIRST} FROM sites WHERE site = 1": 1,
+    f"SELECT (SELECT url FROM s WHERE {M} LIMIT 1)": 1,
     f"SELECT unnest(ARRAY(SELECT url FROM s WHERE status = 200 AND {M}))": 750,
     f"SELECT url FROM sites, LATERAL (SELECT url FROM s WHERE site = sites.site AND {M} LIMIT 3) s"
     " WHERE site = 1": 3,
@@ -133,7 +136,19 @@ LOSING = {
     f"SELECT url FROM {ARRAYS}, unnest(urls, '{{f}}'::bool[], bf_insert_many('seen', urls))"
     " u (url, wanted, is_new) WHERE is_new AND wanted": "another condition",
     f"SELECT url FROM s WHERE {M} OFFSET 10": "OFFSET",
-    f"SELECT url FROM s WHERE {M} ORDER BY site FETCH FIRST 3 ROWS WITH TIES": "LIMIT",
+    f"SELECT url FROM s WHERE {M} ORDER BY site FETCH FIRST 3 ROWS WITH TIES": "WITH TIES",
+    f"SELECT url FROM (SELECT {FIRST} url FROM sites OFFSET 0) f WHERE url LIKE '%1'":
+        "another condition",
+    f"SELECT 'a' FROM sites WHERE {FIRST} LIKE '%1'": "another condition",
+    f"SELECT url FROM s WHERE url = (SELECT url FROM s WHERE {M} LIMIT 1) AND status = 404":
+        "another condition",
+    f"SELECT url FROM (SELECT url, lag({M}) OVER () a FROM s) s WHERE a": "another condition",
+    f"SELECT url FROM (SELECT url, lag(a) OVER () b FROM (SELECT url, {M} a FROM s) s) s WHERE b":
+        "another condition",
+    f"SELECT unnest((array_agg(url))[1:5]) FROM s WHERE {M}": "an array slice",
+    f"SELECT unnest(trim_array(ARRAY(SELECT url FROM s WHERE {M}), 5))": "an array slice",
+    "SELECT url FROM (SELECT array_agg(url) urls FROM new) a, unnest(urls[:5]) url":
+        "an array slice",
     f"SELECT min(url) FROM s WHERE {M} GROUP BY site LIMIT 3": "LIMIT",
     f"SELECT DISTINCT ON (site) url FROM s WHERE {M}": "DISTINCT ON",
     f"SELECT url || unnest(ARRAY[]::text[]) FROM s WHERE {M}": "a set-returning function",
@@ -203,6 +218,34 @@ def test_a_row_that_a_trigger_routes_to_a_child_table_is_marked(db):
         CREATE TRIGGER route BEFORE INSERT ON parent FOR EACH ROW EXECUTE FUNCTION route()""")
     db.run(f"INSERT INTO parent SELECT url FROM s, tags WHERE s.site = tags.site AND {M}")
     assert db.value("SELECT count(*) FROM parent") == 500 and is_exact(db, "parent")
+
+
+def test_a_rule_must_not_run_the_call_again(db):
+    db.run("CREATE RULE log AS ON INSERT TO pages DO ALSO INSERT INTO picky VALUES (NEW.url)")
+    assert "a rule" in refused(db, "0A000", "INSERT INTO pages (url) SELECT url FROM new")
+    db.run("CREATE TEMP TABLE chosen AS TABLE new; INSERT INTO pages (url) SELECT url FROM chosen")
+    assert len(marked(db)) == 1000 and is_exact(db)
+
+
+def test_the_trigger_of_a_view_must_return_a_row_that_it_stores(db):
+    store = """CREATE OR REPLACE FUNCTION store() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        IF NEW.url ~ '[02468]$' THEN RETURN NULL; END IF;
+        INSERT INTO pages (url) VALUES (NEW.url); RETURN {}; END $$;"""
+    db.run(store.format("NULL") + "CREATE VIEW v AS SELECT url FROM pages;"
+           " CREATE TRIGGER store INSTEAD OF INSERT ON v FOR EACH ROW EXECUTE FUNCTION store()")
+    assert "RETURN NEW" in refused(db, "0A000", "INSERT INTO v SELECT url FROM new")
+    db.run(store.format("NEW"))
+    assert db.run("INSERT INTO v SELECT url FROM new") == 500 and is_exact(db)
+
+
+def test_a_cursor_whose_marks_were_rolled_back_gives_no_more_rows(db):
+    declare = "BEGIN; DECLARE c CURSOR FOR SELECT min(url) FROM new GROUP BY ts ORDER BY 1;"
+    db.run(f"{declare} SAVEPOINT a; FETCH 1 c; ROLLBACK TO a")
+    assert "rolled back" in refused(db, "0A000", "FETCH ALL c")
+    db.run(f"ROLLBACK; {declare} FETCH 1 c; SAVEPOINT a; FETCH 1 c; ROLLBACK TO a")
+    assert len(db.rows("FETCH ALL c")) == 998
+    db.run("COMMIT")
+    assert len(marked(db)) == 1000
 
 
 def test_a_call_goes_last_in_the_condition_of_an_if(db):
