@@ -20,7 +20,9 @@
 #include "postgres.h"
 
 #include "access/parallel.h"
+#include "commands/progress.h"
 #include "miscadmin.h"
+#include "pgstat.h"
 #include "utils/memutils.h"
 
 #include "options/settings.h"
@@ -47,6 +49,8 @@ typedef struct Refresh
 	int64 needed_us;    /* a chunk is stale unless it was fresh at this time */
 	uint64 history;     /* within which a trailer stands for its block's cells, or 0 */
 	uint64 connections; /* made by the time that the definition and the history were read */
+	bool shows_progress;
+	int64 bytes_read;
 } Refresh;
 
 /* Whether the layer is one that only this transaction sees: a draft's, or a merge's. */
@@ -333,6 +337,9 @@ read_layer(Refresh *refresh, LayerCopy *pin, const Layer *layer)
 
 		if (count > 0 && !read_chunks(refresh, pin, layer, numbers, count, buffer))
 			return false;
+		refresh->bytes_read += (int64) count * Min(layer->block_bytes, CHUNK_BYTES);
+		if (refresh->shows_progress)
+			pgstat_progress_update_param(PROGRESS_COPY_BYTES_PROCESSED, refresh->bytes_read);
 	}
 	pfree(buffer);
 	return true;
@@ -387,8 +394,25 @@ pin_layers(const StoreCall *call, Copy *copy)
 	return true;
 }
 
+/* A backend has one report of progress, which a command such as COPY may be using. */
 static bool
-fill_copy(StoreCall *call, Copy *copy, double most_bytes, double *needed_bytes)
+can_show_progress(void)
+{
+	return MyBEEntry != NULL && MyBEEntry->st_progress_command == PROGRESS_COMMAND_INVALID;
+}
+
+static void
+begin_progress(Refresh *refresh, Oid table_id, double bytes)
+{
+	refresh->shows_progress = true;
+	pgstat_progress_start_command(PROGRESS_COMMAND_COPY, table_id);
+	pgstat_progress_update_param(PROGRESS_COPY_COMMAND, PROGRESS_COPY_COMMAND_FROM);
+	pgstat_progress_update_param(PROGRESS_COPY_TYPE, PROGRESS_COPY_TYPE_CALLBACK);
+	pgstat_progress_update_param(PROGRESS_COPY_BYTES_TOTAL, (int64) bytes);
+}
+
+static bool
+fill_copy(StoreCall *call, Oid table_id, Copy *copy, double most_bytes, double *needed_bytes)
 {
 	Refresh refresh = {.call = call, .copy = copy};
 	double bytes;
@@ -421,6 +445,8 @@ fill_copy(StoreCall *call, Copy *copy, double most_bytes, double *needed_bytes)
 		*needed_bytes = bytes;
 		return false;
 	}
+	if (bytes > 0 && can_show_progress())
+		begin_progress(&refresh, table_id, bytes);
 	announce_use(copy, (CopyUse){call->statement, refresh.needed_us});
 	for (int l = 0; l < copy->layer_count && bytes > 0; l++)
 	{
@@ -441,13 +467,14 @@ release_copy(void *argument)
 }
 
 Copy *
-copy_make(StoreCall *call, double most_bytes, double *needed_bytes)
+copy_make(StoreCall *call, Oid table_id, double most_bytes, double *needed_bytes)
 {
 	/* The transaction's memory is freed even if the backend exits, and so are the pins. */
 	MemoryContext context =
 		AllocSetContextCreate(TopTransactionContext, "bloomredis copy", ALLOCSET_DEFAULT_SIZES);
 	Copy *copy = MemoryContextAllocZero(context, sizeof(Copy));
 	MemoryContext caller = CurrentMemoryContext;
+	bool owns_report = can_show_progress();
 	volatile bool filled = false;
 
 	copy->context = context;
@@ -455,11 +482,13 @@ copy_make(StoreCall *call, double most_bytes, double *needed_bytes)
 	MemoryContextRegisterResetCallback(context, &copy->on_release);
 	PG_TRY();
 	{
-		filled = fill_copy(call, copy, most_bytes, needed_bytes);
+		filled = fill_copy(call, table_id, copy, most_bytes, needed_bytes);
 	}
 	PG_FINALLY();
 	{
 		MemoryContextSwitchTo(caller);
+		if (owns_report)
+			pgstat_progress_end_command();
 		if (!filled)
 			copy_free(copy);
 	}

@@ -30,9 +30,9 @@ extern double copy_least_bytes(const StoreCall *call);
  * Bring the copies of the generation's layers up to date, and hold them until copy_free(), or at
  * most to the end of the transaction.  If that takes more than "most_bytes" of reading, returns
  * NULL and sets *needed_bytes.  Returns NULL and leaves that alone if there is no room, or if the
- * layers changed meanwhile.
+ * layers changed meanwhile.  Progress is reported for the relation "table_id".
  */
-extern Copy *copy_make(StoreCall *call, double most_bytes, double *needed_bytes);
+extern Copy *copy_make(StoreCall *call, Oid table_id, double most_bytes, double *needed_bytes);
 
 extern void copy_free(Copy *copy);
 

@@ -55,6 +55,7 @@ typedef struct Reading
 	TimestampTz statement;
 	int64 began_us;
 	const Deployment *login; /* under which all of it was read */
+	Oid table_id;            /* through which it was last asked */
 	uint64 read_epoch;       /* counts from another one are void */
 	uint64 claim_epoch;      /* counts of 0 from another one are void */
 
@@ -207,7 +208,7 @@ try_to_copy(StoreCall *call, Reading *reading, double most_bytes)
 	int64 started_us = clock_us();
 	double needed_bytes = 0;
 
-	reading->copy = copy_make(call, most_bytes, &needed_bytes);
+	reading->copy = copy_make(call, reading->table_id, most_bytes, &needed_bytes);
 	if ((double) call->bytes_copied >= BYTES_PER_ROUND_TRIP)
 		filter->copy_us_per_byte = (double) (clock_us() - started_us) / (double) call->bytes_copied;
 
@@ -218,7 +219,8 @@ try_to_copy(StoreCall *call, Reading *reading, double most_bytes)
 		reading->copy = NULL;
 		filter->spent_without_copy_us = 0;
 		reading->copy =
-			copy_make(call, (double) max_age_us / 2 / copy_us_per_byte(reading), &needed_bytes);
+			copy_make(call, reading->table_id, (double) max_age_us / 2 / copy_us_per_byte(reading),
+		              &needed_bytes);
 		needed_bytes = 0;
 	}
 	reading->copy_bytes = needed_bytes;
@@ -404,6 +406,7 @@ reading_get_counts(const Handle *handle, Marks marks, int *counts, Validity *val
 			reset_reading(reading, reading->statement);
 		reading->login = handle->deployment;
 	}
+	reading->table_id = handle->table_id;
 	if (reading->copy != NULL && clock_reached(reading->copy_expires_us))
 		expire_copy(reading);
 

@@ -3,6 +3,7 @@
 import pytest
 
 from guarded import start_blocked
+from harness import Fault, FaultProxy, wait_until
 
 # This stops at the key 25000 for as long as a session holds advisory lock 1.
 GATED = """CREATE FUNCTION gated(k int) RETURNS text IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN
@@ -30,4 +31,19 @@ def test_setting_up_a_guard(db, function):
     assert db.rows(progress) == [("t", True, True)]
     db.run("SELECT pg_advisory_unlock(1)")
     setup.result()
+    assert db.rows(progress) == []
+
+
+def test_a_first_copy(db, redis):
+    db.run("SELECT bf_create_classic('f', 'f', bits => 28); INSERT INTO f VALUES ('a')")
+    progress = ("SELECT relid::regclass::text, bytes_processed > 0, bytes_total"
+                " FROM pg_stat_progress_copy")
+    with FaultProxy(redis.port) as proxy:
+        reader = db.another()
+        reader.run("SET bloomredis.url = %s; SET bloomredis.copy_cost = 0", proxy.url)
+        proxy.inject(Fault("stall", b"\r\n%d\r\n" % 2**24, side="request"))
+        asked = reader.start("SELECT bf_exists('f', n::text) FROM generate_series(1, 3000) n")
+        wait_until(lambda: db.rows(progress) == [("f", True, 2**25)], "the copy to show")
+        db.run("SELECT pg_cancel_backend(%s)", reader.pid)
+        asked.exception(20)
     assert db.rows(progress) == []
