@@ -360,6 +360,23 @@ def test_what_a_running_release_has_made(redis, release, by_dump):
             assert [offer(table, 45), offer(table, 45)] == [5, 0], table
 
 
+@pytest.mark.once
+@pytest.mark.parametrize("updates_first", [True, False])
+def test_pg_upgrade_makes_a_copy_only_before_the_update(redis, updates_first):
+    with server_of("1.1", redis) as old:
+        install(old.connect())
+        old.connect().run("SELECT bf_create('seen', 100); INSERT INTO seen VALUES ('a')")
+        if updates_first:
+            install_current(old).run(UPDATE)
+        with old.upgraded() as new:
+            db = new.connect()
+            if not updates_first:
+                db.run(UPDATE)
+                assert "bf_accept" in refused(db, "55000", "SELECT bf_insert('seen', 'b')")
+                db.run("SELECT bf_accept(filter) FROM bf_status WHERE state = 'copy'")
+            assert db.row("SELECT bf_insert('seen', 'a'), bf_insert('seen', 'b')") == (False, True)
+
+
 def adopt_staged_marks(db, redis):
     """Only the database that staged marks finishes them, so put them under a commit of this one."""
     db.run("INSERT INTO seen VALUES ('ours')")
