@@ -359,7 +359,8 @@ static bool
 has_repeating_rule(Oid table_id, CmdType operation)
 {
 	Relation table = table_open(table_id, AccessShareLock);
-	bool found = false;
+	bool is_replaced = false;
+	int actions = 0;
 	ListCell *cell;
 
 	for (int i = 0; table->rd_rules != NULL && i < table->rd_rules->numLocks; i++)
@@ -368,12 +369,38 @@ has_repeating_rule(Oid table_id, CmdType operation)
 
 		if (rule->event != operation || rule->enabled == RULE_DISABLED)
 			continue;
+		is_replaced |= rule->isInstead && rule->qual == NULL;
 		foreach(cell, rule->actions)
-			found |= lfirst_node(Query, cell)->commandType != CMD_NOTHING &&
-			         lfirst_node(Query, cell)->commandType != CMD_UTILITY;
+		{
+			CmdType action = lfirst_node(Query, cell)->commandType;
+
+			if (action != CMD_NOTHING && action != CMD_UTILITY)
+				actions++;
+		}
 	}
 	table_close(table, NoLock);
-	return found;
+	return actions > (is_replaced ? 1 : 0);
+}
+
+/*
+ * The table or view that the user named stays in the range table.  We look only in the query that
+ * stands for the user's, since a rule's other actions may make calls of their own.
+ */
+static void
+refuse_repeating_rules(const PlannedStmt *statement, CmdType operation, const char *name)
+{
+	ListCell *cell;
+
+	foreach(cell, statement->canSetTag ? statement->rtable : NIL)
+	{
+		const RangeTblEntry *entry = lfirst(cell);
+
+		if (OidIsValid(entry->relid) && entry->rellockmode == RowExclusiveLock &&
+		    has_repeating_rule(entry->relid, operation))
+			refuse(name, "a rule",
+			       "The rule runs the query a second time.  Replace it with a trigger, or "
+			       "first put the query's rows in a temporary table.");
+	}
 }
 
 /* An UPDATE or a DELETE skips a row that another transaction has just changed. */
@@ -383,11 +410,7 @@ watch_skipped_rows(Check *check, ModifyTable *plan, const Flow *flow)
 	Oid table_id = rt_fetch(linitial_int(plan->resultRelations), check->statement->rtable)->relid;
 	ListCell *cell;
 
-	if (has_repeating_rule(rt_fetch(plan->nominalRelation, check->statement->rtable)->relid,
-	                       plan->operation))
-		refuse(flow->name, "a rule",
-		       "The table's rule runs the query a second time.  Replace it with a trigger, or "
-		       "first put the query's rows in a temporary table.");
+	refuse_repeating_rules(check->statement, plan->operation, flow->name);
 	if (plan->operation == CMD_INSERT && plan->onConflictAction == ONCONFLICT_NONE &&
 	    get_rel_relkind(table_id) != RELKIND_PARTITIONED_TABLE && !has_skipping_trigger(table_id))
 		return NULL;

@@ -85,6 +85,7 @@ EVERYDAY = {
     f"SELECT url FROM (SELECT url FROM s ORDER BY ts OFFSET 990) chosen WHERE {M}": 10,
     f"SELECT {FIRST} FROM sites WHERE site = 1": 1,
     f"SELECT (SELECT url FROM s WHERE {M} LIMIT 1)": 1,
+    f"SELECT url FROM s WHERE site = 1 AND ts < 99 AND (SELECT {M})": 10,
     f"SELECT unnest(ARRAY(SELECT url FROM s WHERE status = 200 AND {M}))": 750,
     f"SELECT url FROM sites, LATERAL (SELECT url FROM s WHERE site = sites.site AND {M} LIMIT 3) s"
     " WHERE site = 1": 3,
@@ -139,6 +140,7 @@ LOSING = {
     f"SELECT url FROM s WHERE {M} ORDER BY site FETCH FIRST 3 ROWS WITH TIES": "WITH TIES",
     f"SELECT url FROM (SELECT {FIRST} url FROM sites OFFSET 0) f WHERE url LIKE '%1'":
         "another condition",
+    f"SELECT url FROM s WHERE (SELECT count(*) FROM tags WHERE {M}) > status": "another condition",
     f"SELECT 'a' FROM sites WHERE {FIRST} LIKE '%1'": "another condition",
     f"SELECT url FROM s WHERE url = (SELECT url FROM s WHERE {M} LIMIT 1) AND status = 404":
         "another condition",
@@ -220,10 +222,25 @@ def test_a_row_that_a_trigger_routes_to_a_child_table_is_marked(db):
     assert db.value("SELECT count(*) FROM parent") == 500 and is_exact(db, "parent")
 
 
-def test_a_rule_must_not_run_the_call_again(db):
-    db.run("CREATE RULE log AS ON INSERT TO pages DO ALSO INSERT INTO picky VALUES (NEW.url)")
-    assert "a rule" in refused(db, "0A000", "INSERT INTO pages (url) SELECT url FROM new")
-    db.run("CREATE TEMP TABLE chosen AS TABLE new; INSERT INTO pages (url) SELECT url FROM chosen")
+LOG = "INSERT INTO picky VALUES (NEW.url)"
+KEEP = "INSERT INTO pages (url) VALUES (NEW.url)"
+RULE = "CREATE VIEW v AS SELECT url FROM pages; CREATE RULE r AS ON INSERT TO"
+
+
+@pytest.mark.parametrize("rule", [f"pages DO ALSO {LOG}", f"v DO ALSO {LOG}",
+                                  f"v DO INSTEAD ({LOG}; {KEEP})"])
+def test_a_rule_must_not_run_the_call_again(db, rule):
+    db.run(f"{RULE} {rule}")
+    assert "a rule" in refused(db, "0A000", "INSERT INTO v SELECT url FROM new")
+    db.run("CREATE TEMP TABLE chosen AS TABLE new; INSERT INTO v SELECT url FROM chosen")
+    assert len(marked(db)) == 1000 and is_exact(db)
+
+
+@pytest.mark.parametrize("rule, source", [
+    (f"v DO INSTEAD {KEEP}", "new"),
+    ("pages DO ALSO INSERT INTO tags SELECT 0 WHERE bf_insert('seen', NEW.url)", "s")])
+def test_a_rule_may_run_a_call_once(db, rule, source):
+    db.run(f"{RULE} {rule}; INSERT INTO v SELECT url FROM {source}")
     assert len(marked(db)) == 1000 and is_exact(db)
 
 
