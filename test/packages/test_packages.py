@@ -94,6 +94,10 @@ def dedup(redis):
         assert db.column("SELECT url FROM unnest('{a,c}'::text[]) url"
                          " WHERE NOT bf_exists('pages_seen', url)") == ["c"]
 
+        db.run("CREATE TABLE visits (url text)")
+        load = "INSERT INTO visits SELECT url FROM unnest('{a,b,a}'::text[]) url WHERE "
+        assert [db.run(load + "bf_insert(url)"), db.run(load + "NOT bf_exists(url)")] == [2, 0]
+
         db.run("CREATE TABLE links (url text)")
         name = db.value("SELECT bf_unique('links', 'bf_url(url)')")
         assert offer(db, "links", ["http://é.org/a", "HTTP://É.org/./a", "http://é.org/b"]) == 2
