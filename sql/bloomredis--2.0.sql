@@ -92,6 +92,15 @@ COMMENT ON OPERATOR || (bloomfilter, bloomfilter) IS 'a filter with the values o
 
 -- An update runs everything from here on again, with CREATE OR REPLACE.
 
+-- A foreign table needs a server, and its creator needs USAGE on that.  This one never connects.
+CREATE SERVER bf_local TYPE 'no redis' FOREIGN DATA WRAPPER bloomredis;
+COMMENT ON SERVER bf_local IS 'holds the owned filters of roles that may not use Redis';
+GRANT USAGE ON FOREIGN SERVER bf_local TO public;
+
+-- GRANT ON ALL TABLES fails whole at a table on which the grantor has no right.  This one is idle,
+-- since no foreign key can refer to a foreign table.
+GRANT REFERENCES ON bf_default TO public;
+
 -- Each COMMENT gives the argument types, since a user may have a function of the same name.
 
 --

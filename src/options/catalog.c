@@ -10,6 +10,7 @@
 #include "access/table.h"
 #include "access/xact.h"
 #include "access/xlog.h"
+#include "catalog/dependency.h"
 #include "catalog/indexing.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_class.h"
@@ -79,6 +80,24 @@ filter_tables(Oid server_id)
 	systable_endscan(scan);
 	table_close(catalog, AccessShareLock);
 	return tables;
+}
+
+/* Unlike its name and options, a server's type cannot be altered. */
+bool
+server_is_local(Oid server_id)
+{
+	const char *type = GetForeignServer(server_id)->servertype;
+
+	return type != NULL && strcmp(type, "no redis") == 0;
+}
+
+const char *
+server_for_unpublished(void)
+{
+	Oid server_id = get_foreign_server_oid("bf_server", false);
+
+	return object_aclcheck_server(server_id, GetUserId(), ACL_USAGE) == ACLCHECK_OK ? "bf_server"
+	                                                                                : "bf_local";
 }
 
 Oid
@@ -174,6 +193,21 @@ table_set_option(Oid table_id, const char *name, const char *value)
 	CatalogTupleUpdate(catalog, &row->t_self, row);
 	PopActiveSnapshot();
 
+	table_close(catalog, RowExclusiveLock);
+	CommandCounterIncrement();
+}
+
+void
+table_set_server(Oid table_id, Oid server_id)
+{
+	Relation catalog = table_open(ForeignTableRelationId, RowExclusiveLock);
+	HeapTuple row = copy_foreign_table_row(table_id);
+	Form_pg_foreign_table form = (Form_pg_foreign_table) GETSTRUCT(row);
+
+	changeDependencyFor(RelationRelationId, table_id, ForeignServerRelationId, form->ftserver,
+	                    server_id);
+	form->ftserver = server_id;
+	CatalogTupleUpdate(catalog, &row->t_self, row);
 	table_close(catalog, RowExclusiveLock);
 	CommandCounterIncrement();
 }

@@ -13,6 +13,15 @@
 #include "bloom/layout.h"
 #include "utils/guc.h"
 
+/* Whether it is bf_local, which any role may use because it leads to no Redis. */
+extern bool server_is_local(Oid server_id);
+
+/* The server of a filter that is not published: bf_server if the current role may use that. */
+extern const char *server_for_unpublished(void);
+
+/* The caller has checked the rights, and holds the table's AccessExclusiveLock. */
+extern void table_set_server(Oid table_id, Oid server_id);
+
 /* Find one of our servers, and check that the current role may use it. */
 extern Oid server_find_usable(const char *name);
 

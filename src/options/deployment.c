@@ -12,6 +12,7 @@
 #include "utils/memutils.h"
 #include "utils/syscache.h"
 
+#include "options/catalog.h"
 #include "options/deployment.h"
 #include "options/options.h"
 #include "options/settings.h"
@@ -170,6 +171,11 @@ deployment_get(Oid server_id, Oid role_id)
 	Deployment *found = NULL;
 	ListCell *cell;
 
+	if (server_is_local(server_id))
+		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+		                errmsg("server \"%s\" cannot be used to reach Redis", server->servername),
+		                errdetail("It is only for owned filters that are not published."),
+		                errhint("Create the filter on a server that you have USAGE on.")));
 	if (!has_url)
 		options = options_append(options, "url", filter_settings.url);
 	foreach(cell, deployments)

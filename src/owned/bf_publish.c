@@ -81,6 +81,8 @@ move_copy(Oid table_id, const PublishTarget *old, const char *key)
 
 	table_require_own_filter(table_id, "publish it");
 	PreventCommandIfReadOnly("bf_publish()");
+	if (server_is_local(old->place.server_id))
+		moved.place.server_id = server_find_usable("bf_server");
 	if (key != NULL)
 		strlcpy(moved.place.key, key, sizeof(moved.place.key));
 	if (old->is_adopted)
@@ -96,6 +98,8 @@ move_copy(Oid table_id, const PublishTarget *old, const char *key)
 	}
 	worker_request(table_id);
 	LockRelationOid(table_id, AccessExclusiveLock);
+	if (moved.place.server_id != old->place.server_id)
+		table_set_server(table_id, moved.place.server_id);
 	publish_target_adopt(table_id, key);
 	publish_queue_add(table_id);
 }

@@ -135,7 +135,11 @@ owned_create(Oid schema_id, const char *name, const char *server, List *options)
 	options = options_append(options, "key", parsed.key);
 	options = list_concat(options, sized_shape_options(&parsed.sized));
 
-	table_id = ddl_create_filter(schema_id, name, server != NULL ? server : "bf_server", options);
+	if (server == NULL)
+		server = publishes ? "bf_server" : server_for_unpublished();
+	else if (server_is_local(server_find_usable(server)))
+		publishes = false;
+	table_id = ddl_create_filter(schema_id, name, server, options);
 	if (publishes)
 		publish_target_adopt(table_id, NULL);
 	owned_truncate(table_id);

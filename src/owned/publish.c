@@ -67,6 +67,10 @@ publish_target_read(Oid table_id, PublishTarget *target)
 		.replaces = strtoull(option_text(table->options, "replaces", "0"), NULL, 16),
 	};
 	strlcpy(target->place.key, options.key, sizeof(target->place.key));
+
+	/* Its owner can set any option, but that gives the worker nowhere to publish. */
+	if (server_is_local(table->serverid))
+		target->is_wanted = target->is_adopted = false;
 	return true;
 }
 

@@ -85,3 +85,50 @@ def test_a_filter_that_loses_its_guard_goes_by_its_grants_again(db, tenant):
     refused(tenant, "42501", WRITES[0])
     db.run("DROP TABLE t")
     assert tenant.value(WRITES[0]) is True
+
+
+@pytest.fixture
+def owner(db, tenant):
+    """Has no right to bf_server, and has made a guard and an owned filter."""
+    db.run(f"GRANT CREATE ON SCHEMA public TO {tenant.role}; ALTER TABLE t OWNER TO {tenant.role}")
+    tenant.run("SELECT bf_unique('t', 'k'), bf_create_owned('mine', 100)")
+    assert tenant.run("INSERT INTO t VALUES ('a'), ('a')") == 1
+    assert tenant.value("SELECT bf_insert('mine', 'a')") is True
+    return tenant
+
+
+def test_an_unpublished_filter_needs_no_grant_and_reaches_no_redis(db, owner):
+    assert owner.column("SELECT DISTINCT state FROM bf_status WHERE kind = 'owned'") == ["ok"]
+    owner.run("ALTER FOREIGN TABLE mine OPTIONS (ADD publisher 'forged')")
+    for statement in [
+            "SELECT bf_publish('mine')", "SELECT bf_publish('t_seen', 'other')",
+            "SELECT bf_create_owned('f', 100, key => 'k')",
+            "SELECT bf_create_owned('f', 100, server => 'bf_server')",
+            "SELECT bf_create('f', 100, server => 'bf_local')", "SELECT bf_check('bf_local')",
+            "ALTER FOREIGN TABLE mine OPTIONS (DROP owned, DROP storage, DROP publisher);"
+            " SELECT bf_exists('mine', 'a')"]:
+        refused(owner, "42501", statement)
+
+    db.run(f"GRANT USAGE ON FOREIGN SERVER bf_server TO {owner.role}")
+    owner.run("SELECT bf_publish('mine', %s)", db.database)
+    db.run("SELECT bf_attach('copy', key => %s)", db.database)
+    assert db.value("SELECT bf_exists('copy', 'a')") is True
+    assert db.value("SELECT server FROM bf_filters WHERE filter = 'mine'::regclass") == "bf_server"
+
+
+def test_a_role_with_no_grant_restores_its_own_dump(db, owner, new_database, postgres):
+    copy = new_database()
+    copy.run(f"GRANT CREATE ON SCHEMA public TO {owner.role}")
+    dump = postgres.run("pg_dump", "--no-comments", "--no-acl", f"--username={owner.role}",
+                        database=db.database)
+    postgres.run("psql", "--set=ON_ERROR_STOP=1", f"--username={owner.role}",
+                 database=copy.database, stdin=dump)
+    assert copy.run("INSERT INTO t VALUES ('a'), ('b')") == 1
+    assert copy.value("SELECT bf_exists('mine', 'a')") is True
+
+
+def test_an_owner_can_grant_on_all_tables(db, owner):
+    db.run(f"CREATE ROLE app_{db.database}")
+    owner.run(f"GRANT ALL ON ALL TABLES IN SCHEMA public TO app_{db.database}")
+    assert db.value("SELECT has_table_privilege(%s, 't', 'INSERT')", f"app_{db.database}")
+    refused(owner, "42501", "SELECT bf_exists('bf_default', 'a')")
