@@ -10,6 +10,8 @@
  */
 #include "postgres.h"
 
+#include "replication/logicalworker.h"
+
 #include "shared/merge.h"
 #include "shared/reading.h"
 #include "shared/register.h"
@@ -81,11 +83,15 @@ shared_pre_prepare(void)
 	const Handle *handle = find_changed_filter();
 
 	if (handle != NULL)
-		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-		                errmsg("cannot PREPARE a transaction that has changed filter \"%s\"",
-		                       handle->name),
-		                errdetail("COMMIT PREPARED would not take the changes to Redis."),
-		                errhint("Change the filter in a later transaction, or use bf_claim.")));
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+		     errmsg("cannot PREPARE a transaction that has changed filter \"%s\"", handle->name),
+		     errdetail("COMMIT PREPARED would not take the changes to Redis."),
+		     errhint("%s", IsLogicalWorker()
+		                       ? "A subscription with two_phase cannot write to a guarded table.  "
+		                         "Create it again without that option."
+		                       : "Change the filter in a later transaction, or use bf_claim.")));
 }
 
 void

@@ -128,7 +128,8 @@ extern void generation_forget_definition(Generation *generation);
 /* The format of a hint.  It takes the filter's SQL name twice. */
 #define REBUILD_HINT                                                                               \
 	"Rebuild it: BEGIN; TRUNCATE %s; INSERT INTO %s SELECT ...; COMMIT;  "                         \
-	"For a trigger's filter, select bf_key() of its columns."
+	"For a guard's filter, CALL bf_rebuild instead.  For a hand-written trigger's, select "        \
+	"bf_key() of its columns."
 
 /* To follow that.  It takes the same name as a literal. */
 #define ACCEPT_HINT "  Or, to use it as it is: SELECT bf_accept(%s);"
