@@ -30,6 +30,7 @@
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/portal.h"
+#include "utils/relcache.h"
 #include "utils/snapmgr.h"
 
 #include "guard/guarded_table.h"
@@ -39,6 +40,9 @@
 #include "options/catalog.h"
 
 BF_FUNCTION_INFO_V1(bf_unique_concurrently);
+
+/* Ends the names of the indexes that we build, by which a later call knows them. */
+#define INDEX_LABEL "bf_key_idx"
 
 typedef struct OnlineSetup
 {
@@ -95,6 +99,38 @@ lock_table(const OnlineSetup *setup, LOCKMODE mode)
 	}
 }
 
+/*
+ * A call that was killed leaves its index invalid, and writers still pay for it.  Our lock waits
+ * for any build that is running, so an index that is invalid then has been abandoned.
+ */
+static void
+drop_abandoned_indexes(const OnlineSetup *setup)
+{
+	ListCell *leaf;
+	ListCell *cell;
+
+	foreach(leaf, relation_lock_leaves(setup->call->table_id, AccessShareLock))
+	{
+		Relation table;
+		List *indexes;
+
+		next_transaction(setup);
+		table = table_open(lfirst_oid(leaf), ShareUpdateExclusiveLock);
+		indexes = RelationGetIndexList(table);
+		table_close(table, NoLock);
+		foreach(cell, indexes)
+		{
+			const char *name = get_rel_name(lfirst_oid(cell));
+
+			if (name != NULL && strstr(name, "_" INDEX_LABEL) != NULL &&
+			    !get_index_isvalid(lfirst_oid(cell)))
+				run_concurrently(setup, psprintf("DROP INDEX CONCURRENTLY %s",
+				                                 relation_sql_name(lfirst_oid(cell))));
+		}
+	}
+	next_transaction(setup);
+}
+
 static void
 build_indexes(OnlineSetup *setup)
 {
@@ -111,7 +147,7 @@ build_indexes(OnlineSetup *setup)
 		require_guardable(guard, table_id);
 		if (guard_has_index(guard, table_id, InvalidOid))
 			continue;
-		name = ChooseRelationName(get_rel_name(table_id), "key", "idx", schema_id, false);
+		name = ChooseRelationName(get_rel_name(table_id), NULL, INDEX_LABEL, schema_id, false);
 		setup->new_indexes = lappend(
 			setup->new_indexes, quote_qualified_identifier(get_namespace_name(schema_id), name));
 		run_concurrently(setup,
@@ -146,6 +182,7 @@ run_steps(OnlineSetup *setup)
 	SizedShape shape;
 	Guard interim;
 
+	drop_abandoned_indexes(setup);
 	if (is_exact)
 		build_indexes(setup);
 

@@ -147,3 +147,13 @@ def test_its_index_serves_new_partitions_and_a_second_call_does_nothing(db):
 def test_it_must_be_a_statement_of_its_own(db):
     for sql in f"SELECT 1; {call(FREED)}", f"DO $$ BEGIN {call(FREED)}; END $$":
         assert "bf_unique" in refused(db, "25001", sql)
+
+
+def test_a_second_call_drops_the_index_that_a_killed_one_was_building(db):
+    invalid = "SELECT count(*) FROM pg_index WHERE NOT indisvalid"
+    builder, setup = pause(db, EXACT)
+    db.run("SELECT pg_terminate_backend(%s)", builder.pid)
+    assert setup.exception() and db.value(invalid) == 1
+    db.run(call(EXACT, "gated(k)"))
+    assert db.value(invalid) == 0
+    assert insert(db, "a", "c") == ["c"]
