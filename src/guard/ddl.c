@@ -9,6 +9,7 @@
  */
 #include "postgres.h"
 
+#include "access/sysattr.h"
 #include "access/table.h"
 #include "access/xact.h"
 #include "catalog/dependency.h"
@@ -19,6 +20,7 @@
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_trigger.h"
+#include "catalog/pg_type.h"
 #include "commands/event_trigger.h"
 #include "commands/trigger.h"
 #include "miscadmin.h"
@@ -582,6 +584,35 @@ uses_type(Node *node, void *type)
 	                        expression_tree_walker(node, uses_type, type));
 }
 
+/*
+ * Whether any guard can be using the type, as far as what depends on it tells.  That is far less
+ * work than reading every guard.  A key can have the type from a column, a constant or a function.
+ */
+static bool
+may_be_in_a_key(Oid type)
+{
+	ListCell *cell;
+
+	check_stack_depth();
+	if (dependent_objects(TriggerRelationId, TypeRelationId, type) != NIL ||
+	    dependent_objects(ProcedureRelationId, TypeRelationId, type) != NIL)
+		return true;
+	foreach(cell, dependent_objects(TypeRelationId, TypeRelationId, type))
+	{
+		if (may_be_in_a_key(lfirst_oid(cell)))
+			return true;
+	}
+	foreach(cell, dependent_objects(RelationRelationId, TypeRelationId, type))
+	{
+		Oid row_type = get_rel_type_id(lfirst_oid(cell));
+
+		if (guards_of_table(lfirst_oid(cell)) != NIL ||
+		    (OidIsValid(row_type) && row_type != type && may_be_in_a_key(row_type)))
+			return true;
+	}
+	return false;
+}
+
 /* A key's text has an enum's labels, so renaming one changes the keys of stored rows. */
 static void
 follow_enum(const AlterEnumStmt *command)
@@ -589,7 +620,7 @@ follow_enum(const AlterEnumStmt *command)
 	Oid type = typenameTypeId(NULL, makeTypeNameFromNameList(command->typeName));
 	ListCell *cell;
 
-	foreach(cell, guards_of_database())
+	foreach(cell, may_be_in_a_key(type) ? guards_of_database() : NIL)
 	{
 		const Guard *guard = lfirst(cell);
 
@@ -727,11 +758,53 @@ require_named_filter(const CreateTrigStmt *command)
 							 command->relation->schemaname, command->relation->relname)))));
 }
 
+/* PostgreSQL would refuse too, but with no word of the guard. */
+static void
+refuse_new_key_type(const AlterTableStmt *command, const char *column)
+{
+	Oid table_id = RangeVarGetRelid(command->relation, NoLock, true);
+	ListCell *cell;
+
+	foreach(cell, guards_of_table(table_id))
+	{
+		const Guard *guard = lfirst(cell);
+		Bitmapset *columns = NULL;
+
+		pull_varattnos((Node *) guard->key, 1, &columns);
+		if (guard->root_id == table_id && object_ownercheck_relation(table_id, GetUserId()) &&
+		    bms_is_member(get_attnum(table_id, column) - FirstLowInvalidHeapAttributeNumber,
+		                  columns))
+			ereport(
+				ERROR,
+				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			     errmsg("cannot alter type of column \"%s\", which is in a guard's key", column),
+			     errhint("In one transaction, run SELECT bf_drop(%s), change the type, and set "
+			             "the guard up again.",
+			             quote_literal_cstr(relation_sql_name(guard->filter_id)))));
+	}
+}
+
+static void
+before_alter_table(const AlterTableStmt *command)
+{
+	ListCell *cell;
+
+	foreach(cell, command->cmds)
+	{
+		const AlterTableCmd *step = lfirst(cell);
+
+		if (step->subtype == AT_AlterColumnType)
+			refuse_new_key_type(command, step->name);
+	}
+}
+
 static void
 before_command(Node *command)
 {
 	if (IsA(command, DropStmt) && ((DropStmt *) command)->removeType == OBJECT_TABLE)
 		before_drop_table((DropStmt *) command);
+	else if (IsA(command, AlterTableStmt))
+		before_alter_table((AlterTableStmt *) command);
 	else if (IsA(command, AlterObjectSchemaStmt))
 		before_rename(((AlterObjectSchemaStmt *) command)->relation, NULL);
 	else if (IsA(command, RenameStmt))

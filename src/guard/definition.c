@@ -56,7 +56,7 @@ on_duplicate_parse(const char *name, OnDuplicate *result)
 {
 	for (*result = 0; on_duplicate_names[*result] != NULL; (*result)++)
 	{
-		if (strcmp(name, on_duplicate_names[*result]) == 0)
+		if (pg_strcasecmp(name, on_duplicate_names[*result]) == 0)
 			return true;
 	}
 	return false;

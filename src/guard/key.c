@@ -46,7 +46,10 @@ explain_key_error(void *text)
 {
 	errposition(0);
 	errcontext("key \"%s\" of a guard", (const char *) text);
-	if (geterrcode() == ERRCODE_UNDEFINED_COLUMN)
+	if (*(const char *) text == '{' || *(const char *) text == '[' ||
+	    (*(const char *) text == '(' && strchr(text, ',') != NULL))
+		errhint(KEY_HINT "  Put no brackets around the list: 'a, b'.");
+	else if (geterrcode() == ERRCODE_UNDEFINED_COLUMN)
 		errhint(KEY_HINT "  A name with capitals needs double quotes.");
 	else if (geterrcode() == ERRCODE_SYNTAX_ERROR)
 		errhint(KEY_HINT "  An operator or a cast needs parentheses, as in '(id::text)'.");

@@ -46,6 +46,7 @@
 
 #define KEYS_READ "keys_read"
 #define STALE "stale"
+#define RESTORED "restored" /* stale, since rows were restored unchecked */
 
 /* The digest of each row whose key an earlier row had, in order. */
 typedef struct Repeats
@@ -560,7 +561,8 @@ void
 guard_mark_stale(const Guard *guard)
 {
 	LockRelationOid(guard->filter_id, ShareUpdateExclusiveLock);
-	set_keys_read(guard, STALE);
+	if (!guard_is_being_restored(guard))
+		set_keys_read(guard, STALE);
 }
 
 static void
@@ -599,8 +601,16 @@ guard_suspend(const Guard *guard)
 void
 guard_note_restore(const Guard *guard)
 {
-	if (strcmp(get_keys_read(guard), STALE) != 0)
-		guard_suspend(guard);
+	if (guard_is_being_restored(guard))
+		return;
+	guard_suspend(guard);
+	set_keys_read(guard, RESTORED);
+}
+
+bool
+guard_is_being_restored(const Guard *guard)
+{
+	return strcmp(get_keys_read(guard), RESTORED) == 0;
 }
 
 /* Keeps no lock, which would hold up another writer that is already reading the table. */

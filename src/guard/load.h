@@ -81,6 +81,9 @@ extern bool guard_is_current(const Guard *guard);
 extern void guard_suspend(const Guard *guard);
 extern void guard_note_restore(const Guard *guard);
 
+/* Whether a restore has stored rows unchecked, and the guard has not read the table since. */
+extern bool guard_is_being_restored(const Guard *guard);
+
 /* If the guard is not current, read the table as it was before the running command. */
 extern void guard_catch_up(const Guard *guard);
 

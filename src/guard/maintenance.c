@@ -192,6 +192,11 @@ find_problem(const Guard *guard)
 		return psprintf(
 			"A trigger is missing.  Run SELECT bf_drop(%s), and set the guard up again.",
 			quote_literal_cstr(relation_sql_name(guard->filter_id)));
+	if (!is_own && guard->hand_written->arguments != NIL &&
+	    *(char *) linitial(guard->hand_written->arguments) != '\0' &&
+	    !OidIsValid(hand_written_filter(guard)))
+		return psprintf("Filter %s was not found.  Create it, or drop the trigger.",
+		                (char *) linitial(guard->hand_written->arguments));
 	if (guard_has(guard, GUARD_BUILDING))
 		return "bf_unique_concurrently has not finished.  If it is no longer running, call it again.";
 	foreach(cell, triggers)

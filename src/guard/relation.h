@@ -26,12 +26,6 @@ extern bool relation_try_lock(Oid relation_id, LOCKMODE mode, int attempt);
 /* Have a table or filter belong to the owner of another, with the rights of the current role. */
 extern void relation_give_to_owner_of(Oid relation_id, Oid model_id);
 
-/*
- * The OIDs of the objects in one catalog that depend on an object.  With InvalidOid for the
- * catalog: those of any catalog that would keep the object from being dropped.
- */
-extern List *dependent_objects(Oid catalog_id, Oid class_id, Oid object_id);
-
 /* Drop an object, with no check of rights. */
 extern void drop_object(Oid class_id, Oid object_id);
 

@@ -427,7 +427,7 @@ describe_ttl(const SizedShape *shape)
 
 /*
  * An existing filter keeps its shape, name and server, so report how those differ from what the
- * call asks for.  The capacity is not compared, since the filter grows.
+ * call asks for.  A smaller capacity is not reported, since a rebuild may have raised it.
  */
 static void
 compare_filter(Oid filter_id, const SetupCall *call)
@@ -456,6 +456,11 @@ compare_filter(Oid filter_id, const SetupCall *call)
 		                 errhint("CALL bf_rebuild(%s, error_rate => %g) lowers it, and forgets the "
 		                         "keys that are no longer in the table.",
 		                         literal, wanted->error_rate)));
+	if (argument(call, "capacity") != NULL && wanted->capacity > shape.capacity)
+		ereport(NOTICE, (errmsg("filter \"%s\" keeps its capacity of %.0f, and grows as needed",
+		                        name, (double) shape.capacity),
+		                 errhint("CALL bf_rebuild(%s, capacity => %.0f) resizes it now.", literal,
+		                         (double) wanted->capacity)));
 	if (wanted_name != NULL && strcmp(parse_filter_name(wanted_name)->relname, name) != 0)
 		ereport(NOTICE, (errmsg("filter \"%s\" already guards this key, and keeps its name", name),
 		                 errhint("ALTER FOREIGN TABLE %s RENAME changes it.",

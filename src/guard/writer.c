@@ -48,14 +48,17 @@ is_restoring(const Guard *guard)
 	       has_privs_of_role(GetUserId(), relation_owner(guard->root_id));
 }
 
-/* The filter of a table that is in use does not come from the dump, so it can judge its rows. */
+/*
+ * A dump's rows are checked against those of a table that is in use; a stale guard reads them
+ * first. Rows that the restore itself has put into an empty table do not make it one that is in
+ * use.
+ */
 static bool
 can_check_restore(const GuardedTable *guarded)
 {
 	const Guard *guard = guarded->guard;
 
-	return guarded->is_usable && OidIsValid(guard->freed_id) &&
-	       !filter_was_restored_here(guard->filter_id) && guard_is_current(guard) &&
+	return guarded->is_usable && OidIsValid(guard->freed_id) && !guard_is_being_restored(guard) &&
 	       has_rows(relation_lock_leaves(guard->root_id, AccessShareLock));
 }
 

@@ -22,6 +22,12 @@ extern const char *server_for_unpublished(void);
 /* The caller has checked the rights, and holds the table's AccessExclusiveLock. */
 extern void table_set_server(Oid table_id, Oid server_id);
 
+/*
+ * The OIDs of the objects in one catalog that depend on an object.  With InvalidOid for the
+ * catalog: those of any catalog that would keep the object from being dropped.
+ */
+extern List *dependent_objects(Oid catalog_id, Oid class_id, Oid object_id);
+
 /* Find one of our servers, and check that the current role may use it. */
 extern Oid server_find_usable(const char *name);
 

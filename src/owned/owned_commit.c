@@ -444,7 +444,7 @@ owned_pre_commit(void)
 	ListCell *cell;
 
 	directory_sweep_if_due();
-	storage_check_deletes();
+	storage_check_changes();
 	foreach(cell, owned_changes_list())
 	{
 		OwnedFilter *filter = ((OwnedChanges *) lfirst(cell))->filter;
@@ -480,7 +480,7 @@ owned_pre_prepare(void)
 {
 	ListCell *cell;
 
-	storage_check_deletes();
+	storage_check_changes();
 	foreach(cell, owned_changes_list())
 	{
 		const OwnedChanges *changes = lfirst(cell);

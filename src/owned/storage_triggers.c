@@ -6,6 +6,7 @@
 
 #include "access/xact.h"
 #include "catalog/namespace.h"
+#include "catalog/pg_trigger.h"
 #include "commands/event_trigger.h"
 #include "commands/trigger.h"
 #include "miscadmin.h"
@@ -36,14 +37,15 @@ typedef struct Deletion
 	TransactionId xid; /* of the subtransaction */
 } Deletion;
 
-/* Both are in the transaction's memory. */
+/* All are in the transaction's memory. */
+static List *loaded; /* the filters whose storage SQL has added to */
 static List *deletions;
 static List *losing_storage; /* the filters whose storage the running DROP TABLE names */
 
 static void
 forget_lists(void *argument)
 {
-	deletions = losing_storage = NIL;
+	loaded = deletions = losing_storage = NIL;
 }
 
 /* Switch to the transaction's memory, in order to add to one of the lists. */
@@ -84,6 +86,13 @@ bf_storage_loading(PG_FUNCTION_ARGS)
 		PreventCommandIfReadOnly("bf_storage_loading()");
 		require_owner(storage_id);
 		owned_reload(table_id);
+		if (!list_member_oid(loaded, table_id))
+		{
+			MemoryContext caller = begin_listing();
+
+			loaded = lappend_oid(loaded, table_id);
+			MemoryContextSwitchTo(caller);
+		}
 
 		/*
 		 * A dump's session needs no note, since triggers recognise its settings.  A note would
@@ -152,11 +161,73 @@ refuse_older_row(Storage *storage, const StorageRow *row, void *argument)
 		                errhint("To empty the filter, TRUNCATE it.")));
 }
 
+typedef struct KeyCheck
+{
+	bool has_rows; /* other than headers */
+	bool has_new_rows;
+	uint64 key_word;
+	SizedMark hashes[RECORD_MAX_HASHES];
+} KeyCheck;
+
+static void
+refuse_second_key(Storage *storage, const StorageRow *row, void *argument)
+{
+	KeyCheck *check = argument;
+	Record record;
+	bool is_null;
+
+	if (row->kind == RECORD_HEADER)
+		return;
+	storage_parse(storage, row, &record, check->hashes);
+	if (check->has_rows && record.key_word != check->key_word)
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+		     errmsg("cannot restore into filter \"%s\", which has values under another hash key",
+		            storage->filter_name),
+		     errhint("TRUNCATE the filter first, or leave table \"%s\" out of the restore.",
+		             RelationGetRelationName(storage->table))));
+	check->has_rows = true;
+	check->key_word = record.key_word;
+	check->has_new_rows |= TransactionIdIsCurrentTransactionId(DatumGetTransactionId(
+		slot_getsysattr(row->slot, MinTransactionIdAttributeNumber, &is_null)));
+}
+
+/*
+ * Rows under two hash keys would leave the filter unreadable.  A guard, whose triggers depend on
+ * its filter, mends that from its table.  A dump made with --inserts commits each row, so stop
+ * reading once one of them has passed.
+ */
+static void
+check_load(Oid table_id)
+{
+	static Oid passed_id;
+	KeyCheck *check;
+	Storage storage;
+	Link link;
+
+	if ((table_id == passed_id && restore_in_progress()) ||
+	    !OidIsValid(link_find_filter_of_relation(table_id)) ||
+	    dependent_objects(TriggerRelationId, RelationRelationId, table_id) != NIL)
+		return;
+	CommandCounterIncrement();
+	link = link_open(table_id, AccessShareLock);
+	if (!OidIsValid(link.storage_id))
+		return;
+	check = palloc0(sizeof(KeyCheck));
+	storage_open(&storage, link.storage_id, link.name, AccessShareLock);
+	storage_scan(&storage, refuse_second_key, check);
+	storage_close(&storage);
+	passed_id = check->has_new_rows ? table_id : InvalidOid;
+}
+
 void
-storage_check_deletes(void)
+storage_check_changes(void)
 {
 	ListCell *cell;
 
+	foreach(cell, loaded)
+		check_load(lfirst_oid(cell));
 	foreach(cell, deletions)
 	{
 		const Deletion *deletion = lfirst(cell);

@@ -10,7 +10,7 @@
 /* Call this at ddl_command_start, ddl_command_end and sql_drop. */
 extern void storage_follow_ddl(EventTriggerData *event);
 
-/* Before a commit: raise an error if a DELETE has left some of a storage's rows. */
-extern void storage_check_deletes(void);
+/* Before a commit: refuse a DELETE that has left rows, and a load that has mixed hash keys. */
+extern void storage_check_changes(void);
 
 #endif

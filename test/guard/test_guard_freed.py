@@ -222,3 +222,16 @@ def test_rejects_are_as_private_as_their_table(db):
     tenant = new_role(db, "tenant", "GRANT ALL ON ALL TABLES IN SCHEMA public TO {}")
     assert insert(tenant, "a", "a") == ["a"]
     assert [session.run("TABLE rejects") for session in (db, tenant)] == [2, 0]
+
+
+@pytest.mark.parametrize("doubt", [
+    "ALTER TABLE used DISABLE TRIGGER USER; ALTER TABLE used ENABLE TRIGGER USER",
+    "INSERT INTO used_seen_storage SELECT * FROM used_seen_storage"], ids=["stale", "loaded"])
+def test_a_restore_into_a_table_in_use_is_checked_despite_doubt(db, doubt):
+    db.run("CREATE TABLE used (k text); SELECT bf_unique('used', 'k')")
+    db.run("INSERT INTO used VALUES ('a')")
+    db.run(doubt)
+    if "DISABLE" in doubt:
+        db.run("SET check_function_bodies = off; SELECT set_config('search_path', '', false)")
+    assert db.error("INSERT INTO public.used VALUES ('b'), ('a')").pgcode == "23505"
+    assert db.run("INSERT INTO public.used VALUES ('b')") == 1

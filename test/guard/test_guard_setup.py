@@ -1,11 +1,12 @@
 """Setting a guard up: bad input, repeated calls, rights, and moving over from bf_dedup_table."""
 
 import pytest
-from psycopg2.errors import InvalidParameterValue
+from psycopg2.errors import InvalidParameterValue, OutOfMemory
 
 from checks import refused
 from guarded import (AS_A_RESTORE, EXACT, FREED, PARTITIONED, REMEMBER, every_mode, guard, insert,
                      new_role, start_blocked)
+from harness import Postgres
 from search_path import TRAPS
 
 CATALOGS = """SELECT xmin::text FROM pg_trigger UNION ALL SELECT xmin::text FROM pg_foreign_table
@@ -380,3 +381,56 @@ def test_a_table_that_can_lose_rows_unseen_needs_a_guard_that_allows_for_it(db, 
     guard(db, REMEMBER, table="parent")
     assert db.run("INSERT INTO u VALUES ('a'), ('a')") == 1
     assert db.run("INSERT INTO parent VALUES ('a'), ('b')") == 1
+
+
+def test_common_slips_are_understood_or_explained(db):
+    for key in "(k,p)", "{k,p}":
+        assert "no brackets" in refused(db, "42601", "SELECT bf_unique('t', %s)", key)
+    guard(db, "on_duplicate => 'ERROR'")
+    assert db.value("SELECT on_duplicate FROM bf_guards()") == "error"
+    guard(db, "on_duplicate => 'error'", capacity=10**6)
+    assert "keeps its capacity of 1000" in db.connection.notices[-1]
+    assert "bf_drop('public.t_seen')" in refused(db, "0A000", "ALTER TABLE t ALTER k TYPE varchar")
+
+    db.run("""CREATE TABLE u (k text); SELECT bf_create_owned('gone', 100);
+              CREATE TRIGGER dedup BEFORE INSERT ON u
+              FOR EACH ROW EXECUTE FUNCTION bf_dedup('gone', 'k'); SELECT bf_drop('gone')""")
+    assert "gone was not found" in db.value("SELECT max(problem) FROM bf_guards()")
+
+
+@pytest.mark.parametrize("column, key, value", [
+    ("mood[]", "k", "'{%s}'"), ("feeling", "k", "'%s'"), ("pair", "((k).m)", "ROW('%s')")])
+def test_a_renamed_label_is_followed_through_other_types(db, column, key, value):
+    db.run(f"""CREATE TYPE mood AS ENUM ('sad'); CREATE DOMAIN feeling AS mood;
+               CREATE TYPE pair AS (m mood); CREATE TABLE u (k {column})""")
+    guard(db, key=key, table="u")
+    assert db.run(f"INSERT INTO u VALUES ({value % 'sad'})") == 1
+    db.run("ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'")
+    assert db.run(f"INSERT INTO u VALUES ({value % 'blue'})") == 0
+
+
+def test_a_key_that_a_dropped_schema_left_can_be_deleted_as_hinted(db):
+    set_up = "CREATE SCHEMA s; CREATE TABLE s.u (k text); SELECT bf_dedup_table('s.u', 'k')"
+    db.run(set_up)
+    key = db.value("SELECT key FROM bf_filters WHERE filter = 's.u_seen'::regclass")
+    db.run("DROP SCHEMA s CASCADE")
+    assert "attach it and call bf_drop" in refused(db, "42710", set_up)
+    db.run("SELECT bf_attach('leftover', key => %s)", key)
+    db.run("SELECT bf_drop('leftover')")
+    db.run(set_up)
+
+
+@pytest.mark.once
+def test_first_use_after_the_lock_table_overflowed_works_or_gets_a_hint():
+    with Postgres() as server:
+        with server.connect() as db:
+            db.run("CREATE EXTENSION bloomredis; CREATE TABLE t (k text)")
+        server.restart()
+        with server.connect() as db:
+            db.error("SELECT pg_advisory_xact_lock(n) FROM generate_series(1, 1000000) AS n")
+            try:
+                db.run("SELECT bf_unique('t', 'k')")
+            except OutOfMemory as error:
+                assert "Locks have used up" in error.diag.message_hint
+            else:
+                assert db.run("INSERT INTO t VALUES ('a'), ('a')") == 1

@@ -239,8 +239,10 @@ def test_a_data_only_dump_brings_its_key_to_an_empty_filter(db, new_database, po
 
     used.run(create.format(1000))
     load(used, 101, 200)
-    restore_into(used)
-    assert "hash key" in refused(used, "XX001", "SELECT bf_exists('seen', 'a')")
+    rows = re.search(r"FROM stdin;\n(.*?)\\\.\n", dump[dump.index("COPY public.seen_"):], re.S)[1]
+    with pytest.raises(Exception, match="another hash key"):
+        used.copy("COPY seen_storage FROM STDIN", rows)
+    assert found(used, 1, 300) == 100
 
 
 def test_a_guard_that_has_keys_reads_its_table_after_such_a_restore(db, new_database, postgres):
