@@ -97,10 +97,6 @@ CREATE SERVER bf_local TYPE 'no redis' FOREIGN DATA WRAPPER bloomredis;
 COMMENT ON SERVER bf_local IS 'holds the owned filters of roles that may not use Redis';
 GRANT USAGE ON FOREIGN SERVER bf_local TO public;
 
--- GRANT ON ALL TABLES fails whole at a table on which the grantor has no right.  This one is idle,
--- since no foreign key can refer to a foreign table.
-GRANT REFERENCES ON bf_default TO public;
-
 -- Each COMMENT gives the argument types, since a user may have a function of the same name.
 
 --

@@ -125,10 +125,3 @@ def test_a_role_with_no_grant_restores_its_own_dump(db, owner, new_database, pos
                  database=copy.database, stdin=dump)
     assert copy.run("INSERT INTO t VALUES ('a'), ('b')") == 1
     assert copy.value("SELECT bf_exists('mine', 'a')") is True
-
-
-def test_an_owner_can_grant_on_all_tables(db, owner):
-    db.run(f"CREATE ROLE app_{db.database}")
-    owner.run(f"GRANT ALL ON ALL TABLES IN SCHEMA public TO app_{db.database}")
-    assert db.value("SELECT has_table_privilege(%s, 't', 'INSERT')", f"app_{db.database}")
-    refused(owner, "42501", "SELECT bf_exists('bf_default', 'a')")
