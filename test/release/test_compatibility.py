@@ -32,7 +32,7 @@ INTERFACE = """
         SELECT oid FROM pg_class WHERE oid IN (TABLE member) OR reltype IN (TABLE member))
     UNION SELECT name FROM pg_settings WHERE name ^@ 'bloomredis.'"""
 
-# The first has lost a default and the second has gained a column. The others were internal.
+# In 2.0 the first lost a default and the second gained a column. The others were internal.
 CHANGED = {"bf_fingerprint", "bf_verify", "bf_dedup_triggers", "bf_follow_ddl", "bf_storage_follow",
            "bf_unique_event", "bf_watch_matview"}
 
@@ -44,7 +44,7 @@ def forms(line):
     return [line.replace(" DEFAULT", "")] + (forms(shorter) if shorter != line else [])
 
 
-@each_release
+@pytest.mark.parametrize("release", STORED)
 def test_functions_columns_and_settings_remain(db, release):
     db.stats()
     released = set((RELEASED / f"interface-{release}.txt").read_text().splitlines())
@@ -52,7 +52,7 @@ def test_functions_columns_and_settings_remain(db, release):
     present = {form for line in db.column(INTERFACE) for form in forms(line)}
     released.discard("bloomredis.shared_cache_size")  # cache_size does its job
     assert {line for line in released if forms(line)[0] not in present
-            and line.partition("(")[0] not in CHANGED} == set()
+            and (release not in RELEASES or line.partition("(")[0] not in CHANGED)} == set()
 
 
 def answers(db, name="f"):
