@@ -34,6 +34,7 @@
 
 /* A transaction id, and the numbers of inserts and removals. */
 #define HEADER_BYTES 16
+#define XID_BYTES 8
 #define LENGTH_BYTES 4
 
 /* Marks that nobody has asked for in this time leave a gap. */
@@ -141,7 +142,7 @@ request_marks(RedisBatch *batch, const Staged *staged)
 	uint8 *bytes = palloc(size);
 	uint8 *next = bytes;
 
-	put_field(&next, staged->entry.commit.xid, 8);
+	put_field(&next, staged->entry.commit.xid, XID_BYTES);
 	put_field(&next, staged->inserts.count, 4);
 	put_field(&next, staged->removals.count, 4);
 	put_marks(&next, store, staged->inserts);
@@ -218,13 +219,21 @@ staged_marks_parse(const StoreCall *call, const char *bytes, size_t length, uint
 	uint64 insert_count;
 	uint64 removal_count;
 
-	if (length < HEADER_BYTES || take_field(&next, 8) != xid)
+	if (length < HEADER_BYTES || take_field(&next, XID_BYTES) != xid)
 		return false;
 	insert_count = take_field(&next, 4);
 	removal_count = take_field(&next, 4);
 	return take_marks(call, &next, end, insert_count, inserts) &&
 	       take_marks(call, &next, end, removal_count, removals) && next == end;
 }
+
+/*
+ * Nobody waits for a removal, and a second backend may send one too.  By the time it arrives, the
+ * writer can have staged its next commit in the same key.  So check whose marks the key holds.
+ */
+static const char discard_script[] =
+	"if redis.call('GETRANGE', KEYS[1], 0, 7) ~= ARGV[1] then return 0 end\n"
+	"return redis.call('UNLINK', KEYS[1])";
 
 /* The entry goes first.  Left without its marks, it would be taken for a gap. */
 static RedisBatch *
@@ -235,8 +244,15 @@ request_removal(const StoreCall *call, Filter *filter, const StagedEntry *entry,
 
 	register_request_unstage(batch, filter, entry);
 	if (entry->kind == STAGED_MARKS)
-		redis_command(batch, "UNLINK",
-		              marks_key != NULL ? marks_key : marks_key_name(filter, entry->id));
+	{
+		uint8 xid[XID_BYTES];
+		uint8 *next = xid;
+
+		put_field(&next, entry->commit.xid, XID_BYTES);
+		redis_script(batch, discard_script, 1,
+		             marks_key != NULL ? marks_key : marks_key_name(filter, entry->id));
+		redis_arg(batch, xid, XID_BYTES);
+	}
 	return batch;
 }
 
@@ -507,8 +523,7 @@ staging_after_write(StoreCall *call, Staged *staged)
 		staging_withdraw(call, staged);
 	else if (staged->entry.kind == STAGED_MARKS)
 	{
-		/* If this is lost, somebody sets the same bits again.  A count might have changed by then.
-		 */
+		/* If this is lost, the same bits are set again.  Only counts would suffer from that. */
 		batch = request_removal(call, staged->handle->filter, &staged->entry, staged->marks_key);
 		staged->is_finished = redis_batch_send(batch);
 		redis_batch_free(batch);

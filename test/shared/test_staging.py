@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 
 import pytest
 
@@ -148,6 +149,21 @@ def test_another_session_finishes_a_write_that_failed(db, proxy, layout, count):
     assert db.notices() == [] and db.stats()["marks_unsent"] == 0
     db.close()
     assert found(other, 1, count + 10) == count
+
+
+def test_a_late_removal_spares_the_marks_of_the_next_commit(db, proxy, redis):
+    db.run(LAYOUTS["sized"])
+    db.run("INSERT INTO seen VALUES ('a')")
+    wait_until(lambda: not redis.client.keys("*:staged:*"), "the removal")
+    removal = proxy.requests[-1]
+    assert b":staged:" in removal
+    fail_write(db, proxy, "INSERT INTO seen VALUES ('b')")
+
+    with socket.create_connection(("127.0.0.1", redis.port)) as late:
+        late.sendall(removal)
+        late.recv(100)
+
+    assert db.another().value("SELECT bf_exists('seen', 'b')")
 
 
 def test_a_writer_that_was_waiting_sees_a_write_that_failed(db, proxy):
