@@ -443,8 +443,7 @@ report_key_in_use(const StoreCall *call)
 	ereport(ERROR,
 	        (errcode(ERRCODE_DUPLICATE_OBJECT),
 	         errmsg("Redis key \"%s\" is already in use", call->store->options.key),
-	         errhint("Choose another key.  If this one holds a filter, bf_attach shares it.  "
-	                 "To delete one that is left over, attach it and call bf_drop.")));
+	         errhint("Choose another key.  If this one holds a filter, bf_attach shares it.")));
 }
 
 /* ----

@@ -409,12 +409,12 @@ def test_a_renamed_label_is_followed_through_other_types(db, column, key, value)
     assert db.run(f"INSERT INTO u VALUES ({value % 'blue'})") == 0
 
 
-def test_a_key_that_a_dropped_schema_left_can_be_deleted_as_hinted(db):
+def test_a_key_that_a_dropped_schema_left_can_be_attached_and_dropped(db):
     set_up = "CREATE SCHEMA s; CREATE TABLE s.u (k text); SELECT bf_dedup_table('s.u', 'k')"
     db.run(set_up)
     key = db.value("SELECT key FROM bf_filters WHERE filter = 's.u_seen'::regclass")
     db.run("DROP SCHEMA s CASCADE")
-    assert "attach it and call bf_drop" in refused(db, "42710", set_up)
+    assert "bf_attach" in refused(db, "42710", set_up)
     db.run("SELECT bf_attach('leftover', key => %s)", key)
     db.run("SELECT bf_drop('leftover')")
     db.run(set_up)
