@@ -176,9 +176,10 @@ refuse_second_key(Storage *storage, const StorageRow *row, void *argument)
 	Record record;
 	bool is_null;
 
-	if (row->kind == RECORD_HEADER)
+	/* A damaged row is reported when the filter is used, and must not fail a whole restore. */
+	if (row->kind == RECORD_HEADER ||
+	    record_parse(row->kind, row->data, &record, check->hashes) != RECORD_OK)
 		return;
-	storage_parse(storage, row, &record, check->hashes);
 	if (check->has_rows && record.key_word != check->key_word)
 		ereport(
 			ERROR,
