@@ -21,7 +21,6 @@
 #include "utils/rel.h"
 
 #include "filter/filter.h"
-#include "filter/value_queue.h"
 #include "guard/guard.h"
 #include "options/catalog.h"
 #include "options/options.h"
@@ -30,6 +29,20 @@
 
 BF_FUNCTION_INFO_V1(bf_handler);
 PG_FUNCTION_INFO_V1(bf_validator);
+
+#define QUEUE_VALUES 64
+
+/* A heap page is filled from its end, so the rows that a scan reads next lie before this one. */
+#define PREFETCH_BYTES 512
+
+/* Values that wait to be added together, since vector code hashes many in the time of a few. */
+typedef struct ValueQueue
+{
+	int count;
+	size_t used;
+	HashInput inputs[QUEUE_VALUES];
+	char bytes[QUEUE_VALUES * 256];
+} ValueQueue;
 
 typedef struct ForeignInsert
 {
@@ -210,6 +223,32 @@ begin_copy(ModifyTableState *state, ResultRelInfo *target)
 		copy != NULL && IsA(copy, CopyStmt) && copy->is_from && copy->whereClause == NULL &&
 		target->ri_TrigDesc == NULL && RelationGetDescr(target->ri_RelationDesc)->constr == NULL &&
 		RangeVarGetRelid(copy->relation, NoLock, true) == RelationGetRelid(target->ri_RelationDesc);
+}
+
+/* Copy a value into the queue.  Returns false if there is no room for it. */
+static inline bool
+value_queue_push(ValueQueue *queue, HashInput input)
+{
+	if (queue->count == QUEUE_VALUES || input.length > sizeof(queue->bytes) - queue->used)
+		return false;
+	__builtin_prefetch(input.bytes - PREFETCH_BYTES);
+	__builtin_prefetch(input.bytes - PREFETCH_BYTES - CACHE_LINE_BYTES);
+	input.bytes = memcpy(queue->bytes + queue->used, input.bytes, input.length);
+	queue->inputs[queue->count++] = input;
+	queue->used += input.length;
+	return true;
+}
+
+static void
+value_queue_flush(ValueQueue *queue, const Handle *handle)
+{
+	bool results[QUEUE_VALUES];
+	int count = queue->count;
+
+	queue->count = 0;
+	queue->used = 0;
+	if (count > 0)
+		filter_apply_many(handle, OPERATION_ADD, queue->inputs, count, results);
 }
 
 static void

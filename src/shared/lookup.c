@@ -463,6 +463,18 @@ answer_marks(const Handle *handle, Operation operation, Marks marks, bool *resul
 	return done;
 }
 
+/* The same for a load, which needs no answers. */
+static int
+load_marks(const Handle *handle, Marks marks)
+{
+	const Filter *filter = handle->filter;
+	int done = 0;
+
+	for (; done < marks.count && !generation_has_new_key(filter->generation); done++)
+		transaction_load(handle, store_mark(filter->store, marks, done));
+	return done;
+}
+
 void
 shared_apply_many(const Handle *handle, Operation operation, const HashInput *inputs, int count,
                   bool *results)
@@ -474,7 +486,7 @@ shared_apply_many(const Handle *handle, Operation operation, const HashInput *in
 	bool answers[MAX_FETCH];
 
 	check_operation(handle, operation);
-	if (operation != OPERATION_CLAIM)
+	if (operation != OPERATION_CLAIM && !adds_without_reading(handle, operation))
 		reading_expect(handle->filter, count);
 	for (int next = 0; next < count;)
 	{
@@ -510,6 +522,8 @@ shared_apply_many(const Handle *handle, Operation operation, const HashInput *in
 		done = marks.count;
 		if (done > 0 && operation == OPERATION_CLAIM)
 			done = claim_marks(handle, marks, answers) ? done : 0;
+		else if (adds_without_reading(handle, operation))
+			done = load_marks(handle, marks);
 		else if (done > 0)
 			done = answer_marks(handle, operation, marks, answers);
 		for (int i = 0; i < done; i++)
