@@ -21,10 +21,11 @@ SECTIONS: dict[str, Callable[[Stage], Outcome]] = {
     "choice": growth.choice,
     "scaling": growth.scaling,
     "urls": urls.normalize,
+    "busy": bulk.busy,
+    # This empties bf_default, which the sections above expect to be full.
     "python": python_client.batches,
     "streaming": streams.streaming,
     "window": streams.window,
-    "busy": bulk.busy,
     "billion": remote.billion,
     # Until PostgreSQL's first checkpoint, which `defaults` causes, the index logs no whole pages.
     "plain": batches.plain,
