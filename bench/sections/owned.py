@@ -218,14 +218,16 @@ def loads(stage: Stage) -> Outcome:
 
 
 def full_filter(live: Live, name: str, capacity: int) -> str:
-    """Half the bits of a full filter are set, at random. That is quicker done without keys."""
+    """A well-filled filter has 3/8 of its bits set. That is quicker done without keys."""
     progress(f"making a full filter for {capacity:,} keys")
     live.db.run("SELECT bf_create(%s, %s, growth => false, key => %s, server => 'readers')",
                 name, capacity, name)
     client: Any = live.stage.redis.client
     blocks = client.keys(f"{name}:*:*")
-    cells = random.Random(0).randbytes(client.strlen(blocks[0]) - 12)
-    trailer = struct.pack(">III", int.from_bytes(cells, "big").bit_count(), 1, 0)
+    size = client.strlen(blocks[0]) - 12
+    first, second, third = (random.Random(seed).getrandbits(8 * size) for seed in range(3))
+    bits = first & (second | third)
+    cells, trailer = bits.to_bytes(size, "big"), struct.pack(">III", bits.bit_count(), 1, 0)
     for block in blocks:
         client.setrange(block, 0, cells + trailer)
     live.db.run("SELECT bf_own(%s)", name)
