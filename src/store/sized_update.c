@@ -22,14 +22,14 @@
 /*
  * The start of most scripts that write a block.  ARGV[1] is the size of its cells, and ARGV[2] the
  * stamp to give it.
- * Dragonfly's Lua 5.4 unpacks floats, and would not return the fill as an integer.
+ * Dragonfly's Lua 5.4 unpacks floats, and would not return them as integers.
  */
 #define READ_TRAILER                                                                               \
 	"local key, size, stamp = KEYS[1], ARGV[1], tonumber(ARGV[2])\n"                               \
 	"local trailer = redis.call('GETRANGE', key, size, size + 12)\n"                               \
 	"if #trailer ~= 12 then return -1 end\n"                                                       \
 	"local fill, old_stamp, sealed = struct.unpack('>I4I4I4', trailer)\n"                          \
-	"fill = math.floor(fill)\n"
+	"fill, old_stamp, sealed = math.floor(fill), math.floor(old_stamp), math.floor(sealed)\n"
 
 /*
  * A new number for a block's trailer.  A count of writes would not do: after Redis has gone back

@@ -1,5 +1,8 @@
 """Redis as services and proxies offer it: commands withheld, limits, and other dialects."""
 
+import itertools
+import re
+
 import pytest
 
 from checks import data_keys, refused
@@ -9,6 +12,7 @@ from harness import Fault, Cluster, Redis, free_port, wait_until
 from harness.cluster import command
 from harness.proxy import ImitatingProxy
 from imitations import Twemproxy, dragonfly, refusing
+from registers import staged_lines
 
 LOOK_UP = "SELECT bf_exists('x')"
 WITHOUT_HELLO = ("--rename-command", "HELLO", "")
@@ -138,6 +142,25 @@ def test_scripts_in_dragonflys_lua(db, redis, layout):
         db.run("SET bloomredis.timeout = '60s'")
         use_every_function(db, layout)
         assert "eval" not in redis.calls()
+
+
+@pytest.mark.parametrize("layout", ["sized", "counting"])
+@pytest.mark.parametrize("rows", [5, 2500])
+def test_racing_writes_in_dragonflys_lua(db, redis, layout, rows):
+    def restamp_blocks(words):
+        for key in words[3:3 + int(words[2])]:
+            if re.fullmatch(rb"bf:f:[0-9a-f]+:[0-9]+", key) and redis.client.exists(key):
+                redis.client.setrange(key, redis.client.strlen(key) - 8, next(stamps).to_bytes(4))
+
+    stamps = itertools.count(1)
+    with dragonfly(redis, restamp_blocks) as server:
+        create_server(db, url=server.url)
+        db.run("SET bloomredis.timeout = '60s'")
+        create_filter(db, layout)
+        assert count(db, "bf_insert", 1, rows) == rows
+        wait_until(lambda: not staged_lines(redis), "the commit to finish")
+        assert count(db, "bf_exists", 1, 2 * rows) == rows
+    assert next(stamps) > 1
 
 
 def test_publishing_in_dragonflys_lua(db, redis):

@@ -12,7 +12,7 @@ from harness.proxy import ImitatingProxy, read_message, request_words
 
 
 @contextmanager
-def dragonfly(redis):
+def dragonfly(redis, before_script=lambda words: None):
     """Has Dragonfly's Lua, and its word for a replica. Runs one request at a time."""
     lock = threading.Lock()
     with subprocess.Popen(["lua5.4", Path(__file__).with_name("lua54_scripts.lua")],
@@ -30,6 +30,7 @@ def dragonfly(redis):
             name = request_words(request)[0].upper()
             with lock:
                 if name == b"EVAL":
+                    before_script(request_words(request))
                     return run_script(request, forward)
                 if name == b"HELLO":
                     return forward(request).replace(b"$7\r\nreplica", b"$5\r\nslave")
