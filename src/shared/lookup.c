@@ -271,9 +271,8 @@ apply_with_answer(const Handle *handle, Operation operation, Answer answer)
 	counters_add(handle->counters, COUNTER_LOOKUPS, 1);
 
 	/* In a bitmap that crawlers have saturated all is "seen", which leaves no commit to refuse. */
-	if (operation != OPERATION_EXISTS && answer.stored > 0 &&
-	    unlikely(generation_is_overfull(handle->filter->generation)) &&
-	    !store_call_unless_outage(handle, true, refuse_if_overfull, NULL))
+	if (unlikely(generation_is_overfull(handle->filter->generation)) && answer.stored > 0 &&
+	    !store_call_unless_outage(handle, operation != OPERATION_EXISTS, refuse_if_overfull, NULL))
 		answer.stored = 0;
 	if (answer.stored == 0 || shape->counting || shape->ttl_ms > 0 || operation == OPERATION_HOLD)
 		own = changes_find(handle->filter, answer.mark);
@@ -387,7 +386,7 @@ bool
 shared_answers_are_final(Filter *filter, const Validity *validity)
 {
 	return filter->replacement == NULL && changes_waiting(filter) == 0 &&
-	       reading_is_final(filter, validity);
+	       !generation_is_overfull(filter->generation) && reading_is_final(filter, validity);
 }
 
 int

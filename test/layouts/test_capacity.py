@@ -192,6 +192,24 @@ def test_bf_default_when_crawlers_have_filled_it(db, redis):
     refused(db, "53000", f"SELECT bf_insert_many(array_agg({URL})) FROM generate_series(1, 9) n")
 
 
+@pytest.mark.parametrize("setting", ["copy_cost = 0", "copy_cost = 1", "cache_size = 0",
+                                     "enable_readahead = off"])
+def test_look_ups_do_not_drop_rows_on_the_word_of_an_overfilled_filter(db, redis, setting):
+    urls = f"(SELECT {URL} v FROM generate_series(1, 5000) n) s"
+    queries = [f"SELECT v FROM {urls} WHERE NOT bf_exists('seen', v)",
+               f"SELECT bf_exists_many('seen', array_agg(v)) FROM {urls}"]
+    db.run(f"{CREATE['classic']}; SET bloomredis.{setting}")
+    load(db, -10, -1)
+    assert db.run(queries[0]) == 5000
+    redis.client.mset({"seen0": b"\xff" * 2**14, "seen1": b"\xff" * 2**14})
+    for session in (db, db.another()):
+        session.run(f"SET bloomredis.{setting}")
+        for query in queries:
+            refused(session, "53000", query)
+    db.run(remedies(db.error(queries[0]).diag.message_hint)[1])
+    assert db.run(queries[0]) == 0
+
+
 def test_a_saturated_filter_refuses_a_load_that_goes_straight_to_a_copy(db, redis):
     db.run(f"{CREATE['classic']}; CREATE TABLE pages (url text)")
     db.run(store(1, 10))
