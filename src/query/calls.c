@@ -5,11 +5,16 @@
 #include "postgres.h"
 
 #include "access/transam.h"
+#include "catalog/pg_language.h"
 #include "catalog/pg_proc.h"
+#include "catalog/pg_type.h"
 #include "nodes/nodeFuncs.h"
 #include "nodes/supportnodes.h"
 #include "optimizer/optimizer.h"
+#include "tcop/tcopprot.h"
+#include "utils/builtins.h"
 #include "utils/lsyscache.h"
+#include "utils/syscache.h"
 
 #include "query/calls.h"
 
@@ -198,19 +203,18 @@ our_function_name(const Node *node)
 	return support.fn_addr == bf_support ? get_func_name(function_id) : "";
 }
 
+static bool
+is_marking_name(const char *name)
+{
+	return strcmp(name, "bf_insert") == 0 || strcmp(name, "bf_insert_many") == 0 ||
+	       strcmp(name, "bf_claim") == 0 || strcmp(name, "bf_claim_many") == 0 ||
+	       strcmp(name, "bf_remove") == 0;
+}
+
 bool
 is_marking_call(const Node *node)
 {
-	static const char *const names[] = {"bf_insert", "bf_insert_many", "bf_claim", "bf_claim_many",
-	                                    "bf_remove"};
-	const char *name = our_function_name(node);
-
-	for (size_t i = 0; name[0] != '\0' && i < lengthof(names); i++)
-	{
-		if (strcmp(name, names[i]) == 0)
-			return true;
-	}
-	return false;
+	return is_marking_name(our_function_name(node));
 }
 
 static bool
@@ -243,6 +247,59 @@ will_mark(Node *node, void *unused)
 	    (is_marking_call(node) || marking_calls(eval_const_expressions(NULL, node)) != NIL))
 		return true;
 	return expression_tree_walker(node, will_mark, NULL);
+}
+
+static bool
+names_marking_function(Node *node, void *unused)
+{
+	return node != NULL && ((IsA(node, FuncCall) &&
+	                         is_marking_name(strVal(llast(((FuncCall *) node)->funcname)))) ||
+	                        raw_expression_tree_walker(node, names_marking_function, NULL));
+}
+
+/*
+ * A function's body is a list of Query or, if it was given as a string, of RawStmt.  We do not
+ * look up the names in those, since the function may run with another search_path.
+ */
+static bool
+is_marking_select(Node *body)
+{
+	while (body != NULL && IsA(body, List) && list_length((List *) body) == 1)
+		body = linitial((List *) body);
+	if (body != NULL && IsA(body, Query))
+		return ((Query *) body)->commandType == CMD_SELECT && !((Query *) body)->hasModifyingCTE &&
+		       will_mark(body, NULL);
+	if (body == NULL || !IsA(body, RawStmt))
+		return false;
+	body = ((RawStmt *) body)->stmt;
+	return IsA(body, SelectStmt) && ((SelectStmt *) body)->withClause == NULL &&
+	       names_marking_function(body, NULL);
+}
+
+bool
+is_marking_wrapper(const Node *node)
+{
+	const FuncExpr *call = (const FuncExpr *) node;
+	Node *body = NULL;
+	HeapTuple row;
+
+	if (!IsA(call, FuncExpr) || call->funcid < FirstNormalObjectId ||
+	    call->funcresulttype != BOOLOID)
+		return false;
+	row = SearchSysCache1(PROCOID, ObjectIdGetDatum(call->funcid));
+	if (!HeapTupleIsValid(row))
+		elog(ERROR, "cache lookup failed for function %u", call->funcid);
+	if (((Form_pg_proc) GETSTRUCT(row))->prolang == SQLlanguageId)
+	{
+		bool is_null;
+		Datum parsed = SysCacheGetAttr(PROCOID, row, Anum_pg_proc_prosqlbody, &is_null);
+
+		body = is_null ? (Node *) pg_parse_query(TextDatumGetCString(
+							 SysCacheGetAttr(PROCOID, row, Anum_pg_proc_prosrc, &is_null)))
+		               : stringToNode(TextDatumGetCString(parsed));
+	}
+	ReleaseSysCache(row);
+	return is_marking_select(body);
 }
 
 static void

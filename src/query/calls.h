@@ -17,10 +17,11 @@
 #define MARKER_FANS_OUT 0x08       /* a join may repeat the rows of a subquery that marks */
 #define MARKER_CTE_FANS_OUT 0x10   /* or those of a WITH query */
 #define MARKER_MARKS_AHEAD 0x20    /* it marks rows before they are fetched */
+#define MARKER_UNWATCHED 0x40      /* it began to run before the library was loaded */
 
 /* What is known of a ModifyTable node that may turn rows away. */
-#define MARKER_DEFERS 0x40    /* calls below it mark a row only once it is stored */
-#define MARKER_NEEDS_ALL 0x80 /* its rows are marked already */
+#define MARKER_DEFERS 0x80     /* calls below it mark a row only once it is stored */
+#define MARKER_NEEDS_ALL 0x100 /* its rows are marked already */
 
 /* With a NULL node, these concern the statement.  marker_has() asks for any of the flags. */
 extern bool marker_has(const PlannedStmt *statement, const Plan *node, uint32 flags);
@@ -53,6 +54,12 @@ extern List *marking_calls(Node *node);
 
 /* Whether part of a query that has yet to be planned has one, once SQL functions are inlined. */
 extern bool will_mark(Node *node, void *unused);
+
+/*
+ * Whether this calls a boolean SQL function that is one SELECT with such a call.  One that is left
+ * in a plan was not inlined, as when it is STRICT or SECURITY DEFINER.
+ */
+extern bool is_marking_wrapper(const Node *node);
 
 extern bool is_contains_call(const Node *node);
 

@@ -39,7 +39,7 @@ typedef struct Modification
 	bool needs_all;
 	bool has_row;
 	bool is_routed;   /* a trigger has stored that row in a child table */
-	bool is_in_doubt; /* a view's trigger has inserted something for that row */
+	bool is_in_doubt; /* a view's trigger has written something for that row */
 	uint64 processed; /* the count of rows when it got that row */
 	List *reservations;
 } Modification;
@@ -155,8 +155,8 @@ finish_row(void)
 		ereport(
 			ERROR,
 			(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-		     errmsg("cannot tell whether to mark a row, since an INSTEAD OF trigger made an "
-		            "insert and returned NULL"),
+		     errmsg("cannot tell whether to mark a row, since an INSTEAD OF trigger wrote to a "
+		            "table and returned NULL"),
 		     errdetail(
 				 "If the row was stored and is not marked, later loads would store it again."),
 		     errhint("Have the trigger RETURN NEW for a row that it stores.  If it only logs the "
@@ -173,21 +173,25 @@ finish_row(void)
 	modification->has_row = modification->is_routed = modification->is_in_doubt = false;
 }
 
-/* Partitioning by inheritance has a trigger insert the row into a child, and then skip it. */
+/*
+ * Partitioning by inheritance has a trigger insert the row into a child, and then skip it.  What
+ * the trigger of a view writes, by whatever command, may or may not be the row.
+ */
 void
 note_routed_row(const QueryDesc *query)
 {
-	Relation table;
-	Relation target;
+	ModifyTableState *writer = (ModifyTableState *) query->planstate;
+	bool has_written = IsA(writer, ModifyTableState) && query->estate->es_processed > 0;
+	Form_pg_class target;
 
-	if (modification == NULL || !modification->has_row || query->operation != CMD_INSERT ||
-	    query->estate->es_processed == 0 || !IsA(query->planstate, ModifyTableState))
+	if (modification == NULL || !modification->has_row)
 		return;
-	table = ((ModifyTableState *) query->planstate)->rootResultRelInfo->ri_RelationDesc;
-	target = ((ModifyTableState *) modification->node)->rootResultRelInfo->ri_RelationDesc;
-	modification->is_routed |=
-		typeInheritsFrom(RelationGetForm(table)->reltype, RelationGetForm(target)->reltype);
-	modification->is_in_doubt |= RelationGetForm(target)->relkind == RELKIND_VIEW;
+	target = ((ModifyTableState *) modification->node)->rootResultRelInfo->ri_RelationDesc->rd_rel;
+	if (target->relkind == RELKIND_VIEW)
+		modification->is_in_doubt |= has_written || query->plannedstmt->hasModifyingCTE;
+	else if (has_written && query->operation == CMD_INSERT)
+		modification->is_routed |= typeInheritsFrom(
+			writer->rootResultRelInfo->ri_RelationDesc->rd_rel->reltype, target->reltype);
 }
 
 static TupleTableSlot *

@@ -96,13 +96,13 @@ holds_marked_rows(const Node *node, const Check *check)
 	       bms_is_member(((const Param *) node)->paramid, check->row_params);
 }
 
-/* A subquery that marks rows stands for a call, as far as its parent is concerned. */
+/* A subquery that marks rows stands for a call, and so does a SQL function around one. */
 static bool
 is_call(Node *node, Scope *scope)
 {
 	const char *name = NULL;
 
-	if (is_marking_call(node))
+	if (is_marking_call(node) || is_marking_wrapper(node))
 		name = get_func_name(((FuncExpr *) node)->funcid);
 	else if (IsA(node, SubPlan))
 		name = scope->check->markers[((SubPlan *) node)->plan_id];
@@ -143,16 +143,36 @@ has_answer(Node *node, void *scope)
 	       (is_answer(node, scope) || expression_tree_walker(node, has_answer, scope));
 }
 
-/* A window function of an answer, such as lag(is_new), tells of other rows. */
+/* Whether this is count(*) FILTER (WHERE ...) > 0, which is another way to say bool_or(). */
+static bool
+counts_any(const OpExpr *test)
+{
+	const Aggref *count = linitial(test->args);
+	const Const *least = llast(test->args);
+
+	return test->opfuncid == F_INT84GT && IsA(count, Aggref) && count->aggstar &&
+	       count->aggfilter != NULL && IsA(least, Const) && least->constvalue == 0;
+}
+
+/*
+ * With lag(is_new) or bool_and(is_new), a new row may be dropped because of other rows, so these
+ * are not answers.  bool_or(is_new) is, since it keeps each group that has a new row.
+ */
 static bool
 has_other_input(Node *node, void *scope)
 {
 	if (node == NULL || is_answer(node, scope))
 		return false;
+	if (IsA(node, OpExpr) && counts_any((OpExpr *) node) && has_answer(node, scope))
+		return has_other_input((Node *) linitial_node(Aggref, ((OpExpr *) node)->args)->aggfilter,
+		                       scope);
+	if (IsA(node, Aggref) &&
+	    (!has_answer(node, scope) ||
+	     (((Aggref *) node)->aggfnoid != F_BOOL_OR && exprType(node) != BOOLARRAYOID)))
+		return true;
 	if (IsA(node, Var) || IsA(node, SubPlan) || IsA(node, WindowFunc) ||
 	    (IsA(node, Param) && ((Param *) node)->paramkind == PARAM_EXEC) ||
-	    (IsA(node, FuncExpr) && !has_answer(node, scope) && contain_volatile_functions(node)) ||
-	    (IsA(node, Aggref) && !has_answer(node, scope)))
+	    (IsA(node, FuncExpr) && !has_answer(node, scope) && contain_volatile_functions(node)))
 		return true;
 	return expression_tree_walker(node, has_other_input, scope);
 }
@@ -301,6 +321,40 @@ filters_every_array(const Plan *plan, Scope *scope)
 	return arrays != NIL;
 }
 
+/*
+ * The array that this node takes one element of, or NULL.  An index that comes from elsewhere, as
+ * from generate_subscripts(), may pick each element in turn.
+ */
+static Node *
+indexed_array(const Node *node)
+{
+	const SubscriptingRef *element = (const SubscriptingRef *) node;
+	Oid function_id = IsA(node, OpExpr) ? ((const OpExpr *) node)->opfuncid : InvalidOid;
+	Node *index;
+	Node *array;
+
+	if (IsA(element, SubscriptingRef) && element->refrestype != BOOLOID)
+	{
+		array = (Node *) element->refexpr;
+		index = (Node *) element->refupperindexpr;
+	}
+	else if (function_id == F_JSON_ARRAY_ELEMENT || function_id == F_JSON_ARRAY_ELEMENT_TEXT ||
+	         function_id == F_JSONB_ARRAY_ELEMENT || function_id == F_JSONB_ARRAY_ELEMENT_TEXT)
+	{
+		array = get_leftop(node);
+		index = get_rightop(node);
+	}
+	else
+		return NULL;
+	if (IsA(array, Var) || IsA(array, Param) || IsA(array, SubPlan))
+		return list_difference(
+				   pull_var_clause(index, PVC_RECURSE_AGGREGATES | PVC_RECURSE_WINDOWFUNCS),
+				   list_make1(array)) == NIL
+		           ? array
+		           : NULL;
+	return IsA(array, Aggref) || IsA(array, WindowFunc) ? array : NULL;
+}
+
 /* The array that this node takes a part of, or NULL. */
 static Node *
 sliced_array(const Node *node)
@@ -309,7 +363,7 @@ sliced_array(const Node *node)
 		return (Node *) ((const SubscriptingRef *) node)->refexpr;
 	if (IsA(node, FuncExpr) && ((const FuncExpr *) node)->funcid == F_TRIM_ARRAY)
 		return linitial(((const FuncExpr *) node)->args);
-	return NULL;
+	return indexed_array(node);
 }
 
 static bool
@@ -417,6 +471,8 @@ watch_skipped_rows(Check *check, ModifyTable *plan, const Flow *flow)
 	if (flow->calls == NIL &&
 	    (plan->onConflictAction == ONCONFLICT_NOTHING || plan->onConflictWhere != NULL))
 		return "ON CONFLICT";
+	if (marker_has(check->statement, NULL, MARKER_UNWATCHED) && has_skipping_trigger(table_id))
+		return "a trigger";
 	foreach(cell, flow->calls)
 		defer_call(lfirst(cell));
 	marker_set(&check->statement->invalItems, &plan->plan,
@@ -611,12 +667,12 @@ follow_into(Check *check, const Step *step, const Plan *child, Flow flow)
 	if (IsA(plan, ModifyTable))
 		return store_rows(check, step, flow, &scope);
 	if (slices_rows((Node *) plan->targetlist, &flow))
-		return "an array slice";
+		return "a subscript";
 	if (flow.in_arrays && is_lateral(plan) && child == plan->lefttree &&
 	    IsA(plan->righttree, FunctionScan))
 	{
 		if (slices_rows((Node *) plan_other_expressions(plan->righttree), &flow))
-			return "an array slice";
+			return "a subscript";
 		return leave_function_scan(check, &(Step){plan->righttree, step, step->plan_id}, flow);
 	}
 	discarder = enter_node(plan, child, &flow);
@@ -836,6 +892,25 @@ check_other_expressions(Check *check, const Step *step, Scope *scope)
 	return plan_is_join(plan) ? "a join" : "another condition";
 }
 
+static const char *
+remedy(const Check *check, const char *name, Discarder discarder)
+{
+	bool lacks_key = strcmp(discarder, "a join") == 0 &&
+	                 marker_has(check->statement, NULL, MARKER_FANS_OUT | MARKER_CTE_FANS_OUT);
+
+	if (strncmp(name, "bf_", 3) != 0)
+		return "Put the function's body in the query, or let the planner inline it: a function "
+			   "that is STRICT, is SECURITY DEFINER or has a SET clause is not inlined.";
+	return psprintf("Choose the rows first, and make one call last: SELECT ... FROM (the query "
+	                "without the call OFFSET 0) AS chosen WHERE %s(...).%s",
+	                strcmp(name, "bf_claim_many") == 0    ? "bf_claim"
+	                : strcmp(name, "bf_insert_many") == 0 ? "bf_insert"
+	                                                      : name,
+	                lacks_key ? "  If each row joins at most one other, a unique index on that "
+	                            "table's key is enough."
+	                          : "");
+}
+
 static void
 check_step(Check *check, const Step *step)
 {
@@ -851,16 +926,11 @@ check_step(Check *check, const Step *step)
 			discarder = check_conditions(check, step, *(List **) lfirst(cell), &scope);
 	}
 	if (discarder == NULL && slices_call((Node *) plan_expressions(plan), &scope))
-		discarder = "an array slice";
+		discarder = "a subscript";
 	if (discarder == NULL)
 		discarder = check_outputs(check, step, &scope);
 	if (discarder != NULL)
-		refuse(scope.name, discarder,
-		       psprintf("Choose the rows first, and make one call last: SELECT ... FROM "
-		                "(the query without the call OFFSET 0) AS chosen WHERE %s(...).",
-		                strncmp(scope.name, "bf_claim", 8) == 0    ? "bf_claim"
-		                : strncmp(scope.name, "bf_insert", 9) == 0 ? "bf_insert"
-		                                                           : scope.name));
+		refuse(scope.name, discarder, remedy(check, scope.name, discarder));
 }
 
 static bool
@@ -904,6 +974,29 @@ refuse_discarded_marks(PlannedStmt *statement)
 	collect_steps(&check, statement->planTree, NULL, 0);
 	foreach(cell, check.steps)
 		check_step(&check, lfirst(cell));
+}
+
+static bool
+has_wrapper(Node *node, void *unused)
+{
+	return node != NULL &&
+	       (is_marking_wrapper(node) || expression_tree_walker(node, has_wrapper, NULL));
+}
+
+/* A plan has an invalidation item for each function that is not built in. */
+bool
+calls_marking_wrapper(const PlannedStmt *statement)
+{
+	ListCell *cell;
+
+	if (statement->invalItems == NIL)
+		return false;
+	foreach(cell, plan_nodes(statement))
+	{
+		if (has_wrapper(plan_expressions(lfirst(cell)), NULL))
+			return true;
+	}
+	return false;
 }
 
 /*

@@ -58,6 +58,29 @@ plan_children(Plan *plan)
 	}
 }
 
+/* The list grows as we go through it. */
+List *
+plan_nodes(const PlannedStmt *statement)
+{
+	List *nodes = list_make1(statement->planTree);
+	ListCell *cell;
+	ListCell *child;
+
+	foreach(cell, statement->subplans)
+	{
+		if (lfirst(cell) != NULL)
+			nodes = lappend(nodes, lfirst(cell));
+	}
+	foreach(cell, nodes)
+	{
+		List *children = plan_children(lfirst(cell));
+
+		foreach(child, children)
+			nodes = lappend(nodes, *(Plan **) lfirst(child));
+	}
+	return nodes;
+}
+
 int
 plan_input_varno(const Plan *plan, const Plan *child)
 {
@@ -299,27 +322,14 @@ worse_risk(Risk one, Risk other)
 	return Max(one, other);
 }
 
-static List *
-collect_init_plans(Plan *plan, List *found)
-{
-	ListCell *cell;
-
-	if (plan == NULL)
-		return found;
-	found = list_concat(found, plan->initPlan);
-	foreach(cell, plan_children(plan))
-		found = collect_init_plans(*(Plan **) lfirst(cell), found);
-	return found;
-}
-
 RiskScope
 risk_scope(PlannedStmt *statement)
 {
-	RiskScope scope = {statement, collect_init_plans(statement->planTree, NIL)};
+	RiskScope scope = {statement, NIL};
 	ListCell *cell;
 
-	foreach(cell, statement->subplans)
-		scope.init_plans = collect_init_plans(lfirst(cell), scope.init_plans);
+	foreach(cell, plan_nodes(statement))
+		scope.init_plans = list_concat(scope.init_plans, ((Plan *) lfirst(cell))->initPlan);
 	return scope;
 }
 

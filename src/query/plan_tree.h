@@ -10,6 +10,9 @@
 /* The places that hold the node's children, each a Plan **.  Subplans are not among them. */
 extern List *plan_children(Plan *plan);
 
+/* Every node of the plan and its subplans. */
+extern List *plan_nodes(const PlannedStmt *statement);
+
 /* The varno by which a node refers to the columns of this child, or of the CTE that it scans. */
 extern int plan_input_varno(const Plan *plan, const Plan *child);
 

@@ -232,6 +232,7 @@ create_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input
 static void
 finish_marked_plan(PlannedStmt *statement, int cursor_options)
 {
+	marker_set(&statement->invalItems, NULL, calls_marking_wrapper(statement) ? MARKER_WRITES : 0);
 	marker_clear(statement, MARKER_UNFINISHED);
 	if (marker_has(statement, NULL, MARKER_WRITES))
 	{
@@ -248,11 +249,36 @@ plan_query(Query *query, const char *text, int cursor_options,
 	PlannedStmt *statement =
 		next_planner(query, text, cursor_options, parameters PLANNER_EXPLAIN_ARGUMENT);
 
-	if (marker_has(statement, NULL, MARKER_UNFINISHED))
+	if (marker_has(statement, NULL, MARKER_UNFINISHED) || calls_marking_wrapper(statement))
 		finish_marked_plan(statement, cursor_options);
 	else if (enable_readahead && statement_fires_lookup_triggers(statement))
 		rewrite_statement(statement, false);
 	return statement;
+}
+
+/*
+ * If a connection's first call is in a SQL function that was not inlined, it loads the library
+ * when the user's statement is already running.  That can no longer be changed, but can be refused.
+ */
+static void
+check_missed_statement(void)
+{
+	static bool is_checked;
+	ListCell *cell;
+
+	if (is_checked || ActivePortal == NULL)
+		return;
+	is_checked = true;
+	foreach(cell, ActivePortal->stmts)
+	{
+		PlannedStmt *statement = lfirst(cell);
+
+		if (marker_has(statement, NULL, MARKER_WRITES) || !calls_marking_wrapper(statement))
+			continue;
+		statement = copyObject(statement);
+		marker_set(&statement->invalItems, NULL, MARKER_UNWATCHED);
+		refuse_discarded_marks(statement);
+	}
 }
 
 static void
@@ -273,7 +299,10 @@ start_executor(QueryDesc *query, int flags)
 	refuse_materializing(query);
 	next_executor_start(query, flags);
 	if (marker_has(statement, NULL, MARKER_WRITES))
+	{
+		check_missed_statement();
 		watch_modifications(query);
+	}
 }
 
 /*

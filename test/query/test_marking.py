@@ -11,6 +11,7 @@ M = "bf_insert('seen', url)"
 FEW_TRIPS = 20
 FIRST = f"(SELECT url FROM s WHERE site = sites.site AND {M} LIMIT 1)"
 ARRAYS = "(SELECT array_agg(url) urls FROM s WHERE status = 200) a"
+GROUPS = f"SELECT unnest(array_agg(url)) FROM (SELECT *, {M} is_new FROM s) s GROUP BY site"
 
 
 @pytest.fixture
@@ -69,6 +70,10 @@ EVERYDAY = {
     " WHERE is_new(url)": 750,
     f"SELECT url FROM (SELECT url, {M} a, bf_insert('other', url) b FROM s) s WHERE a OR b": 1000,
     f"SELECT unnest(array_agg(url) FILTER (WHERE a)) FROM (SELECT url, {M} a FROM s) s": 1000,
+    f"{GROUPS} HAVING bool_or(is_new)": 1000,
+    f"{GROUPS} HAVING count(*) FILTER (WHERE is_new) > 0": 1000,
+    f"SELECT (string_to_array(url, ' '))[1] FROM {ARRAYS},"
+    " unnest(urls, bf_insert_many('seen', urls)) u (url, is_new) WHERE is_new": 750,
     f"WITH w AS (SELECT * FROM s WHERE {M}) SELECT url FROM w WHERE status = 200": 750,
     f"WITH w AS (SELECT * FROM s WHERE {M}) SELECT url FROM w JOIN sites USING (site) WHERE active":
         500,
@@ -147,10 +152,17 @@ LOSING = {
     f"SELECT url FROM (SELECT url, lag({M}) OVER () a FROM s) s WHERE a": "another condition",
     f"SELECT url FROM (SELECT url, lag(a) OVER () b FROM (SELECT url, {M} a FROM s) s) s WHERE b":
         "another condition",
-    f"SELECT unnest((array_agg(url))[1:5]) FROM s WHERE {M}": "an array slice",
-    f"SELECT unnest(trim_array(ARRAY(SELECT url FROM s WHERE {M}), 5))": "an array slice",
-    "SELECT url FROM (SELECT array_agg(url) urls FROM new) a, unnest(urls[:5]) url":
-        "an array slice",
+    f"{GROUPS} HAVING bool_and(is_new)": "HAVING",
+    f"{GROUPS} HAVING count(*) FILTER (WHERE is_new) > 100": "HAVING",
+    f"SELECT url FROM s GROUP BY url HAVING bool_and({M})": "another condition",
+    f"SELECT unnest((array_agg(url))[1:5]) FROM s WHERE {M}": "a subscript",
+    f"SELECT unnest(trim_array(ARRAY(SELECT url FROM s WHERE {M}), 5))": "a subscript",
+    "SELECT url FROM (SELECT array_agg(url) urls FROM new) a, unnest(urls[:5]) url": "a subscript",
+    "SELECT (array_agg(url))[1] FROM new GROUP BY site": "a subscript",
+    "SELECT jsonb_agg(url) ->> 0 FROM new": "a subscript",
+    "SELECT (ARRAY(SELECT url FROM new))[1]": "a subscript",
+    "SELECT urls[cardinality(urls)] FROM (SELECT array_agg(url) urls FROM new OFFSET 0) a":
+        "a subscript",
     f"SELECT min(url) FROM s WHERE {M} GROUP BY site LIMIT 3": "LIMIT",
     f"SELECT DISTINCT ON (site) url FROM s WHERE {M}": "DISTINCT ON",
     f"SELECT url || unnest(ARRAY[]::text[]) FROM s WHERE {M}": "a set-returning function",
@@ -180,6 +192,36 @@ def test_statements_that_could_lose_rows_are_refused(db):
         message = refused(db, "0A000", f"INSERT INTO pages (url) {query}")
         assert f"rows that {discarder} could then discard" in message, query
     assert marked(db) == set()
+
+
+@pytest.mark.parametrize("definition", [
+    f"LANGUAGE sql STRICT AS $$ SELECT {M} $$",
+    f"STRICT RETURN {M}",
+    f"SECURITY DEFINER BEGIN ATOMIC SELECT {M}; END",
+    f"LANGUAGE sql SET search_path = public AS $$ SELECT public.{M} $$"])
+def test_a_sql_function_that_is_not_inlined_counts_as_its_call(db, definition):
+    db.run(f"CREATE FUNCTION mark(url text) RETURNS bool {definition}")
+    load = "INSERT INTO pages (url) SELECT url FROM"
+    for statement in (f"{load} s WHERE mark(url) ORDER BY ts DESC LIMIT 10",
+                      f"{load} s LEFT JOIN sites USING (site) WHERE mark(url) AND active IS TRUE",
+                      f"{load} s WHERE mark(url) AND NOT bf_exists('other', url) OFFSET 1",
+                      f"{load} s WHERE mark(url) ON CONFLICT DO NOTHING",
+                      "INSERT INTO picky SELECT url FROM s WHERE mark(url)"):
+        with db.another() as session:
+            for _ in ("before the library is loaded", "and after"):
+                refused(session, "0A000", statement)
+    for site in (1, 2):
+        with db.another() as session:
+            chosen = f"(SELECT url FROM s WHERE site <= {site} AND site > 0 OFFSET 0) chosen"
+            assert session.run(f"{load} {chosen} WHERE mark(url)") == 100
+    assert is_exact(db)
+
+
+def test_a_sql_function_that_stores_its_own_rows_is_not_such_a_call(db):
+    db.run(f"""CREATE FUNCTION load(int) RETURNS bool LANGUAGE sql AS $$
+        INSERT INTO pages (url) SELECT url FROM s WHERE site = $1 AND {M} RETURNING true $$""")
+    assert db.run("SELECT site FROM sites WHERE load(site) ORDER BY active LIMIT 1") == 1
+    assert len(marked(db)) == 1000 and is_exact(db)
 
 
 STORE = "INSERT INTO pages (url, site) SELECT url, ts FROM w"
@@ -244,15 +286,20 @@ def test_a_rule_may_run_a_call_once(db, rule, source):
     assert len(marked(db)) == 1000 and is_exact(db)
 
 
-def test_the_trigger_of_a_view_must_return_a_row_that_it_stores(db):
-    store = """CREATE OR REPLACE FUNCTION store() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-        IF NEW.url ~ '[02468]$' THEN RETURN NULL; END IF;
-        INSERT INTO pages (url) VALUES (NEW.url); RETURN {}; END $$;"""
+@pytest.mark.parametrize("write", [
+    KEEP, f"WITH i AS ({KEEP}) SELECT 1 INTO id",
+    "UPDATE pages SET url = NEW.url WHERE site = substring(NEW.url, '[0-9]+$')::int"])
+def test_the_trigger_of_a_view_must_return_a_row_that_it_stores(db, write):
+    store = f"""CREATE OR REPLACE FUNCTION store() RETURNS trigger LANGUAGE plpgsql AS $$
+        DECLARE id int; BEGIN IF NEW.url ~ '[02468]$' THEN RETURN NULL; END IF;
+        {write}; RETURN {{}}; END $$;"""
     db.run(store.format("NULL") + "CREATE VIEW v AS SELECT url FROM pages;"
+           " INSERT INTO pages (site) SELECT ts FROM s;"
            " CREATE TRIGGER store INSTEAD OF INSERT ON v FOR EACH ROW EXECUTE FUNCTION store()")
     assert "RETURN NEW" in refused(db, "0A000", "INSERT INTO v SELECT url FROM new")
     db.run(store.format("NEW"))
-    assert db.run("INSERT INTO v SELECT url FROM new") == 500 and is_exact(db)
+    assert db.run("INSERT INTO v SELECT url FROM new") == 500
+    assert is_exact(db, "pages WHERE url IS NOT NULL")
 
 
 def test_a_cursor_whose_marks_were_rolled_back_gives_no_more_rows(db):
@@ -271,6 +318,14 @@ def test_a_call_goes_last_in_the_condition_of_an_if(db):
             INSERT INTO pages (url) VALUES (r.url);
         END IF; END LOOP; END $$""")
     assert len(marked(db)) == 750 and is_exact(db)
+
+
+def test_a_view_can_be_joined_once_the_key_is_declared(db):
+    load = "INSERT INTO pages (url) SELECT url FROM new JOIN tags USING (site)"
+    db.run("DELETE FROM tags WHERE tag = 2 OR site > 4")
+    assert "unique index" in refused(db, "0A000", load)
+    db.run("CREATE UNIQUE INDEX ON tags (site)")
+    assert db.run(load) == 500 and is_exact(db)
 
 
 def test_the_hinted_rewrite_runs(db):
