@@ -12,21 +12,65 @@
 #include "redis/socket.h"
 #include "util/clock.h"
 
-typedef struct RequestList
+typedef struct Request
 {
+	const RedisBatch *batch;
+	int start; /* of its arguments, in the batch's buffer */
+	int end;
+	int argument_count;
+	int key_start; /* likewise; key_length is -1 if it has none */
+	int key_length;
+	int slot; /* -1 until needed */
+	bool error_allowed;
+	bool denial_allowed;
+	bool never_repeated;
+
+	RedisNode *node;   /* where it was last sent */
+	Redirect redirect; /* where the cluster told us to send it next */
+	int answered_in;   /* the round of delivery, from 1, or 0 if it has no answer yet */
+	ReplyTarget target;
+} Request;
+
+/* The requests that began to go out before their batch was run. */
+typedef struct HeadStart
+{
+	Exchange exchange; /* it has no targets */
+	int count;         /* of the batch's own, which follow the rider's; 0 if none went out */
+	uint64 connection; /* the node's connections_made */
+} HeadStart;
+
+struct RedisBatch
+{
+	RedisClient client;
 	RedisEffect effect;
 	StringInfoData arguments; /* of all the requests, in the form in which they are sent */
-	Request *items;
+	Request *requests;
 	int length;
-	int first; /* the one to send first; after the last come those before it */
-} RequestList;
+	int capacity;
+	size_t reply_bytes; /* announced by redis_reply_into() */
+	MemoryContext context;
+	MemoryContext reply_context;
+
+	RedisRider *rider;
+	RedisBatch *rider_batch; /* in reply_context */
+	HeadStart head_start;
+	int send_at; /* the length of the arguments at which more are sent ahead */
+};
 
 /* A copy of the request's first key. */
-static inline char *
-request_key(const RequestList *requests, const Request *request)
+static char *
+request_key(const Request *request)
 {
 	Assert(request->key_length >= 0);
-	return pnstrdup(requests->arguments.data + request->key_start, request->key_length);
+	return pnstrdup(request->batch->arguments.data + request->key_start, request->key_length);
+}
+
+static void
+append_request(Exchange *exchange, const Request *request)
+{
+	wire_append_count(&exchange->requests, request->argument_count);
+	appendBinaryStringInfo(&exchange->requests, request->batch->arguments.data + request->start,
+	                       request->end - request->start);
 }
 
 /* ----
@@ -58,7 +102,11 @@ typedef struct Pipeline
 typedef struct Delivery
 {
 	const RedisClient *client;
-	RequestList *requests;
+	RedisEffect effect;
+	Request **requests; /* in the order in which they are sent */
+	int count;
+	int sent_ahead; /* how many of them are in "head_start", until the first round ends */
+	Exchange *head_start;
 	int64 deadline; /* for the start of the last round */
 	int round;
 	int unanswered;
@@ -102,12 +150,12 @@ handle_broken_pipeline(Delivery *delivery, Pipeline *pipeline)
 {
 	pipeline->failed = true;
 	delivery->client->server->stale = true;
-	if (delivery->failure.kind != FAILURE_LOST || delivery->requests->effect == REDIS_WRITES_ONCE ||
+	if (delivery->failure.kind != FAILURE_LOST || delivery->effect == REDIS_WRITES_ONCE ||
 	    ++delivery->connections_lost > list_length(delivery->client->server->nodes))
 		abandon_delivery(delivery);
-	for (int i = 0; i < delivery->requests->length; i++)
+	for (int i = 0; i < delivery->count; i++)
 	{
-		Request *request = &delivery->requests->items[i];
+		Request *request = delivery->requests[i];
 
 		if (request->never_repeated && request->answered_in == 0 && request->node == pipeline->node)
 		{
@@ -135,43 +183,42 @@ pipeline_for_node(List **pipelines, RedisNode *node, const Delivery *delivery)
 	/* Room for an ASKING before each request, and an INFO and a WAIT after the last. */
 	exchange_init(&pipeline->exchange, &node->connection, 2 * delivery->unanswered + 2,
 	              delivery->client->timeout_ms);
+	if (delivery->sent_ahead > 0)
+	{
+		pipeline->exchange.requests = delivery->head_start->requests;
+		pipeline->exchange.sent = delivery->head_start->sent;
+	}
 	*pipelines = lappend(*pipelines, pipeline);
 	return pipeline;
-}
-
-static void
-append_request(Exchange *exchange, const RequestList *requests, Request *request)
-{
-	if (request->redirect.asking)
-		exchange_add(exchange, (const char *[]){"ASKING", NULL}, palloc0(sizeof(ReplyTarget)));
-	wire_append_count(&exchange->requests, request->argument_count);
-	appendBinaryStringInfo(&exchange->requests, requests->arguments.data + request->start,
-	                       request->end - request->start);
-	exchange->targets[exchange->expected++] = &request->target;
 }
 
 static List *
 build_pipelines(Delivery *delivery)
 {
-	RequestList *requests = delivery->requests;
 	RedisServer *server = delivery->client->server;
 	List *pipelines = NIL;
 
-	for (int i = 0; i < requests->length; i++)
+	for (int i = 0; i < delivery->count; i++)
 	{
-		int position = requests->first + i;
-		Request *request =
-			&requests->items[position < requests->length ? position : position - requests->length];
+		Request *request = delivery->requests[i];
 
 		if (request->answered_in > 0)
 			continue;
 		if (request->slot < 0 && server->by_slot != NULL)
-			request->slot = redis_key_slot(request_key(requests, request));
+			request->slot = redis_key_slot(request_key(request));
 		request->node = request->redirect.node != NULL ? request->redirect.node
 		                                               : topology_route(server, request->slot);
 		if (request->node != NULL)
-			append_request(&pipeline_for_node(&pipelines, request->node, delivery)->exchange,
-			               requests, request);
+		{
+			Exchange *exchange = &pipeline_for_node(&pipelines, request->node, delivery)->exchange;
+
+			if (request->redirect.asking)
+				exchange_add(exchange, (const char *[]){"ASKING", NULL},
+				             palloc0(sizeof(ReplyTarget)));
+			if (i >= delivery->sent_ahead)
+				append_request(exchange, request);
+			exchange->targets[exchange->expected++] = &request->target;
+		}
 		else
 		{
 			failure_set(&delivery->failure, FAILURE_NO_PRIMARY,
@@ -187,23 +234,20 @@ build_pipelines(Delivery *delivery)
 static int
 replicas_wanted(const Delivery *delivery)
 {
-	return delivery->requests->effect == REDIS_READS
-	           ? 0
-	           : delivery->client->server->config->wait_replicas;
+	return delivery->effect == REDIS_READS ? 0 : delivery->client->server->config->wait_replicas;
 }
 
 static bool
 takes_values_away(const Delivery *delivery)
 {
-	return delivery->requests->effect != REDIS_READS &&
+	return delivery->effect != REDIS_READS &&
 	       (delivery->client->stake == STAKE_ROWS || delivery->client->stake == STAKE_FILTER);
 }
 
 static bool
 writes_under_sentinel(const Delivery *delivery)
 {
-	return delivery->requests->effect != REDIS_READS &&
-	       delivery->client->server->config->service != NULL;
+	return delivery->effect != REDIS_READS && delivery->client->server->config->service != NULL;
 }
 
 /* Connect, and make the checks that must fail before anything is written, if they are to fail. */
@@ -212,10 +256,12 @@ pipeline_prepare(Delivery *delivery, Pipeline *pipeline)
 {
 	const RedisClient *client = delivery->client;
 
+	if (delivery->sent_ahead > 0)
+		return;
 	if (node_connect(pipeline->node, client->timeout_ms, &delivery->failure) &&
 	    failover_check_last_write(client, pipeline->node, &delivery->failure) &&
 	    (replicas_wanted(delivery) == 0 ||
-	     replicas_precheck(pipeline->node, delivery->requests->effect, client->timeout_ms,
+	     replicas_precheck(pipeline->node, delivery->effect, client->timeout_ms,
 	                       &delivery->failure)))
 		return;
 	pipeline->failed = true;
@@ -251,13 +297,12 @@ handle_error_reply(Delivery *delivery, Request *request, RedirectSource *source)
 		return true;
 	if (failure->kind == FAILURE_WRONG_TYPE && request->key_length >= 0)
 		failure_set(failure, FAILURE_WRONG_TYPE, request->node->name, "Key \"%s\" is not a string.",
-		            request_key(delivery->requests, request));
+		            request_key(request));
 
 	/* Before 7.2, Redis does not say which key it refuses. */
 	if (failure->kind == FAILURE_DENIED && request->key_length >= 0)
 		failure_set(failure, FAILURE_DENIED, request->node->name,
-		            "For key \"%.200s\", Redis said: %s", request_key(delivery->requests, request),
-		            text);
+		            "For key \"%.200s\", Redis said: %s", request_key(request), text);
 	request->redirect = cluster_redirect(delivery->client, source, text);
 	handle_refusal(delivery);
 	return false;
@@ -277,14 +322,12 @@ pipeline_check_wait(Delivery *delivery, const Pipeline *pipeline)
 static void
 repeat_round(Delivery *delivery)
 {
-	RequestList *requests = delivery->requests;
-
-	Assert(requests->effect == REDIS_WRITES);
-	for (int i = 0; i < requests->length; i++)
+	Assert(delivery->effect == REDIS_WRITES);
+	for (int i = 0; i < delivery->count; i++)
 	{
-		if (requests->items[i].answered_in == delivery->round)
+		if (delivery->requests[i]->answered_in == delivery->round)
 		{
-			requests->items[i].answered_in = 0;
+			delivery->requests[i]->answered_in = 0;
 			delivery->unanswered++;
 		}
 	}
@@ -314,7 +357,7 @@ pipeline_check_failover(Delivery *delivery, const Pipeline *pipeline)
 			delivery->client->server->last_write = write;
 		pipeline_check_wait(delivery, pipeline);
 	}
-	else if (outcome == WRITE_LOST && delivery->requests->effect == REDIS_WRITES)
+	else if (outcome == WRITE_LOST && delivery->effect == REDIS_WRITES)
 		repeat_round(delivery);
 	else
 		abandon_delivery(delivery);
@@ -323,15 +366,14 @@ pipeline_check_failover(Delivery *delivery, const Pipeline *pipeline)
 static void
 pipeline_check_replies(Delivery *delivery, const Pipeline *pipeline)
 {
-	RequestList *requests = delivery->requests;
 	RedisNode *node = pipeline->node;
 	RedirectSource source = {.node = node};
 	int answered = 0;
 	bool log_in_again = false;
 
-	for (int i = 0; i < requests->length; i++)
+	for (int i = 0; i < delivery->count; i++)
 	{
-		Request *request = &requests->items[i];
+		Request *request = delivery->requests[i];
 
 		if (request->answered_in > 0 || request->node != node)
 			continue;
@@ -375,6 +417,7 @@ deliver_round(Delivery *delivery)
 	redis_stats.round_trips++;
 	foreach(cell, pipelines)
 		pipeline_prepare(delivery, lfirst(cell));
+	delivery->sent_ahead = 0;
 	foreach(cell, pipelines)
 		pipeline_send(delivery, lfirst(cell));
 	foreach(cell, pipelines)
@@ -394,30 +437,72 @@ deliver_round(Delivery *delivery)
 		pfree(((Pipeline *) lfirst(cell))->exchange.requests.data);
 }
 
-/*
- * Fill in every request's reply, in the current memory context, or raise an
- * error.  After an error the caller must close the connections left busy.
- */
 static void
-deliver_requests(const RedisClient *client, RequestList *requests)
+deliver_requests(Delivery *delivery)
 {
-	Delivery delivery = {.client = client,
-	                     .requests = requests,
-	                     .deadline = wait_deadline(client->timeout_ms),
-	                     .unanswered = requests->length};
-
-	while (delivery.unanswered > 0)
+	while (delivery->unanswered > 0)
 	{
-		int round = ++delivery.round;
+		int round = ++delivery->round;
 
-		deliver_round(&delivery);
-		if (delivery.unanswered > 0 && clock_us() >= delivery.deadline)
-			abandon_delivery(&delivery);
-		if (delivery.abandoned)
-			failure_raise(&delivery.final_failure);
-		if (delivery.unanswered > 0 && round >= PROMPT_ROUNDS)
+		deliver_round(delivery);
+		if (delivery->unanswered > 0 && clock_us() >= delivery->deadline)
+			abandon_delivery(delivery);
+		if (delivery->abandoned)
+			failure_raise(&delivery->final_failure);
+		if (delivery->unanswered > 0 && round >= PROMPT_ROUNDS)
 			redis_pause(Min(round * round / 4, MAX_PAUSE_MS));
 	}
+}
+
+static void
+add_to_delivery(Delivery *delivery, RedisBatch *batch)
+{
+	for (int i = 0; i < batch->length; i++)
+	{
+		batch->requests[i].answered_in = 0;
+		delivery->requests[delivery->count++] = &batch->requests[i];
+	}
+}
+
+/* The effect of a batch together with its rider. */
+static RedisEffect
+whole_effect(const RedisBatch *batch, const RedisRider *rider)
+{
+	return batch->effect == REDIS_READS && rider != NULL ? rider->effect : batch->effect;
+}
+
+/* Fill in the reply of each request, and of the rider's, or raise an error. */
+static void
+deliver_batch(RedisBatch *batch)
+{
+	MemoryContext caller = MemoryContextSwitchTo(batch->reply_context);
+	int riding = batch->rider != NULL ? batch->rider_batch->length : 0;
+	HeadStart head_start = batch->head_start;
+	Delivery delivery = {
+		.client = &batch->client,
+		.effect = whole_effect(batch, batch->rider),
+		.requests = palloc((riding + batch->length) * sizeof(Request *)),
+		.sent_ahead = head_start.count > 0 ? riding + head_start.count : 0,
+		.head_start = &head_start.exchange,
+		.deadline = wait_deadline(batch->client.timeout_ms),
+		.unanswered = riding + batch->length,
+	};
+
+	batch->head_start.count = 0;
+	if (batch->rider != NULL)
+		add_to_delivery(&delivery, batch->rider_batch);
+	add_to_delivery(&delivery, batch);
+	PG_TRY();
+	{
+		deliver_requests(&delivery);
+	}
+	PG_CATCH();
+	{
+		topology_doubt_busy_nodes(batch->client.server);
+		PG_RE_THROW();
+	}
+	PG_END_TRY();
+	MemoryContextSwitchTo(caller);
 }
 
 /* ----
@@ -431,15 +516,11 @@ deliver_requests(const RedisClient *client, RequestList *requests)
 
 #define MAX_SPARE_BYTES ((size_t) 1024 * 1024)
 
-struct RedisBatch
-{
-	RedisClient client;
-	RequestList requests;
-	int capacity;       /* of requests.items */
-	size_t reply_bytes; /* announced by redis_reply_into() */
-	MemoryContext context;
-	MemoryContext reply_context;
-};
+/* Sending less than this ahead would not make up for the system calls on both sides. */
+#define FIRST_SEND_BYTES (16 * 1024)
+
+/* Redis takes several times as long to run requests as we take to build them. */
+#define SEND_GROWTH 3
 
 /*
  * The batch that was last freed, kept for the next use.  Otherwise malloc hands its buffer back
@@ -448,10 +529,10 @@ struct RedisBatch
 static RedisBatch *spare_batch;
 
 static RedisBatch *
-allocate_batch(void)
+allocate_batch(MemoryContext parent)
 {
 	MemoryContext context =
-		AllocSetContextCreate(CurrentMemoryContext, "bloomredis batch", ALLOCSET_DEFAULT_SIZES);
+		AllocSetContextCreate(parent, "bloomredis batch", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	RedisBatch *batch = palloc0(sizeof(RedisBatch));
 
@@ -459,8 +540,8 @@ allocate_batch(void)
 	batch->reply_context =
 		AllocSetContextCreate(context, "bloomredis replies", ALLOCSET_DEFAULT_SIZES);
 	batch->capacity = 8;
-	batch->requests.items = palloc(batch->capacity * sizeof(Request));
-	initStringInfo(&batch->requests.arguments);
+	batch->requests = palloc(batch->capacity * sizeof(Request));
+	initStringInfo(&batch->arguments);
 	MemoryContextSwitchTo(caller);
 	return batch;
 }
@@ -468,13 +549,14 @@ allocate_batch(void)
 RedisBatch *
 redis_batch_create(const RedisClient *client, RedisEffect effect)
 {
-	RedisBatch *batch = spare_batch != NULL ? spare_batch : allocate_batch();
+	RedisBatch *batch = spare_batch != NULL ? spare_batch : allocate_batch(CurrentMemoryContext);
 
 	Assert(client->server != NULL);
 	spare_batch = NULL;
 	MemoryContextSetParent(batch->context, CurrentMemoryContext);
 	batch->client = *client;
-	batch->requests.effect = effect;
+	batch->effect = effect;
+	batch->send_at = FIRST_SEND_BYTES;
 	return batch;
 }
 
@@ -482,9 +564,11 @@ void
 redis_batch_reset(RedisBatch *batch)
 {
 	MemoryContextReset(batch->reply_context);
-	resetStringInfo(&batch->requests.arguments);
-	batch->requests.length = 0;
+	resetStringInfo(&batch->arguments);
+	batch->length = 0;
 	batch->reply_bytes = 0;
+	batch->head_start.count = 0;
+	batch->send_at = FIRST_SEND_BYTES;
 }
 
 void
@@ -503,29 +587,29 @@ redis_batch_free(RedisBatch *batch)
 int
 redis_batch_length(const RedisBatch *batch)
 {
-	return batch->requests.length;
+	return batch->length;
 }
 
 bool
 redis_batch_is_full(const RedisBatch *batch)
 {
-	return batch->requests.length >= FULL_REQUESTS ||
-	       batch->requests.arguments.len + batch->reply_bytes >= FULL_BYTES;
+	return batch->length >= FULL_REQUESTS ||
+	       batch->arguments.len + batch->reply_bytes >= FULL_BYTES;
 }
 
 static Request *
 latest_request(RedisBatch *batch)
 {
-	Assert(batch->requests.length > 0);
-	return &batch->requests.items[batch->requests.length - 1];
+	Assert(batch->length > 0);
+	return &batch->requests[batch->length - 1];
 }
 
 void
 redis_arg(RedisBatch *batch, const void *bytes, size_t length)
 {
-	wire_append_argument(&batch->requests.arguments, bytes, length);
+	wire_append_argument(&batch->arguments, bytes, length);
 	latest_request(batch)->argument_count++;
-	latest_request(batch)->end = batch->requests.arguments.len;
+	latest_request(batch)->end = batch->arguments.len;
 }
 
 void
@@ -552,18 +636,92 @@ add_key(RedisBatch *batch, const char *key)
 	request->key_start = request->end - (int) strlen("\r\n") - request->key_length;
 }
 
+/* Have the server's rider, if it has one, make its requests. */
+static void
+board_rider(RedisBatch *batch)
+{
+	batch->rider = batch->client.server->rider;
+	if (batch->rider == NULL)
+		return;
+	batch->rider_batch = allocate_batch(batch->reply_context);
+	batch->rider_batch->send_at = INT_MAX;
+	batch->rider->request(batch->rider, batch->rider_batch);
+}
+
+/* Whether the requests could go out with no check first, to one node, and again if need be. */
+static bool
+can_send_ahead(const RedisBatch *batch)
+{
+	const RedisServer *server = batch->client.server;
+	RedisEffect effect = whole_effect(batch, server->rider);
+
+	return !server->stale && !can_fail_over(server) &&
+	       (effect == REDIS_READS ||
+	        (effect == REDIS_WRITES && server->config->wait_replicas <= 0));
+}
+
+/* A head start ends with its connection, which any other exchange would have opened anew. */
+static bool
+has_head_start(const RedisBatch *batch)
+{
+	const RedisServer *server = batch->client.server;
+
+	return batch->head_start.count > 0 && can_send_ahead(batch) && batch->rider == server->rider &&
+	       batch->head_start.exchange.connection == &server->primary->connection &&
+	       batch->head_start.connection == server->primary->connections_made &&
+	       server->primary->connection.busy;
+}
+
+/*
+ * Let Redis work on the requests so far while the caller builds the rest.  This never waits.  If it
+ * fails, delivery starts from the beginning.  If the batch is never run, the connection stays busy,
+ * and so is not used again.
+ */
+static pg_noinline void
+send_ahead(RedisBatch *batch)
+{
+	RedisNode *node = batch->client.server->primary;
+	HeadStart *head_start = &batch->head_start;
+	MemoryContext caller;
+	Failure failure;
+
+	batch->send_at = INT_MAX;
+	if (head_start->count > 0 ? !has_head_start(batch)
+	                          : !can_send_ahead(batch) || !connection_is_ready(&node->connection))
+		return;
+	caller = MemoryContextSwitchTo(batch->reply_context);
+	if (head_start->count == 0)
+	{
+		board_rider(batch);
+		exchange_init(&head_start->exchange, &node->connection, 0, 0);
+		head_start->connection = node->connections_made;
+		for (int i = 0; batch->rider != NULL && i < batch->rider_batch->length; i++)
+			append_request(&head_start->exchange, &batch->rider_batch->requests[i]);
+	}
+	for (; head_start->count < batch->length; head_start->count++)
+	{
+		Assert(!batch->requests[head_start->count].never_repeated);
+		append_request(&head_start->exchange, &batch->requests[head_start->count]);
+	}
+	if (exchange_send_some(&head_start->exchange, &failure))
+		batch->send_at = SEND_GROWTH * Min(batch->arguments.len, INT_MAX / SEND_GROWTH);
+	MemoryContextSwitchTo(caller);
+}
+
 int
 redis_keyless_command(RedisBatch *batch, const char *name, int slot)
 {
-	if (batch->requests.length == batch->capacity)
+	if (batch->arguments.len >= batch->send_at)
+		send_ahead(batch);
+	if (batch->length == batch->capacity)
 	{
 		batch->capacity *= 4;
-		batch->requests.items = repalloc(batch->requests.items, batch->capacity * sizeof(Request));
+		batch->requests = repalloc(batch->requests, batch->capacity * sizeof(Request));
 	}
-	batch->requests.items[batch->requests.length++] =
-		(Request){.start = batch->requests.arguments.len, .key_length = -1, .slot = slot};
+	batch->requests[batch->length++] =
+		(Request){batch, .start = batch->arguments.len, .key_length = -1, .slot = slot};
 	redis_arg_text(batch, name);
-	return batch->requests.length - 1;
+	return batch->length - 1;
 }
 
 int
@@ -617,58 +775,31 @@ redis_never_repeat(RedisBatch *batch)
 }
 
 static void
-deliver_batch(RedisBatch *batch)
+run_with_rider(RedisBatch *batch)
 {
-	MemoryContext caller = MemoryContextSwitchTo(batch->reply_context);
+	RedisServer *server = batch->client.server;
+	RedisRider *rider = server->rider;
 
-	PG_TRY();
+	for (;; server->rider = rider)
 	{
-		deliver_requests(&batch->client, &batch->requests);
-	}
-	PG_CATCH();
-	{
-		topology_doubt_busy_nodes(batch->client.server);
-		PG_RE_THROW();
-	}
-	PG_END_TRY();
-	MemoryContextSwitchTo(caller);
-}
-
-/* The rider's requests are added at the end, so that the batch's own keep their numbers. */
-static void
-deliver_with_rider(RedisBatch *batch, RedisRider *rider)
-{
-	RequestList *requests = &batch->requests;
-	RedisEffect effect = requests->effect;
-	int length = requests->length;
-	int bytes = requests->arguments.len;
-	bool again = true;
-
-	batch->client.server->rider = NULL;
-	while (again)
-	{
-		rider->request(rider, batch);
-		requests->first = length;
-		requests->effect = effect == REDIS_READS ? rider->effect : effect;
+		if (!has_head_start(batch))
+		{
+			batch->head_start.count = 0;
+			board_rider(batch);
+		}
+		server->rider = NULL;
 		deliver_batch(batch);
-		again = rider->receive(rider, batch, length) && requests->effect == REDIS_READS;
-
-		requests->first = 0;
-		requests->effect = effect;
-		requests->length = length;
-		requests->arguments.len = bytes;
-		for (int i = 0; again && i < length; i++)
-			requests->items[i].answered_in = 0;
+		if (rider == NULL || !rider->receive(rider, batch->rider_batch) ||
+		    whole_effect(batch, rider) != REDIS_READS)
+			return;
 	}
 }
 
 void
 redis_batch_run(RedisBatch *batch)
 {
-	if (batch->client.server->rider != NULL && batch->requests.length > 0)
-		deliver_with_rider(batch, batch->client.server->rider);
-	else
-		deliver_batch(batch);
+	if (batch->length > 0)
+		run_with_rider(batch);
 }
 
 void
@@ -685,16 +816,15 @@ redis_run_rider(const RedisClient *client)
 	if (client->server->rider == NULL)
 		return;
 	batch = redis_batch_create(client, REDIS_READS);
-	deliver_with_rider(batch, client->server->rider);
+	run_with_rider(batch);
 	redis_batch_free(batch);
 }
 
 bool
 redis_batch_send(RedisBatch *batch)
 {
-	const RequestList *requests = &batch->requests;
 	RedisServer *server = batch->client.server;
-	int slot = server->by_slot != NULL ? redis_key_slot(request_key(requests, requests->items)) : 0;
+	int slot = server->by_slot != NULL ? redis_key_slot(request_key(batch->requests)) : 0;
 	RedisNode *node = topology_route(server, slot);
 	Exchange exchange;
 	Failure failure;
@@ -702,26 +832,22 @@ redis_batch_send(RedisBatch *batch)
 	if (node == NULL || !connection_is_ready(&node->connection))
 		return false;
 	exchange_init(&exchange, &node->connection, 0, batch->client.timeout_ms);
-	for (const Request *each = requests->items; each < requests->items + requests->length; each++)
-	{
-		wire_append_count(&exchange.requests, each->argument_count);
-		appendBinaryStringInfo(&exchange.requests, requests->arguments.data + each->start,
-		                       each->end - each->start);
-	}
-	return exchange_send_unawaited(&exchange, requests->length, &failure);
+	for (int i = 0; i < batch->length; i++)
+		append_request(&exchange, &batch->requests[i]);
+	return exchange_send_unawaited(&exchange, batch->length, &failure);
 }
 
 const RedisReply *
 redis_reply(const RedisBatch *batch, int request)
 {
-	Assert(request >= 0 && request < batch->requests.length);
-	return &batch->requests.items[request].target.reply;
+	Assert(request >= 0 && request < batch->length);
+	return &batch->requests[request].target.reply;
 }
 
 void
 redis_reply_refused(const RedisBatch *batch, int request)
 {
-	RedisNode *node = batch->requests.items[request].node;
+	RedisNode *node = batch->requests[request].node;
 	Failure failure;
 
 	Assert(redis_reply(batch, request)->type == REPLY_ERROR);
@@ -734,7 +860,7 @@ redis_reply_refused(const RedisBatch *batch, int request)
 void
 redis_reply_unexpected(const RedisBatch *batch, int request)
 {
-	RedisNode *node = batch->requests.items[request].node;
+	RedisNode *node = batch->requests[request].node;
 	Failure failure;
 
 	/* Whatever caused this may have put the connection out of step. */

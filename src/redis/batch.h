@@ -9,27 +9,13 @@
 #include "redis/node.h"
 #include "redis/topology.h"
 
-typedef struct Request
-{
-	int start; /* of its arguments, in the list's buffer */
-	int end;
-	int argument_count;
-	int key_start; /* likewise; key_length is -1 if it has none */
-	int key_length;
-	int slot; /* -1 until needed */
-	bool error_allowed;
-	bool denial_allowed;
-	bool never_repeated;
-
-	RedisNode *node;   /* where it was last sent */
-	Redirect redirect; /* where the cluster told us to send it next */
-	int answered_in;   /* the round of delivery, from 1, or 0 if it has no answer yet */
-	ReplyTarget target;
-} Request;
-
 typedef struct RedisBatch RedisBatch;
 
-/* The client is copied.  Replies last until the batch is reset or freed. */
+/*
+ * The client is copied.  Replies last until the batch is reset or freed.  A large batch starts to
+ * go out while it is being built, so run no other on the same server meanwhile: that would cost a
+ * new connection.
+ */
 extern RedisBatch *redis_batch_create(const RedisClient *client, RedisEffect effect);
 extern void redis_batch_reset(RedisBatch *batch);
 extern void redis_batch_free(RedisBatch *batch);
@@ -56,7 +42,7 @@ extern void redis_allow_denial(RedisBatch *batch); /* only the error of an ACL *
 
 /*
  * Do not send the latest request again if the connection is lost and the others are
- * repeated.  It may then have no reply, so the caller must not read one.
+ * repeated.  It may then have no reply, so the caller must not read one.  It must be the last.
  */
 extern void redis_never_repeat(RedisBatch *batch);
 
@@ -74,7 +60,7 @@ extern void redis_batch_run(RedisBatch *batch);
  */
 extern bool redis_batch_send(RedisBatch *batch);
 
-/* Requests that travel with another caller's batch, and so cost no round trip. */
+/* A batch of requests that travels with another caller's, and so costs no round trip. */
 typedef struct RedisRider
 {
 	RedisEffect effect;
@@ -84,7 +70,7 @@ typedef struct RedisRider
 	 * Called before the batch's owner sees a reply, and may raise an error or run other batches.
 	 * If it returns true, a batch of reads is run again, with its rider.
 	 */
-	bool (*receive)(struct RedisRider *rider, const RedisBatch *batch, int first);
+	bool (*receive)(struct RedisRider *rider, const RedisBatch *batch);
 } RedisRider;
 
 /* Have the server's next batch carry these requests ahead of its own.  NULL withdraws them. */

@@ -338,6 +338,27 @@ connection_is_ready(Connection *connection)
 	return connection->unawaited > 0 || !socket_has_input(&connection->sock);
 }
 
+bool
+exchange_send_some(Exchange *exchange, Failure *failure)
+{
+	Connection *connection = exchange->connection;
+	StringInfo requests = &exchange->requests;
+	ssize_t written = 0;
+
+	connection->busy = true;
+	while (exchange->sent < requests->len &&
+	       (written = connection_write(connection, requests->data + exchange->sent,
+	                                   requests->len - exchange->sent, failure)) > 0)
+		exchange->sent += (int) written;
+	if (written >= 0)
+		return true;
+
+	/* The peer may have said why it hung up. */
+	exchange_receive(exchange, failure);
+	connection_close(connection);
+	return false;
+}
+
 /* Go on until all is sent and "replies" replies are in.  Each reply restarts the timeout. */
 static bool
 exchange_advance(Exchange *exchange, int replies, Failure *failure)
@@ -350,18 +371,9 @@ exchange_advance(Exchange *exchange, int replies, Failure *failure)
 	{
 		int received = exchange->received;
 		int events = WL_SOCKET_READABLE;
-		ssize_t written = 0;
 
-		while (exchange->sent < requests->len &&
-		       (written = connection_write(connection, requests->data + exchange->sent,
-		                                   requests->len - exchange->sent, failure)) > 0)
-			exchange->sent += (int) written;
-		if (written < 0)
-		{
-			/* The peer may have said why it hung up. */
-			exchange_receive(exchange, failure);
+		if (!exchange_send_some(exchange, failure))
 			return false;
-		}
 		if (exchange->sent < requests->len)
 			events |= WL_SOCKET_WRITEABLE;
 		else if (received >= replies)
@@ -380,8 +392,7 @@ exchange_advance(Exchange *exchange, int replies, Failure *failure)
 bool
 exchange_send(Exchange *exchange, Failure *failure)
 {
-	Assert(exchange->connection->reader != NULL && exchange->sent == 0);
-	exchange->connection->busy = true;
+	Assert(exchange->connection->reader != NULL);
 	if (exchange_advance(exchange, 0, failure))
 		return true;
 	connection_close(exchange->connection);

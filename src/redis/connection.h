@@ -104,6 +104,9 @@ extern void exchange_init(Exchange *exchange, Connection *connection, int max_re
 /* Add a request, from a list of strings that ends in NULL. */
 extern void exchange_add(Exchange *exchange, const char *const *words, ReplyTarget *target);
 
+/* Send as much as the socket takes without a wait.  More requests can be added afterwards. */
+extern bool exchange_send_some(Exchange *exchange, Failure *failure);
+
 /* Exchanges with several nodes overlap if all are sent before any is finished. */
 extern bool exchange_send(Exchange *exchange, Failure *failure);
 extern bool exchange_finish(Exchange *exchange, Failure *failure);

@@ -419,7 +419,7 @@ request_check(RedisRider *rider, RedisBatch *batch)
 }
 
 static bool
-receive_check(RedisRider *rider, const RedisBatch *batch, int first)
+receive_check(RedisRider *rider, const RedisBatch *batch)
 {
 	Check *check = (Check *) rider;
 	const Handle *handle = check->handle;
@@ -427,15 +427,15 @@ receive_check(RedisRider *rider, const RedisBatch *batch, int first)
 	Refusal refusal = REFUSAL_NONE;
 	Register found;
 
-	if (is_denied(batch, first))
+	if (is_denied(batch, 0))
 	{
 		state->refusal = REFUSAL_NONE;
 		return false;
 	}
-	found = register_receive(check->call, handle->filter, batch, first);
+	found = register_receive(check->call, handle->filter, batch, 0);
 	if (check->staged != NULL && check->staged->entry.kind == STAGED_MARKS &&
-	    redis_reply(batch, first + 1)->type != REPLY_STATUS)
-		redis_reply_unexpected(batch, first + 1);
+	    redis_reply(batch, 1)->type != REPLY_STATUS)
+		redis_reply_unexpected(batch, 1);
 	if (check->staged != NULL && check->staged->entry.kind == STAGED_SWITCH)
 		find_gone_users(check->staged, &found);
 	else

@@ -475,9 +475,9 @@ request_note(RedisRider *rider, RedisBatch *batch)
 }
 
 static bool
-receive_note(RedisRider *rider, const RedisBatch *batch, int first)
+receive_note(RedisRider *rider, const RedisBatch *batch)
 {
-	redis_reply_integer(batch, first, 0, 1);
+	redis_reply_integer(batch, 0, 0, 1);
 	return false;
 }
 
