@@ -152,7 +152,7 @@ bf_support(PG_FUNCTION_ARGS)
 	root = request->root;
 	if (is_marking_call((Node *) request->fcall))
 		flags |= MARKER_WRITES;
-	if (call_filter(request->fcall) == NULL)
+	if (list_length(request->fcall->args) == 1)
 		flags |= MARKER_DEFAULT_FILTER;
 	marker_set(&root->glob->invalItems, NULL, flags);
 
@@ -176,15 +176,6 @@ planning_marking_calls(const PlannerInfo *root)
  * ----
  */
 
-typedef struct CallSearch
-{
-	List **calls;
-	bool guarded;
-	bool aggregated;
-} CallSearch;
-
-static bool search_expression(Node *node, void *context);
-
 /*
  * The name of the function that a node calls if it is ours, or else "".  Our functions have no
  * fixed OIDs, so we know them by their support function.
@@ -201,6 +192,12 @@ our_function_name(const Node *node)
 		return "";
 	fmgr_info(support_id, &support);
 	return support.fn_addr == bf_support ? get_func_name(function_id) : "";
+}
+
+bool
+is_call_of(const Node *node, const char *name)
+{
+	return strcmp(our_function_name(node), name) == 0;
 }
 
 static bool
@@ -302,116 +299,9 @@ is_marking_wrapper(const Node *node)
 	return is_marking_select(body);
 }
 
-static void
-note_call(FuncExpr *expression, const CallSearch *search)
-{
-	const char *name = our_function_name((Node *) expression);
-	bool is_lookup = strcmp(name, "bf_exists") == 0;
-	FilterCall *call;
-
-	if (!is_lookup && strcmp(name, "bf_insert") != 0)
-		return;
-	call = palloc(sizeof(FilterCall));
-	*call = (FilterCall){expression, is_lookup ? OPERATION_EXISTS : OPERATION_INSERT,
-	                     search->guarded, search->aggregated};
-	*search->calls = lappend(*search->calls, call);
-}
-
-/* Only the first of these is sure to be evaluated. */
-static bool
-search_alternatives(List *alternatives, CallSearch search)
-{
-	ListCell *cell;
-
-	foreach(cell, alternatives)
-	{
-		search_expression(lfirst(cell), &search);
-		search.guarded = true;
-	}
-	return false;
-}
-
-/* An aggregate's arguments are evaluated for every row, even if its result is behind a guard. */
-static bool
-search_aggregate(Aggref *aggregate, const CallSearch *outer)
-{
-	CallSearch search = {outer->calls, .guarded = false, .aggregated = true};
-
-	search_expression((Node *) aggregate->aggfilter, &search);
-	search.guarded = aggregate->aggfilter != NULL;
-	return search_expression((Node *) aggregate->args, &search);
-}
-
-static bool
-search_expression(Node *node, void *context)
-{
-	CallSearch search = *(CallSearch *) context;
-
-	if (node == NULL)
-		return false;
-	switch (nodeTag(node))
-	{
-		case T_FuncExpr:
-			note_call((FuncExpr *) node, &search);
-			break;
-		case T_BoolExpr:
-			return search_alternatives(((BoolExpr *) node)->args, search);
-		case T_CoalesceExpr:
-			return search_alternatives(((CoalesceExpr *) node)->args, search);
-		case T_CaseWhen:
-			return search_alternatives(
-				list_make2(((CaseWhen *) node)->expr, ((CaseWhen *) node)->result), search);
-		case T_CaseExpr:
-			search_expression((Node *) ((CaseExpr *) node)->arg, &search);
-			return search_alternatives(
-				lappend(list_copy(((CaseExpr *) node)->args), ((CaseExpr *) node)->defresult),
-				search);
-		case T_Aggref:
-			return search_aggregate((Aggref *) node, &search);
-		case T_SubPlan:
-			/* Its test is made for the subquery's rows, not for ours. */
-			return false;
-		case T_List:
-		case T_TargetEntry:
-		case T_OpExpr:
-		case T_NullTest:
-		case T_BooleanTest:
-		case T_RelabelType:
-		case T_CoerceViaIO:
-			break;
-		default:
-			search.guarded = true;
-	}
-	return expression_tree_walker(node, search_expression, &search);
-}
-
-List *
-find_calls(Node *expression, bool guarded)
-{
-	List *calls = NIL;
-
-	search_expression(expression, &(CallSearch){&calls, guarded, false});
-	return calls;
-}
-
 bool
-is_contains_call(const Node *node)
+has_marking_wrapper(Node *node, void *unused)
 {
-	return strcmp(our_function_name(node), "bf_contains") == 0;
-}
-
-Node *
-call_filter(const FuncExpr *call)
-{
-	return list_length(call->args) > 1 ? linitial(call->args) : NULL;
-}
-
-Node *
-call_value(const FuncExpr *call)
-{
-	Node *value = llast(call->args);
-
-	while (IsA(value, RelabelType))
-		value = (Node *) ((RelabelType *) value)->arg;
-	return value;
+	return node != NULL &&
+	       (is_marking_wrapper(node) || expression_tree_walker(node, has_marking_wrapper, NULL));
 }

@@ -8,8 +8,6 @@
 #include "nodes/pathnodes.h"
 #include "nodes/plannodes.h"
 
-#include "filter/filter.h"
-
 /* What is known of a statement. */
 #define MARKER_UNFINISHED 0x01     /* its plan has yet to be rewritten */
 #define MARKER_WRITES 0x02         /* it has marking calls */
@@ -34,17 +32,8 @@ extern bool planning_marking_calls(const PlannerInfo *root);
 /* The Relids of each subquery that marks rows and has been merged into this query level. */
 extern List *merged_marking_subqueries(PlannerInfo *root);
 
-/* A call of bf_exists or bf_insert, which read-ahead can serve. */
-typedef struct FilterCall
-{
-	FuncExpr *expression;
-	Operation operation;
-	bool guarded;    /* some evaluations of the whole expression may not reach it */
-	bool aggregated; /* evaluated for each row that goes into an aggregate */
-} FilterCall;
-
-/* A list of FilterCall.  "guarded" says whether the expression itself is. */
-extern List *find_calls(Node *expression, bool guarded);
+/* Whether this is a call of our function of that name. */
+extern bool is_call_of(const Node *node, const char *name);
 
 /* Whether this is a call of bf_insert, bf_claim, their forms for arrays, or bf_remove. */
 extern bool is_marking_call(const Node *node);
@@ -60,11 +49,6 @@ extern bool will_mark(Node *node, void *unused);
  * in a plan was not inlined, as when it is STRICT or SECURITY DEFINER.
  */
 extern bool is_marking_wrapper(const Node *node);
-
-extern bool is_contains_call(const Node *node);
-
-/* A call's arguments.  The filter is NULL where it is the default one. */
-extern Node *call_filter(const FuncExpr *call);
-extern Node *call_value(const FuncExpr *call);
+extern bool has_marking_wrapper(Node *node, void *unused);
 
 #endif

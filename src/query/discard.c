@@ -976,13 +976,6 @@ refuse_discarded_marks(PlannedStmt *statement)
 		check_step(&check, lfirst(cell));
 }
 
-static bool
-has_wrapper(Node *node, void *unused)
-{
-	return node != NULL &&
-	       (is_marking_wrapper(node) || expression_tree_walker(node, has_wrapper, NULL));
-}
-
 /* A plan has an invalidation item for each function that is not built in. */
 bool
 calls_marking_wrapper(const PlannedStmt *statement)
@@ -993,7 +986,7 @@ calls_marking_wrapper(const PlannedStmt *statement)
 		return false;
 	foreach(cell, plan_nodes(statement))
 	{
-		if (has_wrapper(plan_expressions(lfirst(cell)), NULL))
+		if (has_marking_wrapper(plan_expressions(lfirst(cell)), NULL))
 			return true;
 	}
 	return false;

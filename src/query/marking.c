@@ -351,7 +351,7 @@ put_marking_last(List **conditions)
 
 	foreach(cell, *conditions)
 	{
-		if (marking_calls(lfirst(cell)) != NIL)
+		if (marking_calls(lfirst(cell)) != NIL || has_marking_wrapper(lfirst(cell), NULL))
 			late = lappend(late, lfirst(cell));
 		else
 			early = lappend(early, lfirst(cell));

@@ -26,7 +26,6 @@
 #include "query/calls.h"
 #include "query/deferral.h"
 #include "query/discard.h"
-#include "query/insert.h"
 #include "query/marking.h"
 #include "query/planner.h"
 #include "query/readahead.h"
@@ -251,7 +250,7 @@ plan_query(Query *query, const char *text, int cursor_options,
 
 	if (marker_has(statement, NULL, MARKER_UNFINISHED) || calls_marking_wrapper(statement))
 		finish_marked_plan(statement, cursor_options);
-	else if (enable_readahead && statement_fires_lookup_triggers(statement))
+	else if (enable_readahead && fires_lookup_triggers(statement))
 		rewrite_statement(statement, false);
 	return statement;
 }

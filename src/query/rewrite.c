@@ -4,16 +4,30 @@
  */
 #include "postgres.h"
 
+#include "access/table.h"
+#include "catalog/pg_collation.h"
+#include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
 #include "executor/executor.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "optimizer/clauses.h"
 #include "optimizer/optimizer.h"
+#include "parser/parsetree.h"
+#include "utils/acl.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+#include "utils/syscache.h"
 
+#include "guard/guard.h"
+#include "guard/relation.h"
+#include "options/catalog.h"
 #include "query/calls.h"
-#include "query/insert.h"
+#include "query/plan_tree.h"
 #include "query/readahead.h"
 #include "query/rewrite.h"
+#include "query/rows.h"
 #include "util/compat.h"
 #include "util/value.h"
 
@@ -22,7 +36,8 @@
  *
  * The lower half finds rows and computes the values to look up, and is run
  * ahead.  The upper half, a read-ahead node, has the calls and all else that
- * must be evaluated in its turn.
+ * must be evaluated in its turn.  Where the calls are made by a node that cannot
+ * be split, such as an Agg, we put a Result below it and split that.
  * ----
  */
 
@@ -61,10 +76,21 @@ split_tolerates(const Split *split, Risk risk)
 	return risk == RISK_NONE || (risk == RISK_ERROR && split->spec.extent != EXTENT_SOME);
 }
 
-static bool
-split_reads_ahead(const Split *split)
+/* A call's filter, or NULL where it is the default one. */
+static Node *
+call_filter(const FuncExpr *call)
 {
-	return split->spec.probe_count > 0 || split->match != NULL;
+	return list_length(call->args) > 1 ? linitial(call->args) : NULL;
+}
+
+static Node *
+call_value(const FuncExpr *call)
+{
+	Node *value = llast(call->args);
+
+	while (IsA(value, RelabelType))
+		value = (Node *) ((RelabelType *) value)->arg;
+	return value;
 }
 
 /* The entry of a target list that has this expression, added if need be. */
@@ -146,59 +172,15 @@ without_unread_columns(List *targets, const Plan *plan, Plan *parent)
 	return kept;
 }
 
-/* A target list of plain columns is kept as it is, since it may need no projection. */
-static List *
-initial_outputs(List *targets)
-{
-	ListCell *cell;
-
-	foreach(cell, targets)
-	{
-		if (!IsA(lfirst_node(TargetEntry, cell)->expr, Var))
-			return NIL;
-	}
-	return list_copy(targets);
-}
-
-static Plan *
-make_readahead_node(const Split *split, Plan *child, List *targets, List *conditions)
-{
-	CustomScan *node = makeNode(CustomScan);
-	Plan *plan = &node->scan.plan;
-	bytea *spec = palloc(VARHDRSZ + sizeof(ReadAheadSpec));
-
-	SET_VARSIZE(spec, VARHDRSZ + sizeof(ReadAheadSpec));
-	memcpy(VARDATA(spec), &split->spec, sizeof(ReadAheadSpec));
-	node->custom_private =
-		list_make1(makeConst(BYTEAOID, -1, InvalidOid, -1, PointerGetDatum(spec), false, false));
-	node->custom_scan_tlist = split->columns;
-	node->methods = split_reads_ahead(split) ? &read_ahead_methods : &marking_methods;
-	node->flags = ExecSupportsBackwardScan(child) ? CUSTOMPATH_SUPPORT_BACKWARD_SCAN : 0;
-
-	plan_copy_properties(plan, child);
-	plan->targetlist = targets;
-	plan->qual = conditions;
-	plan->lefttree = child;
-
-	/* Only a parallel-aware node gets shared memory, in which workers report their counts. */
-	plan->parallel_aware = split->demand->gathered && split->spec.probe_count > 0;
-
-	/* Parallel workers report by this number, and the planner gives out no negative ones. */
-	plan->plan_node_id = -1 - child->plan_node_id;
-	return plan;
-}
-
 /* Whether the whole lower half may run ahead.  Also sets the spec's may_fail. */
 static bool
-can_run_ahead(Split *split, Plan *source, List *conditions)
+can_run_ahead(Split *split, List *conditions)
 {
-	Risk risk = source_risk(split->scope, source);
+	Risk risk = source_risk(split->scope, split->lower);
 	Risk output_risk =
 		expression_risk(split->scope, (Node *) list_make2(conditions, split->outputs));
 
-	risk = Max(risk, output_risk);
-	if (risk == RISK_NONE && split->spec.may_fail)
-		risk = RISK_ERROR;
+	risk = Max(Max(risk, output_risk), split->spec.may_fail ? RISK_ERROR : RISK_NONE);
 	split->spec.may_fail = risk == RISK_ERROR;
 	return split_tolerates(split, risk);
 }
@@ -222,97 +204,107 @@ can_move_conditions_up(Plan *plan, List *conditions)
 	return true;
 }
 
-/* The plan is not changed until the split is finished, and then only if that is safe. */
-static Split
-split_begin_above(const RiskScope *scope, Plan *plan, const Demand *demand)
+/* Whether this is a Result that returns its child's rows as they are. */
+static bool
+is_needless(const Plan *plan)
 {
-	return (Split){scope, demand, plan,
-	               .spec = {.extent = demand->extent, .scans_table = plan_scans_table(plan)},
-	               .outputs = initial_outputs(plan->targetlist)};
+	ListCell *cell;
+
+	if (!IsA(plan, Result) || plan->lefttree == NULL ||
+	    ((const Result *) plan)->resconstantqual != NULL)
+		return false;
+	foreach(cell, plan->targetlist)
+	{
+		const TargetEntry *entry = lfirst(cell);
+
+		if (!IsA(entry->expr, Var) || ((Var *) entry->expr)->varattno != entry->resno)
+			return false;
+	}
+	return true;
 }
 
-/* "late" is the tail of the conditions that goes up.  Returns the plan's new top. */
+/* The plan is not changed until the split is finished, and then only if that is safe. */
+static Split
+split_begin(const RiskScope *scope, Plan *plan, const Demand *demand)
+{
+	Split split = {scope, demand, plan, .spec.extent = demand->extent,
+	               .outputs = list_copy(plan->targetlist)};
+	ListCell *cell;
+
+	/* Only a target list of plain columns is kept, since it may need no projection. */
+	foreach(cell, plan->targetlist)
+	{
+		if (!IsA(lfirst_node(TargetEntry, cell)->expr, Var))
+			split.outputs = NIL;
+	}
+	return split;
+}
+
+/* "late" is the tail of the conditions that goes up.  Returns the new node, or else the old. */
 static Plan *
-split_finish_above(Split *split, List *late)
+split_finish(Split *split, List *late)
 {
 	Plan *plan = split->lower;
 	List **conditions = plan_conditions(plan);
 	List *early =
 		list_truncate(list_copy(*conditions), list_length(*conditions) - list_length(late));
-	List *targets = without_unread_columns(plan->targetlist, plan, split->demand->parent);
-	Plan *upper;
+	bool reads_ahead = split->spec.probe_count > 0 || split->match != NULL;
+	CustomScan *node = makeNode(CustomScan);
+	Plan *upper = &node->scan.plan;
+	bytea *spec;
 
-	if (!can_move_conditions_up(plan, late))
-		return plan;
-	split->spec.bound = late == NIL ? Max(split->demand->bound, 0) : 0;
-	targets = (List *) lift_expression((Node *) targets, split);
-	late = (List *) lift_expression((Node *) late, split);
-	if (split_reads_ahead(split) && !can_run_ahead(split, plan, early))
+	upper->targetlist = (List *) lift_expression(
+		(Node *) without_unread_columns(plan->targetlist, plan, split->demand->parent), split);
+	upper->qual = (List *) lift_expression((Node *) late, split);
+	if (!can_move_conditions_up(plan, late) || (reads_ahead && !can_run_ahead(split, early)))
 		return plan;
 
-	upper = make_readahead_node(split, plan, targets, late);
+	plan_copy_properties(upper, plan);
 	upper->initPlan = plan->initPlan;
 	plan->initPlan = NIL;
 	plan->targetlist = split->outputs;
 	*conditions = early;
+	upper->lefttree = early == NIL && is_needless(plan) ? plan->lefttree : plan;
+
+	/* Only a parallel-aware node gets shared memory, in which workers report their counts. */
+	upper->parallel_aware = split->demand->gathered && split->spec.probe_count > 0;
+
+	/* Parallel workers report by this number, and the planner gives out no negative ones. */
+	upper->plan_node_id = -1 - plan->plan_node_id;
+
+	split->spec.bound = late == NIL ? Max(split->demand->bound, 0) : 0;
+	split->spec.scans_table = plan_scans_table(upper->lefttree);
+	spec = (bytea *) cstring_to_text_with_len((char *) &split->spec, sizeof(ReadAheadSpec));
+	node->custom_private =
+		list_make1(makeConst(BYTEAOID, -1, InvalidOid, -1, PointerGetDatum(spec), false, false));
+	node->custom_scan_tlist = split->columns;
+	node->methods = reads_ahead ? &read_ahead_methods : &marking_methods;
+	node->flags = ExecSupportsBackwardScan(plan) ? CUSTOMPATH_SUPPORT_BACKWARD_SCAN : 0;
 	return upper;
 }
 
-/* The lower half is a node that passes on the child's rows, and to which columns can be added. */
-static Split
-split_begin_below(const RiskScope *scope, Plan *parent, const Demand *demand)
-{
-	Plan *plan = plan_pass_through(parent->lefttree);
-
-	plan->extParam = bms_add_members(plan->extParam, parent->allParam);
-	plan->allParam = bms_add_members(plan->allParam, parent->allParam);
-	return (Split){scope, demand, plan, .spec = {.extent = demand->extent, .feeds_parent = true},
-	               .outputs = list_copy(plan->targetlist)};
-}
-
-static void
-split_finish_below(Split *split)
-{
-	Plan *parent = split->demand->parent;
-	Plan *child = parent->lefttree;
-	List *targets;
-	ListCell *cell;
-
-	if (!can_run_ahead(split, split->lower, NIL))
-		return;
-	foreach(cell, split->calls)
-	{
-		FuncExpr *call = lfirst(cell);
-		Node *value = call_value(call);
-
-		if (!IsA(value, Var))
-			llast(call->args) =
-				makeVarFromTargetEntry(OUTER_VAR, entry_for(&split->outputs, (Expr *) value));
-	}
-
-	/* The parent keeps its column numbers, and finds the computed values after them. */
-	targets = without_unread_columns(split->outputs, child, parent);
-
-	/* An INSERT takes exactly its table's columns.  Its triggers compute their keys again. */
-	if (split->spec.feeds_triggers)
-		targets = list_truncate(targets, list_length(child->targetlist));
-	targets = (List *) lift_expression((Node *) targets, split);
-	split->lower->targetlist = split->outputs;
-	if (list_length(split->outputs) > list_length(child->targetlist))
-		child = split->lower;
-	split->spec.scans_table = plan_scans_table(child);
-	parent->lefttree = make_readahead_node(split, child, targets, NIL);
-}
-
 /* ----
- * Choosing the calls of a plan node that a read-ahead node can serve.
+ * Choosing the calls that a read-ahead node can serve.
+ *
+ * A call is "guarded" if some rows may not get as far as it.
  * ----
  */
 
 static bool
-varies_by_row(Node *node, void *context)
+can_add_probe(const Split *split, Node *value, bool guarded)
 {
-	return node != NULL && (IsA(node, Var) || expression_tree_walker(node, varies_by_row, context));
+	Risk risk = expression_risk(split->scope, value);
+
+	return !IsA(value, Const) && split->spec.probe_count < MAX_PROBES &&
+	       (guarded ? risk == RISK_NONE : split_tolerates(split, risk));
+}
+
+static void
+add_probe(Split *split, Node *value, bool is_text, bool guarded)
+{
+	split->spec.probes[split->spec.probe_count++] = (ProbeSpec){
+		.column = split_column(split, value)->varattno - 1, .is_text = is_text, .guarded = guarded};
+	split->values = lappend(split->values, value);
 }
 
 static bool
@@ -321,51 +313,87 @@ takes_text(const FuncExpr *call)
 	return exprType(llast(call->args)) != BYTEAOID;
 }
 
+/* Take on a call if its value can be computed ahead and its filter stays the same. */
+static void
+consider_call(Split *split, FuncExpr *call, bool guarded)
+{
+	Node *filter = call_filter(call);
+	bool has_probe = false;
+	ListCell *cell;
+
+	if (contain_var_clause(filter) || contain_volatile_functions(filter) ||
+	    !can_add_probe(split, call_value(call), guarded))
+		return;
+	foreach(cell, split->calls)
+		has_probe |= equal(lfirst_node(FuncExpr, cell)->args, call->args);
+	if (!has_probe)
+		add_probe(split, call_value(call), takes_text(call), guarded);
+	split->calls = lappend(split->calls, call);
+}
+
+typedef struct CallSearch
+{
+	Split *split;
+	bool guarded;
+} CallSearch;
+
+static bool consider_calls(Node *node, void *context);
+
+/* Only the first of these is sure to be evaluated. */
 static bool
-has_probe_like(const Split *split, const FuncExpr *call)
+consider_in_turn(List *expressions, CallSearch search)
 {
 	ListCell *cell;
 
-	foreach(cell, split->calls)
+	foreach(cell, expressions)
 	{
-		if (equal(((FuncExpr *) lfirst(cell))->args, call->args))
-			return true;
+		consider_calls(lfirst(cell), &search);
+		search.guarded = true;
 	}
 	return false;
 }
 
-/* Take on a call if its value can be computed ahead and its filter stays the same. */
-static void
-consider_call(Split *split, const FilterCall *call)
+static bool
+consider_calls(Node *node, void *context)
 {
-	Node *filter = call_filter(call->expression);
-	Node *value = call_value(call->expression);
-	ReadAheadSpec *spec = &split->spec;
-	Risk risk = expression_risk(split->scope, value);
+	CallSearch search = *(CallSearch *) context;
 
-	if (IsA(value, Const) || varies_by_row(filter, NULL) || contain_volatile_functions(filter) ||
-	    !split_tolerates(split, risk) || (call->guarded && risk != RISK_NONE) ||
-	    spec->probe_count == MAX_PROBES)
-		return;
-	if (!has_probe_like(split, call->expression))
-		spec->probes[spec->probe_count++] =
-			(ProbeSpec){.column = split_column(split, value)->varattno - 1,
-		                .is_text = takes_text(call->expression),
-		                .guarded = call->guarded};
-	split->calls = lappend(split->calls, call->expression);
-	split->values = lappend(split->values, value);
-}
-
-static void
-consider_calls(Split *split, Node *expression, bool guarded, bool aggregated)
-{
-	ListCell *cell;
-
-	foreach(cell, find_calls(expression, guarded))
+	if (node == NULL)
+		return false;
+	switch (nodeTag(node))
 	{
-		if (((FilterCall *) lfirst(cell))->aggregated == aggregated)
-			consider_call(split, lfirst(cell));
+		case T_FuncExpr:
+			if (is_call_of(node, "bf_exists") || is_call_of(node, "bf_insert"))
+				consider_call(search.split, (FuncExpr *) node, search.guarded);
+			break;
+		case T_BoolExpr:
+			return consider_in_turn(((BoolExpr *) node)->args, search);
+		case T_CoalesceExpr:
+			return consider_in_turn(((CoalesceExpr *) node)->args, search);
+		case T_CaseWhen:
+			return consider_in_turn(
+				list_make2(((CaseWhen *) node)->expr, ((CaseWhen *) node)->result), search);
+		case T_CaseExpr:
+			consider_calls((Node *) ((CaseExpr *) node)->arg, &search);
+			return consider_in_turn(
+				lappend(list_copy(((CaseExpr *) node)->args), ((CaseExpr *) node)->defresult),
+				search);
+		case T_Aggref:
+		case T_SubPlan:
+			/* Their calls are made for the rows of the input or the subquery, not for ours. */
+			return false;
+		case T_List:
+		case T_TargetEntry:
+		case T_OpExpr:
+		case T_NullTest:
+		case T_BooleanTest:
+		case T_RelabelType:
+		case T_CoerceViaIO:
+			break;
+		default:
+			search.guarded = true;
 	}
+	return expression_tree_walker(node, consider_calls, &search);
 }
 
 /* Take any NOT off a condition, and say which rows it keeps if the rest is a look-up. */
@@ -383,152 +411,212 @@ static void
 consider_screen(Split *split, Node *condition)
 {
 	Screen screen = screen_of(&condition);
-	FuncExpr *call = linitial(split->calls);
-	Const *filter = (Const *) call_filter(call);
+	Const *filter = (Const *) call_filter(linitial(split->calls));
 	ProbeSpec *probe = &split->spec.probes[0];
 
-	if (condition != (Node *) call ||
-	    ((FilterCall *) linitial(find_calls(condition, false)))->operation != OPERATION_EXISTS ||
+	if (condition != linitial(split->calls) || !is_call_of(condition, "bf_exists") ||
 	    (filter != NULL && (!IsA(filter, Const) || filter->constvalue == InvalidOid)))
 		return;
 	probe->screen = screen;
 	probe->table_id = filter != NULL ? DatumGetObjectId(filter->constvalue) : InvalidOid;
 }
 
-/* How many conditions, from the first, can be run ahead.  Our calls cannot, being volatile. */
-static int
-count_early_conditions(const Split *split, List *conditions)
+/* The node's conditions from the first that cannot run ahead.  Our calls cannot, being volatile. */
+static List *
+late_conditions(const Split *split)
 {
+	List *conditions = *plan_conditions(split->lower);
 	ListCell *cell;
 
 	foreach(cell, conditions)
 	{
 		if (!split_tolerates(split, expression_risk(split->scope, lfirst(cell))))
-			return foreach_current_index(cell);
+			return list_copy_tail(conditions, foreach_current_index(cell));
 	}
-	return list_length(conditions);
+	return NIL;
 }
 
-/* Move a node's calls into a new node above it.  Returns the upper one, or the node unchanged. */
+/* Each of the functions below returns the new top of the plan, which may be the old one. */
 static Plan *
-read_ahead_above(const RiskScope *scope, Plan *plan, const Demand *demand)
+serve_calls(Split split)
 {
-	List *conditions = *plan_conditions(plan);
-	Split split;
-	List *late;
-	ListCell *cell;
+	List *late = late_conditions(&split);
 
-	if (find_calls((Node *) list_make2(conditions, plan->targetlist), false) == NIL)
-		return plan;
-	split = split_begin_above(scope, plan, demand);
-	late = list_copy_tail(conditions, count_early_conditions(&split, conditions));
-	foreach(cell, late)
-		consider_calls(&split, lfirst(cell), foreach_current_index(cell) > 0, false);
-	consider_calls(&split, (Node *) plan->targetlist, late != NIL, false);
+	consider_in_turn(lappend(list_copy(late), split.lower->targetlist),
+	                 (CallSearch){&split, false});
 	if (split.calls == NIL)
-		return plan;
+		return split.lower;
 	if (late != NIL)
 		consider_screen(&split, linitial(late));
-	return split_finish_above(&split, late);
+	return split_finish(&split, late);
 }
 
-/* Put a node below an Agg for the calls within its aggregates, if that is safe. */
-static void
-read_ahead_below(const RiskScope *scope, Plan *aggregation, const Demand *demand)
+/* For the first condition that is [NOT] bf_contains, in the same filter for every row. */
+static Plan *
+serve_bf_contains(Split split)
 {
-	Split split = split_begin_below(scope, aggregation, demand);
+	List *conditions = *plan_conditions(split.lower);
+	ListCell *cell;
 
-	consider_calls(&split, plan_expressions(aggregation), false, true);
-	if (split.calls != NIL)
-		split_finish_below(&split);
+	foreach(cell, conditions)
+	{
+		Node *condition = lfirst(cell);
+		Screen screen = screen_of(&condition);
+		FuncExpr *call = (FuncExpr *) condition;
+
+		if (!is_call_of(condition, "bf_contains") ||
+		    !(IsA(call_filter(call), Const) || IsA(call_filter(call), Param)))
+			continue;
+		split.match = call;
+		split.spec.match = (MatchSpec){.is_text = takes_text(call), .screen = screen};
+
+		/* Some encodings have characters that UTF-8 lacks. */
+		split.spec.may_fail = takes_text(call) && text_needs_conversion();
+		return split_finish(&split, list_copy_tail(conditions, foreach_current_index(cell)));
+	}
+	return split.lower;
 }
 
-/* Take on the keys of triggers.  "guarded" says that some rows may not get as far as them. */
-static void
-consider_triggers(Split *split, List *triggers, bool guarded)
+/* For the calls within the aggregates of the demand's parent, whose input this is. */
+static Plan *
+serve_aggregates(const RiskScope *scope, Plan *input, const Demand *demand)
 {
-	ReadAheadSpec *spec = &split->spec;
+	Plan *lower = plan_pass_through(input);
+	Split split = split_begin(scope, lower, demand);
+	ListCell *cell;
+
+	foreach(cell, pull_var_clause(plan_expressions(demand->parent), PVC_INCLUDE_AGGREGATES))
+	{
+		Aggref *aggregate = lfirst(cell);
+
+		if (!IsA(aggregate, Aggref))
+			continue;
+		consider_calls((Node *) aggregate->aggfilter, &(CallSearch){&split, false});
+		consider_calls((Node *) aggregate->args,
+		               &(CallSearch){&split, aggregate->aggfilter != NULL});
+	}
+	if (split.calls == NIL || !can_run_ahead(&split, NIL))
+		return input;
+
+	/* The Agg keeps its column numbers, and finds the computed values after them. */
+	foreach(cell, split.calls)
+	{
+		FuncExpr *call = lfirst(cell);
+
+		if (!IsA(call_value(call), Var))
+			llast(call->args) = makeVarFromTargetEntry(
+				OUTER_VAR, entry_for(&lower->targetlist, (Expr *) call_value(call)));
+	}
+	lower->extParam = bms_add_members(lower->extParam, demand->parent->allParam);
+	lower->allParam = bms_add_members(lower->allParam, demand->parent->allParam);
+	split.spec.feeds_parent = true;
+	return split_finish(&split, NIL);
+}
+
+/* ----
+ * The values that the triggers of an INSERT's table will look up.
+ *
+ * These are only guesses at what to fetch.  A trigger still reads the key from
+ * its row, and takes an answer only if that is for the same text.
+ * ----
+ */
+
+/* The LookupTriggers that a node fires, if it can insert many rows. */
+static List *
+lookup_triggers(const PlannedStmt *statement, const Plan *plan)
+{
+	const ModifyTable *insert = (const ModifyTable *) plan;
+	Relation table;
+	List *found;
+
+	if (!IsA(insert, ModifyTable) || insert->operation != CMD_INSERT ||
+	    (IsA(plan->lefttree, Result) && plan->lefttree->lefttree == NULL))
+		return NIL;
+	table = table_open(rt_fetch(linitial_int(insert->resultRelations), statement->rtable)->relid,
+	                   NoLock);
+	found = guard_lookup_keys(table);
+	table_close(table, NoLock);
+	return found;
+}
+
+bool
+fires_lookup_triggers(const PlannedStmt *statement)
+{
+	ListCell *cell;
+
+	if (statement->resultRelations == NIL)
+		return false;
+	foreach(cell, lcons(statement->planTree, list_copy(statement->subplans)))
+	{
+		if (lfirst(cell) != NULL && lookup_triggers(statement, lfirst(cell)) != NIL)
+			return true;
+	}
+	return false;
+}
+
+/* The trigger needs no right to bf_key, so the plan may call it only while every role has one. */
+static Node *
+call_key_function(List *parts, PlannedStmt *statement)
+{
+	Oid function_id = extension_function("bf_key", 1, (const Oid[]){ANYOID});
+	PlanInvalItem *dependency;
+
+	if (!OidIsValid(function_id) || list_length(parts) > FUNC_MAX_ARGS ||
+	    object_aclcheck_function(function_id, ACL_ID_PUBLIC, ACL_EXECUTE) != ACLCHECK_OK)
+		return NULL;
+	dependency = makeNode(PlanInvalItem);
+	dependency->cacheId = PROCOID;
+	dependency->hashValue = GetSysCacheHashValue1(PROCOID, ObjectIdGetDatum(function_id));
+	statement->invalItems = lappend(statement->invalItems, dependency);
+	return (Node *) makeFuncExpr(function_id, TEXTOID, copyObject(parts), DEFAULT_COLLATION_OID,
+	                             InvalidOid, COERCE_EXPLICIT_CALL);
+}
+
+/* An INSERT's target list has every column of its table, in order. */
+static Node *
+replace_columns(Node *node, void *targets)
+{
+	if (node != NULL && IsA(node, Var))
+		return (Node *) list_nth_node(TargetEntry, targets, ((Var *) node)->varattno - 1)->expr;
+	return expression_tree_mutator(node, replace_columns, targets);
+}
+
+/* An expression for the text that the trigger looks up, or NULL. */
+static Node *
+trigger_key(const LookupTrigger *trigger, List *targets, PlannedStmt *statement)
+{
+	List *parts = (List *) replace_columns((Node *) trigger->parts, targets);
+
+	if (list_length(parts) == 1)
+	{
+		Oid type = getBaseType(exprType(linitial(parts)));
+
+		if (type == TEXTOID || type == VARCHAROID)
+			return linitial(parts);
+	}
+
+	/* The parts are computed a second time for the row itself. */
+	return contain_subplans((Node *) parts) ? NULL : call_key_function(parts, statement);
+}
+
+/* Splitting the INSERT's source leaves its volatile defaults to be computed in their turn. */
+static Plan *
+serve_triggers(Split split, List *triggers)
+{
+	List *late = late_conditions(&split);
 	ListCell *cell;
 
 	foreach(cell, triggers)
 	{
 		const LookupTrigger *trigger = lfirst(cell);
-		Node *key = lookup_trigger_key(trigger, split->lower->targetlist, split->scope->statement);
-		bool is_guarded = guarded || trigger->is_conditional;
-		Risk risk = expression_risk(split->scope, key);
+		Node *key = trigger_key(trigger, split.lower->targetlist, split.scope->statement);
+		bool guarded = late != NIL || trigger->is_conditional;
 
-		if (key == NULL || IsA(key, Const) || !split_tolerates(split, risk) ||
-		    (is_guarded && risk != RISK_NONE) || spec->probe_count == MAX_PROBES)
-			continue;
-		spec->probes[spec->probe_count++] =
-			(ProbeSpec){.column = split_column(split, key)->varattno - 1,
-		                .is_text = true,
-		                .guarded = is_guarded};
-		split->values = lappend(split->values, key);
+		if (key != NULL && can_add_probe(&split, key, guarded))
+			add_probe(&split, key, true, guarded);
 	}
-	spec->feeds_parent = spec->feeds_triggers = true;
-}
-
-/*
- * The same two ways, for the LookupTriggers of an INSERT.  The first splits the
- * INSERT's source, and so can leave volatile defaults to be computed in their turn.
- */
-static Plan *
-read_ahead_for_triggers_above(const RiskScope *scope, Plan *source, const Demand *demand,
-                              List *triggers)
-{
-	List *conditions = *plan_conditions(source);
-	Split split = split_begin_above(scope, source, demand);
-	List *late = list_copy_tail(conditions, count_early_conditions(&split, conditions));
-
-	consider_triggers(&split, triggers, late != NIL);
-	return split.spec.probe_count > 0 ? split_finish_above(&split, late) : source;
-}
-
-static void
-read_ahead_for_triggers_below(const RiskScope *scope, Plan *insert, const Demand *demand,
-                              List *triggers)
-{
-	Split split = split_begin_below(scope, insert, demand);
-
-	consider_triggers(&split, triggers, false);
-	if (split.spec.probe_count > 0)
-		split_finish_below(&split);
-}
-
-/* Take on a condition if it is bf_contains, or its negation, in the same filter for every row. */
-static bool
-consider_match(Split *split, Node *condition)
-{
-	Screen screen = screen_of(&condition);
-	FuncExpr *call = (FuncExpr *) condition;
-
-	if (!is_contains_call(condition) ||
-	    !(IsA(call_filter(call), Const) || IsA(call_filter(call), Param)))
-		return false;
-	split->match = call;
-	split->spec.match = (MatchSpec){.is_text = takes_text(call), .screen = screen};
-
-	/* Some encodings have characters that UTF-8 lacks. */
-	split->spec.may_fail = takes_text(call) && text_needs_conversion();
-	return true;
-}
-
-/* The same for a condition that is bf_contains. */
-static Plan *
-match_ahead_above(const RiskScope *scope, Plan *plan, const Demand *demand)
-{
-	List *conditions = *plan_conditions(plan);
-	Split split = split_begin_above(scope, plan, demand);
-	ListCell *cell;
-
-	foreach(cell, conditions)
-	{
-		if (consider_match(&split, lfirst(cell)))
-			return split_finish_above(&split,
-			                          list_copy_tail(conditions, foreach_current_index(cell)));
-	}
-	return plan;
+	split.spec.feeds_parent = split.spec.feeds_triggers = true;
+	return split.spec.probe_count > 0 ? split_finish(&split, late) : split.lower;
 }
 
 /* ----
@@ -581,32 +669,23 @@ passes_bound_down(const Plan *plan)
 }
 
 static bool
-returns_unmatched_outer_rows(const Join *join)
-{
-	return join->jointype == JOIN_LEFT || join->jointype == JOIN_FULL ||
-	       join->jointype == JOIN_ANTI;
-}
-
-static bool
 may_stop_reading(const Plan *plan, const Plan *child)
 {
+	const Join *join = (const Join *) plan;
+
 	switch (nodeTag(plan))
 	{
 		case T_Limit:
 			return ((const Limit *) plan)->limitCount != NULL;
 		case T_NestLoop:
-			return child == plan->righttree && (((const Join *) plan)->jointype == JOIN_SEMI ||
-			                                    ((const Join *) plan)->jointype == JOIN_ANTI ||
-			                                    ((const Join *) plan)->inner_unique);
+			return child == plan->righttree && (join->jointype == JOIN_SEMI ||
+			                                    join->jointype == JOIN_ANTI || join->inner_unique);
 		case T_HashJoin:
 			/* It reads one row, and no more if the inner side then turns out empty. */
-			return child == plan->lefttree && !returns_unmatched_outer_rows((const Join *) plan);
-		case T_MergeJoin:
-		case T_WindowAgg:
-		case T_SetOp:
-			return true;
+			return child == plan->lefttree && join->jointype != JOIN_LEFT &&
+			       join->jointype != JOIN_FULL && join->jointype != JOIN_ANTI;
 		default:
-			return false;
+			return IsA(plan, MergeJoin) || IsA(plan, WindowAgg) || IsA(plan, SetOp);
 	}
 }
 
@@ -686,39 +765,26 @@ can_split(const Rewrite *rewrite, Plan *plan, const Demand *demand)
 	       !(rewrite->is_cursor && leads_to_current_row(plan));
 }
 
-static void
-serve_triggers(const Rewrite *rewrite, Plan *insert, const Demand *demand)
-{
-	List *triggers = insert_lookup_triggers(rewrite->scope.statement, insert);
-
-	if (triggers == NIL)
-		return;
-	if (can_split(rewrite, insert->lefttree, demand))
-		insert->lefttree =
-			read_ahead_for_triggers_above(&rewrite->scope, insert->lefttree, demand, triggers);
-	else
-		read_ahead_for_triggers_below(&rewrite->scope, insert, demand, triggers);
-}
-
-/*
- * A marking condition that has moved above a sort waits in a Result, which would not evaluate it.
- * If read-ahead has not taken it, a node that reads nothing ahead must.
- */
+/* Serve the look-ups that the demand's parent makes for each row of this input. */
 static Plan *
-take_stranded_conditions(const Rewrite *rewrite, Plan *plan, const Demand *demand)
+serve_parent(const Rewrite *rewrite, Plan *input, const Demand *demand)
 {
-	Split split;
+	List *triggers = lookup_triggers(rewrite->scope.statement, demand->parent);
+	Plan *lower;
+	Plan *upper;
 
-	if (!IsA(plan, Result) || plan->qual == NIL)
-		return plan;
-	split = split_begin_above(&rewrite->scope, plan, demand);
-	return split_finish_above(&split, plan->qual);
+	if (IsA(demand->parent, Agg))
+		return serve_aggregates(&rewrite->scope, input, demand);
+	if (triggers == NIL)
+		return input;
+	lower = can_split(rewrite, input, demand) ? input : plan_pass_through(input);
+	upper = serve_triggers(split_begin(&rewrite->scope, lower, demand), triggers);
+	return upper != lower ? upper : input;
 }
 
 static Plan *
 rewrite_plan(const Rewrite *rewrite, Plan *plan, const Demand *demand)
 {
-	bool probing = enable_readahead && !rewrite->matching;
 	ListCell *cell;
 
 	/* An Append drives such a node, and those below it, in a way of its own. */
@@ -730,15 +796,27 @@ rewrite_plan(const Rewrite *rewrite, Plan *plan, const Demand *demand)
 		Demand passed = demand_on_child(plan, *child, demand);
 
 		*child = rewrite_plan(rewrite, *child, &passed);
-		if (IsA(plan, Agg) && probing)
-			read_ahead_below(&rewrite->scope, plan, &passed);
-		if (IsA(plan, ModifyTable) && probing)
-			serve_triggers(rewrite, plan, &passed);
+		if (enable_readahead && !rewrite->matching)
+			*child = serve_parent(rewrite, *child, &passed);
 	}
 	if (enable_readahead && can_split(rewrite, plan, demand))
-		plan = probing ? read_ahead_above(&rewrite->scope, plan, demand)
-		               : match_ahead_above(&rewrite->scope, plan, demand);
-	return take_stranded_conditions(rewrite, plan, demand);
+	{
+		Split split = split_begin(&rewrite->scope, plan, demand);
+
+		plan = rewrite->matching ? serve_bf_contains(split) : serve_calls(split);
+	}
+
+	/*
+	 * A marking condition that has moved above a sort waits in a Result, which would not evaluate
+	 * it.  If read-ahead has not taken it, a node that reads nothing ahead must.
+	 */
+	if (IsA(plan, Result) && plan->qual != NIL)
+	{
+		Split split = split_begin(&rewrite->scope, plan, demand);
+
+		plan = split_finish(&split, plan->qual);
+	}
+	return plan;
 }
 
 static void

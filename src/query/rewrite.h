@@ -7,8 +7,8 @@
 
 #include "nodes/plannodes.h"
 
-#include "query/plan_tree.h"
-#include "query/rows.h"
+/* Whether an INSERT of many rows fires triggers that look values up. */
+extern bool fires_lookup_triggers(const PlannedStmt *statement);
 
 /* Add read-ahead nodes to a finished plan, in place. */
 extern void rewrite_statement(PlannedStmt *statement, bool is_cursor);
