@@ -39,6 +39,7 @@
 #include "utils/snapmgr.h"
 
 #include "guard/freed.h"
+#include "guard/freed_summary.h"
 #include "guard/relation.h"
 #include "options/catalog.h"
 #include "options/settings.h"
@@ -57,8 +58,6 @@ typedef struct Changes
 	List *rows;           /* of ItemPointer */
 	TransactionId writer; /* of a row that is being inserted or deleted */
 } Changes;
-
-static uint64 rows_inserted; /* by this backend */
 
 Oid
 freed_keys_create(const Guard *guard)
@@ -144,8 +143,8 @@ insert_change(Relation table, pg_uuid_t digest, int16 change)
 	HeapTuple row = heap_form_tuple(RelationGetDescr(table), values, nulls);
 	ListCell *cell;
 
-	rows_inserted++;
 	heap_insert(table, row, GetCurrentCommandId(true), HEAP_INSERT_NO_LOGICAL, NULL);
+	summary_add(RelationGetRelid(table), digest);
 
 	/* There are two indexes while one is rebuilt concurrently. */
 	foreach(cell, RelationGetIndexList(table))
@@ -185,23 +184,6 @@ read_changes(const FreedKeys *freed, Relation table, pg_uuid_t digest, Snapshot 
 	return changes;
 }
 
-/* As a unique index does, see all that is committed, and wait for what is not. */
-static Changes
-await_changes(const FreedKeys *freed, Relation table, pg_uuid_t digest)
-{
-	for (;;)
-	{
-		SnapshotData dirty;
-		Changes changes;
-
-		InitDirtySnapshot(dirty);
-		changes = read_changes(freed, table, digest, &dirty);
-		if (!TransactionIdIsValid(changes.writer))
-			return changes;
-		XactLockTableWait(changes.writer, NULL, NULL, XLTW_None);
-	}
-}
-
 ItemPointerData
 freed_keys_add(FreedKeys *freed, const RowKey *key)
 {
@@ -231,49 +213,61 @@ freed_keys_set_flag(FreedKeys *freed, FreedFlag flag)
 bool
 freed_keys_have_flag(FreedKeys *freed, FreedFlag flag)
 {
-	Relation table = open_table(freed);
-	bool found = guard_has(freed->guard, GUARD_DEDUP_TABLE) &&
-	             read_changes(freed, table, freed_flag_digest(flag), SnapshotSelf).rows != NIL;
+	Relation table;
+	bool found;
 
+	if (!guard_has(freed->guard, GUARD_DEDUP_TABLE))
+		return false;
+	table = open_table(freed);
+	found = read_changes(freed, table, freed_flag_digest(flag), SnapshotSelf).rows != NIL;
 	table_close(table, NoLock);
 	return found;
 }
 
-/*
- * Most tables never lose a row, and a duplicate should then cost no search.  An empty table stays
- * so, as far as we could tell, until this backend adds to it or another transaction ends.
- */
+/* Whether the table is known to be empty.  Most are, and a duplicate then needs no digest. */
 static bool
 is_empty(FreedKeys *freed)
 {
-	uint64 changes;
+	const Guard *guard = freed->guard;
 
-	pg_read_barrier();
-	changes = TransamVariables->xactCompletionCount + rows_inserted;
-	if (changes != freed->changes)
+	while (unlikely(freed->handle_epoch != handle_epoch))
 	{
-		Relation table = open_table(freed);
-
-		freed->is_empty = RelationGetNumberOfBlocks(table) == 0;
-		freed->counts_rows = !freed->is_empty && freed_keys_have_flag(freed, FREED_COUNTS_ROWS);
-		freed->changes = changes;
-		table_close(table, NoLock);
+		freed->handle_epoch = handle_epoch;
+		freed->version = summary_version(guard);
+		freed->counts_rows = !summary_is_empty(guard->freed_id, freed->version) &&
+		                     freed_keys_have_flag(freed, FREED_COUNTS_ROWS);
 	}
-	return freed->is_empty;
+	return summary_is_empty(guard->freed_id, freed->version);
+}
+
+/* As a unique index does, see all that is committed, and wait for what is not. */
+static Changes
+await_changes(FreedKeys *freed, pg_uuid_t digest)
+{
+	Changes changes = {0};
+	SnapshotData dirty;
+	Relation table;
+
+	if (summary_lacks(freed->guard->freed_id, freed->version, digest))
+		return changes;
+	table = open_table(freed);
+	summary_note_search(table, summary_version(freed->guard));
+	InitDirtySnapshot(dirty);
+	for (;;)
+	{
+		changes = read_changes(freed, table, digest, &dirty);
+		if (!TransactionIdIsValid(changes.writer))
+			break;
+		XactLockTableWait(changes.writer, NULL, NULL, XLTW_None);
+	}
+	table_close(table, NoLock);
+	return changes;
 }
 
 bool
 freed_keys_have(FreedKeys *freed, const RowKey *key)
 {
-	Relation table;
-	Changes changes;
-
-	if (is_empty(freed))
-		return false;
-	table = open_table(freed);
-	changes = await_changes(freed, table, row_key_digest(key));
-	table_close(table, NoLock);
-	return changes.sum < freed->counts_rows;
+	return !is_empty(freed) && await_changes(freed, row_key_digest(key)).sum < freed->counts_rows;
 }
 
 /* A command cannot delete a row that it has inserted itself, so start another. */
@@ -299,7 +293,7 @@ freed_keys_take(FreedKeys *freed, const RowKey *key, bool may_repeat)
 		return;
 	table = open_table(freed);
 	digest = row_key_digest(key);
-	changes = await_changes(freed, table, digest);
+	changes = await_changes(freed, digest);
 	is_free = changes.sum < freed->counts_rows;
 	if (is_free && changes.rows != NIL)
 		delete_rows(table, changes.rows);

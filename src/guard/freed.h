@@ -19,10 +19,10 @@ typedef struct FreedKeys
 	const Guard *guard;
 	Oid index_id; /* InvalidOid until the table is locked and checked */
 
-	/* Whether the table was empty or had FREED_COUNTS_ROWS, and when. */
-	bool is_empty;
+	/* The table's summary_version(), whether it had FREED_COUNTS_ROWS, and when. */
+	uint64 version;
 	bool counts_rows;
-	uint64 changes;
+	uint64 handle_epoch;
 } FreedKeys;
 
 /* A row with this key has gone.  Returns where that is listed. */
