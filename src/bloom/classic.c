@@ -6,8 +6,6 @@
  * of a digest.  That is a sum with one term for each digit, so we tabulate the
  * terms by position and digit and add them up for several seeds at once.
  */
-#include "bloom/classic.h"
-
 /* The EVP interface allocates for each digest, which costs as much as a short SHA-1. */
 #define OPENSSL_SUPPRESS_DEPRECATED
 

@@ -5,77 +5,58 @@
 #include "bloom/layout.h"
 
 /* Marks that go through the stages of a probe together, so that their cache misses overlap. */
-#define GROUP_MARKS 16
-
-typedef struct ProbedGroup
-{
-	int count; /* of the marks that may still be present */
-	int positions[GROUP_MARKS];
-	const uint8_t *blocks[GROUP_MARKS];
-	const uint32_t *cells[GROUP_MARKS];
-	uint32_t space[GROUP_MARKS * MAX_HASHES];
-} ProbedGroup;
+#define GROUP_MARKS 128
 
 /*
- * Each cell is a cache miss, so a group goes through three stages, and three groups are under way.
- * First the cell of best_hash is prefetched.  Where that is set, the others are prefetched.  Last,
- * they are all tested.  No branch depends on a cell, since half of them would be mispredicted.
+ * Each cell is a cache miss, and mostly a miss of the TLB too.  The processor overlaps those only
+ * if few instructions lie between them, so each loop does one thing.  The cell of best_hash rules
+ * out most absent values.  No branch depends on a cell, since half of them would be mispredicted.
  */
+static void
+probe_group(const Layout *layout, const Layer *layer, const uint8_t *bytes, const uint8_t *marks,
+            int count, int *counts)
+{
+	const int hashes = layer->hashes;
+	const int best = layout->best_hash;
+	uint32_t cells[GROUP_MARKS * MAX_HASHES];
+	const uint8_t *blocks[GROUP_MARKS];
+	int candidates[GROUP_MARKS];
+	int kept = 0;
+
+	for (int i = 0; i < count; i++)
+		blocks[i] = bytes + (size_t) layer->block_bytes *
+		                        layout->locate(layout, layer, marks + i * layout->mark_bytes,
+		                                       cells + i * hashes);
+	for (int i = 0; i < count; i++)
+		__builtin_prefetch(blocks[i] + cells[i * hashes + best] / 8);
+	for (int i = 0; i < count; i++)
+	{
+		candidates[kept] = i;
+		kept += cell_get(blocks[i], cells[i * hashes + best], 1);
+	}
+	for (int h = 0; h < hashes; h++)
+	{
+		for (int k = 0; h != best && k < kept; k++)
+			__builtin_prefetch(blocks[candidates[k]] + cells[candidates[k] * hashes + h] / 8);
+	}
+	for (int k = 0; k < kept; k++)
+	{
+		int i = candidates[k];
+		int present = 1;
+
+		for (int h = 0; h < hashes; h++)
+			present &= cell_get(blocks[i], cells[i * hashes + h], 1);
+		counts[i] += present;
+	}
+}
+
 void
 probe_scattered(const Layout *layout, const Layer *layer, const uint8_t *bytes,
                 const uint8_t *marks, int count, int *counts)
 {
-	const int hashes = layer->hashes;
-	const int best = layout->best_hash;
-	ProbedGroup groups[3];
-
-	groups[1].count = groups[2].count = 0;
-	for (int step = 0; (step - 2) * GROUP_MARKS < count; step++)
-	{
-		ProbedGroup *first = &groups[step % 3];
-		ProbedGroup *last = &groups[(step + 1) % 3];
-		ProbedGroup *second = &groups[(step + 2) % 3];
-		int kept = 0;
-
-		for (int i = 0; i < second->count; i++)
-		{
-			second->positions[kept] = second->positions[i];
-			second->blocks[kept] = second->blocks[i];
-			second->cells[kept] = second->cells[i];
-			kept += cell_get(second->blocks[i], second->cells[i][best], 1);
-		}
-		second->count = kept;
-
-		/* The prefetches are spread among the arithmetic, as the processor can queue only a few. */
-		first->count = 0;
-		for (int i = 0; i < GROUP_MARKS && (i < kept || step * GROUP_MARKS + i < count); i++)
-		{
-			int position = step * GROUP_MARKS + i;
-			uint32_t *cells = first->space + i * hashes;
-			size_t block;
-
-			for (int h = 0; i < kept && h < hashes; h++)
-				__builtin_prefetch(second->blocks[i] + second->cells[i][h] / 8);
-			if (position >= count)
-				continue;
-			block = layout->locate(layout, layer, marks + (size_t) position * layout->mark_bytes,
-			                       cells);
-			first->positions[i] = position;
-			first->blocks[i] = bytes + block * layer->block_bytes;
-			first->cells[i] = cells;
-			first->count++;
-			__builtin_prefetch(first->blocks[i] + cells[best] / 8);
-		}
-
-		for (int i = 0; i < last->count; i++)
-		{
-			int present = 1;
-
-			for (int h = 0; h < hashes; h++)
-				present &= cell_get(last->blocks[i], last->cells[i][h], 1);
-			counts[last->positions[i]] += present;
-		}
-	}
+	for (int first = 0; first < count; first += GROUP_MARKS)
+		probe_group(layout, layer, bytes, marks + (size_t) first * layout->mark_bytes,
+		            count - first < GROUP_MARKS ? count - first : GROUP_MARKS, counts + first);
 }
 
 static int

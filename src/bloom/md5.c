@@ -6,8 +6,6 @@
  * instructions.  Many can: each value has a lane of the vectors, and when its last block is
  * done the next value takes over the lane.  The algorithm is that of RFC 1321.
  */
-#include "bloom/md5.h"
-
 /* The EVP interface allocates for each digest, which costs as much as a short MD5. */
 #define OPENSSL_SUPPRESS_DEPRECATED
 
@@ -48,6 +46,7 @@ typedef struct Lane
 {
 	const HashInput *input; /* NULL if it is idle */
 	size_t done;            /* bytes of the padded input */
+	uint8_t *digest;
 } Lane;
 
 static uint32_t step_constants[STEPS];
@@ -165,7 +164,7 @@ md5_in_lanes(Compress compress_blocks, const HashInput *inputs, int count, uint8
 					md5_one(&inputs[next], digests + (size_t) next * MD5_BYTES);
 					continue;
 				}
-				lanes[l] = (Lane){&inputs[next], 0};
+				lanes[l] = (Lane){&inputs[next], 0, digests + (size_t) next * MD5_BYTES};
 				for (int word = 0; word < STATE_WORDS; word++)
 					state[word][l] = initial[word];
 				busy++;
@@ -178,9 +177,9 @@ md5_in_lanes(Compress compress_blocks, const HashInput *inputs, int count, uint8
 		{
 			if (lanes[l].input == NULL || is_padded_past(lanes[l].input, lanes[l].done))
 				continue;
+#pragma GCC unroll 4
 			for (int word = 0; word < STATE_WORDS; word++)
-				memcpy(digests + (lanes[l].input - inputs) * MD5_BYTES + word * 4, &state[word][l],
-				       4);
+				memcpy(lanes[l].digest + word * 4, &state[word][l], 4);
 			lanes[l].input = NULL;
 			busy--;
 		}

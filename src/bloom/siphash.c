@@ -137,18 +137,21 @@ fits_lane(const HashInput *input)
 static inline void
 load_lanes(Lanes *lanes, const HashInput *inputs, int count)
 {
-	lanes->most = 0;
+	int64_t most = 0;
+
 	for (int lane = 0; lane < count; lane++)
 	{
 		const HashInput input = inputs[lane];
 		int64_t whole = fits_lane(&input) ? (int64_t) (input.length / WORD_BYTES) : 0;
 
+#pragma GCC unroll 8
 		for (int64_t row = 0; row < whole; row++)
 			lanes->words[row][lane] = load_word(input.bytes + row * WORD_BYTES);
 		lanes->words[whole][lane] = last_word(&input);
 		lanes->counts[lane] = whole + 1;
-		lanes->most = whole < lanes->most ? lanes->most : whole + 1;
+		most = whole < most ? most : whole + 1;
 	}
+	lanes->most = most;
 }
 
 /* Returns how many it has hashed.  A few at the end are not worth a vector. */

@@ -66,6 +66,12 @@ sized_mark(const Layout *layout, const HashInput *input, uint8_t *mark)
 /* Scattered cells that are tested before the rest.  They expose most absent values. */
 #define FIRST_SCATTERED_CELLS 3
 
+static ALWAYS_INLINE int
+lower(int a, int b)
+{
+	return a < b ? a : b;
+}
+
 /* Step the pattern, and return the next scattered cell. */
 static ALWAYS_INLINE uint32_t
 next_scattered_cell(uint64_t *pattern, int window_shift)
@@ -85,6 +91,13 @@ next_line(uint64_t *pattern, int window_shift, int part)
 	return (uint32_t) part << window_shift | (line & ((1U << window_shift) - 1));
 }
 
+static ALWAYS_INLINE uint32_t
+lane_cell(uint32_t line, uint64_t pattern, int lane)
+{
+	return line + (lane << LANE_BITS) +
+	       (pattern >> (FIRST_LANE_BIT + lane * LANE_BITS) & ((1 << LANE_BITS) - 1));
+}
+
 static ALWAYS_INLINE void
 list_cells(const Layer *layer, uint64_t pattern, uint32_t first, uint32_t *cells)
 {
@@ -98,8 +111,7 @@ list_cells(const Layer *layer, uint64_t pattern, uint32_t first, uint32_t *cells
 
 #pragma GCC unroll 8
 		for (int lane = 0; lane < LINE_LANES; lane++)
-			*cells++ = line + (lane << LANE_BITS) +
-			           (pattern >> (FIRST_LANE_BIT + lane * LANE_BITS) & ((1 << LANE_BITS) - 1));
+			*cells++ = lane_cell(line, pattern, lane);
 	}
 }
 
@@ -112,28 +124,65 @@ sized_locate(const Layout *layout, const Layer *layer, const uint8_t *mark, uint
 	return window.block;
 }
 
-/* Whether the value has the bits of steps "from" to "to".  The pattern is stepped past them. */
-typedef bool (*TestSteps)(const Layer *layer, uint64_t *pattern, const uint8_t *bytes, int from,
-                          int to);
+/*
+ * The lowest of the value's cells in steps "from" to "to".  The pattern is stepped past them.
+ * These have no early exit: a mispredicted branch costs more than the remaining cells.
+ */
+typedef int (*TestSteps)(const Layer *layer, uint64_t *pattern, const uint8_t *bytes, int from,
+                         int to);
 
-/* No early exit in these: a mispredicted branch costs more than the remaining cells. */
-static ALWAYS_INLINE bool
-test_scattered(const Layer *layer, uint64_t *pattern, const uint8_t *bytes, int from, int to)
+static ALWAYS_INLINE int
+test_cells(const Layer *layer, int cell_bits, uint64_t *pattern, const uint8_t *bytes, int from,
+           int to)
 {
-	int present = 1;
+	int lowest = (1 << cell_bits) - 1;
 
-#pragma GCC unroll 4
-	for (int h = from; h < to; h++)
-		present &= cell_get(bytes, next_scattered_cell(pattern, layer->window_shift), 1);
-	return present;
+	for (int step = from; step < to && layer->lines == 0; step++)
+		lowest = lower(
+			lowest, cell_get(bytes, next_scattered_cell(pattern, layer->window_shift), cell_bits));
+	for (int part = from; part < to && layer->lines > 0; part++)
+	{
+		uint32_t line = next_line(pattern, layer->window_shift, part);
+
+#pragma GCC unroll 8
+		for (int lane = 0; lane < LINE_LANES; lane++)
+			lowest = lower(lowest, cell_get(bytes, lane_cell(line, *pattern, lane), cell_bits));
+	}
+	return lowest;
+}
+
+static ALWAYS_INLINE int
+test_bits(const Layer *layer, uint64_t *pattern, const uint8_t *bytes, int from, int to)
+{
+	return test_cells(layer, 1, pattern, bytes, from, to);
+}
+
+static ALWAYS_INLINE int
+test_counters(const Layer *layer, uint64_t *pattern, const uint8_t *bytes, int from, int to)
+{
+	return test_cells(layer, COUNTER_BITS, pattern, bytes, from, to);
+}
+
+static ALWAYS_INLINE int
+all_steps(const Layer *layer)
+{
+	return layer->lines > 0 ? layer->lines : layer->hashes;
 }
 
 static ALWAYS_INLINE int
 first_steps(const Layer *layer)
 {
-	if (layer->lines > 0)
-		return 1;
-	return layer->hashes < FIRST_SCATTERED_CELLS ? layer->hashes : FIRST_SCATTERED_CELLS;
+	return layer->lines > 0 ? 1 : lower(layer->hashes, FIRST_SCATTERED_CELLS);
+}
+
+static ALWAYS_INLINE int
+test_window(const Layer *layer, TestSteps test, uint64_t pattern, const uint8_t *bytes)
+{
+	int lowest = test(layer, &pattern, bytes, 0, first_steps(layer));
+
+	if (lowest == 0)
+		return 0;
+	return lower(lowest, test(layer, &pattern, bytes, first_steps(layer), all_steps(layer)));
 }
 
 /* Start to load the cells of steps "from" to "to", given the pattern before them. */
@@ -146,6 +195,16 @@ prefetch_steps(const Layer *layer, uint64_t pattern, const uint8_t *bytes, int f
 	{
 		for (int part = from; part < to; part++)
 			__builtin_prefetch(bytes + next_line(&pattern, layer->window_shift, part) / 8);
+	}
+	else if (layer->lines > 0)
+	{
+		for (int part = from; part < to; part++)
+		{
+			const uint8_t *line = bytes + next_line(&pattern, layer->window_shift, part) / 2;
+
+			for (int quarter = 0; quarter < COUNTER_BITS; quarter++)
+				__builtin_prefetch(line + quarter * CACHE_LINE_BYTES);
+		}
 	}
 	else if (layer->cell_bits == 1 && to <= FIRST_SCATTERED_CELLS && length > CACHE_LINE_BYTES)
 	{
@@ -163,7 +222,7 @@ prefetch_steps(const Layer *layer, uint64_t pattern, const uint8_t *bytes, int f
 void
 window_prefetch(const Layer *layer, uint64_t pattern, const uint8_t *bytes)
 {
-	prefetch_steps(layer, pattern, bytes, 0, layer->lines > 0 ? layer->lines : layer->hashes);
+	prefetch_steps(layer, pattern, bytes, 0, all_steps(layer));
 }
 
 #ifdef __x86_64__
@@ -189,7 +248,7 @@ half_line_bits(uint64_t pattern, int half)
 	                         (cells & _mm256_set1_epi64x(63)) ^ _mm256_set1_epi64x(7));
 }
 
-static inline AVX2 bool
+static inline AVX2 int
 test_lines(const Layer *layer, uint64_t *pattern, const uint8_t *bytes, int from, int to)
 {
 	__m256i missing = _mm256_setzero_si256();
@@ -205,11 +264,10 @@ test_lines(const Layer *layer, uint64_t *pattern, const uint8_t *bytes, int from
 	return _mm256_testz_si256(missing, missing);
 }
 
-static AVX2 bool
+static AVX2 int
 has_lines(const Layer *layer, uint64_t pattern, const uint8_t *bytes)
 {
-	return test_lines(layer, &pattern, bytes, 0, 1) &&
-	       test_lines(layer, &pattern, bytes, 1, layer->lines);
+	return test_window(layer, test_lines, pattern, bytes);
 }
 
 static AVX2 int
@@ -241,25 +299,12 @@ add_lines(const Layer *layer, uint64_t pattern, uint8_t *bytes)
 int
 window_count(const Layer *layer, uint64_t pattern, const uint8_t *bytes)
 {
-	uint32_t cells[MAX_HASHES];
-	int lowest = COUNTER_MAX;
-
 #ifdef __x86_64__
 	if (has_vector_lines(layer))
 		return has_lines(layer, pattern, bytes);
 #endif
-	if (layer->lines == 0 && layer->cell_bits == 1)
-		return test_scattered(layer, &pattern, bytes, 0, first_steps(layer)) &&
-		       test_scattered(layer, &pattern, bytes, first_steps(layer), layer->hashes);
-
-	list_cells(layer, pattern, 0, cells);
-	for (int h = 0; h < layer->hashes && lowest > 0; h++)
-	{
-		int count = cell_get(bytes, cells[h], layer->cell_bits);
-
-		lowest = count < lowest ? count : lowest;
-	}
-	return lowest;
+	return layer->cell_bits == 1 ? test_window(layer, test_bits, pattern, bytes)
+	                             : test_window(layer, test_counters, pattern, bytes);
 }
 
 int
@@ -286,7 +331,7 @@ window_add(const Layer *layer, uint64_t pattern, uint8_t *bytes)
  */
 
 /* With more, the lines that were prefetched first leave the cache before they are read. */
-#define PROBE_GROUP 64
+#define PROBE_GROUP 128
 
 /* One value's window, and how far its pattern has been stepped. */
 typedef struct Visit
@@ -294,6 +339,7 @@ typedef struct Visit
 	const uint8_t *bytes;
 	uint64_t pattern;
 	int position; /* among the marks */
+	int lowest;   /* of the cells so far */
 } Visit;
 
 static ALWAYS_INLINE Visit
@@ -303,7 +349,7 @@ begin_visit(const Layer *layer, const uint8_t *bytes, const uint8_t *marks, int 
 	const uint8_t *start = bytes + window_position(layer, window);
 
 	prefetch_steps(layer, window.pattern, start, 0, first_steps(layer));
-	return (Visit){start, window.pattern, position};
+	return (Visit){start, window.pattern, .position = position};
 }
 
 void
@@ -318,31 +364,32 @@ sized_prefetch(const Layer *layer, const uint8_t *bytes, const uint8_t *marks, i
  * remain.  That list is narrowed without a branch on the cells, which would often be mispredicted.
  */
 static ALWAYS_INLINE void
-finish_visits(const Layer *layer, TestSteps test, int steps, Visit *visits, int count, int *counts)
+finish_visits(const Layer *layer, TestSteps test, Visit *visits, int count, int *counts)
 {
 	int first = first_steps(layer);
+	int steps = all_steps(layer);
 	int kept = 0;
 
 	for (int v = 0; v < count; v++)
 	{
 		Visit visit = visits[v];
-		bool present = test(layer, &visit.pattern, visit.bytes, 0, first);
 
+		visit.lowest = test(layer, &visit.pattern, visit.bytes, 0, first);
 		visits[kept] = visit;
-		kept += present;
+		kept += visit.lowest > 0;
 	}
 	for (int v = 0; v < kept && window_bytes(layer) > CACHE_LINE_BYTES; v++)
 		prefetch_steps(layer, visits[v].pattern, visits[v].bytes, first, steps);
-	for (int v = 0; v < kept; v++)
-		counts[visits[v].position] +=
-			test(layer, &visits[v].pattern, visits[v].bytes, first, steps);
+	for (Visit *visit = visits; visit < visits + kept; visit++)
+		counts[visit->position] +=
+			lower(visit->lowest, test(layer, &visit->pattern, visit->bytes, first, steps));
 }
 
 #ifdef __x86_64__
 static AVX2 void
 finish_visits_to_lines(Layer layer, Visit *visits, int count, int *counts)
 {
-	finish_visits(&layer, test_lines, layer.lines, visits, count, counts);
+	finish_visits(&layer, test_lines, visits, count, counts);
 }
 #endif
 
@@ -361,13 +408,10 @@ probe_group(Layer layer, const uint8_t *bytes, const uint8_t *marks, int count, 
 		return;
 	}
 #endif
-	if (layer.lines == 0 && layer.cell_bits == 1)
-		finish_visits(&layer, test_scattered, layer.hashes, visits, count, counts);
+	if (layer.cell_bits == 1)
+		finish_visits(&layer, test_bits, visits, count, counts);
 	else
-	{
-		for (int i = 0; i < count; i++)
-			counts[i] += window_count(&layer, visits[i].pattern, visits[i].bytes);
-	}
+		finish_visits(&layer, test_counters, visits, count, counts);
 }
 
 static void
@@ -376,7 +420,7 @@ sized_probe(const Layout *layout, const Layer *layer, const uint8_t *bytes, cons
 {
 	for (int first = 0; first < count; first += PROBE_GROUP)
 		probe_group(*layer, bytes, marks + first * sizeof(SizedMark),
-		            count - first < PROBE_GROUP ? count - first : PROBE_GROUP, counts + first);
+		            lower(count - first, PROBE_GROUP), counts + first);
 }
 
 const Layout sized_layout = {
