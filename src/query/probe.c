@@ -148,20 +148,24 @@ void
 probe_take_rows(Probe *probe, const Rows *rows)
 {
 	MemoryContext caller = MemoryContextSwitchTo(rows->context);
-	bool converts = probe->spec.is_text && text_needs_conversion();
+	const NullableDatum *cell = rows->cells + probe->spec.column;
+	int count = rows->count;
+	int width = rows->width;
+	bool is_text = probe->spec.is_text;
+	bool converts = is_text && text_needs_conversion();
+	HashInput *inputs = palloc(count * sizeof(HashInput));
 
-	probe->inputs = palloc(rows->count * sizeof(HashInput));
-	probe->positions = palloc(rows->count * sizeof(int));
-	probe->next_stop = palloc(rows->count * sizeof(int));
-	for (int row = 0; row < rows->count; row++)
+	probe->inputs = inputs;
+	probe->positions = palloc(count * sizeof(int));
+	probe->next_stop = palloc(count * sizeof(int));
+	for (int row = 0; row < count; row++, cell += width)
 	{
-		const NullableDatum *cell = &rows->cells[row * rows->width + probe->spec.column];
 		HashInput input = cell->isnull ? no_input : value_input(cell->value, false);
 
-		input.is_text = probe->spec.is_text;
-		if (converts && !cell->isnull)
+		input.is_text = is_text;
+		if (unlikely(converts) && !cell->isnull)
 			input = converts_safely(&input) ? text_as_utf8(input.bytes, input.length) : no_input;
-		probe->inputs[row] = input;
+		inputs[row] = input;
 	}
 	MemoryContextSwitchTo(caller);
 	probe->row_count = rows->count;
@@ -189,14 +193,15 @@ static void
 find_stops(Probe *probe)
 {
 	bool keeps_seen = probe->spec.screen == SCREEN_KEEPS_SEEN;
+	int first_row = probe->first_row;
 	int stop = probe->end_row;
 
-	for (int row = stop - 1; row >= probe->first_row; row--)
+	for (int row = stop - 1; row >= first_row; row--)
 	{
 		int position = probe->positions[row];
 		bool seen = position < 0 ? keeps_seen : probe->counts[position] > 0;
 
-		stop -= (stop - row) * (seen == keeps_seen);
+		stop ^= (stop ^ row) & -(seen == keeps_seen);
 		probe->next_stop[row] = stop;
 	}
 }

@@ -362,9 +362,8 @@ copy_rows(Rows *rows)
 
 /* Make a tuple of the scan's page its current one, as heap_getnext() does. */
 static inline HeapTuple
-page_tuple(HeapScanDesc scan, OffsetNumber offset)
+page_tuple(HeapScanDesc scan, Page page, OffsetNumber offset)
 {
-	Page page = BufferGetPage(scan->rs_cbuf);
 	ItemId item = PageGetItemId(page, offset);
 
 	scan->rs_ctup.t_data = (HeapTupleHeader) PageGetItem(page, item);
@@ -373,24 +372,42 @@ page_tuple(HeapScanDesc scan, OffsetNumber offset)
 	return &scan->rs_ctup;
 }
 
+/*
+ * A table that was read or written in order mostly lies in consecutive buffers.  Loading the same
+ * place in the next buffer hides that page's cache misses.  A wrong guess does no harm.
+ */
 static inline void
-take_in_place(Rows *rows, HeapTuple tuple)
+prefetch_next_page(HeapTuple tuple)
 {
-	TupleDesc description = RelationGetDescr(rows->table_scan->ss_currentRelation);
-	NullableDatum *cells = rows->cells + rows->count * rows->width;
+	__builtin_prefetch((char *) tuple->t_data + BLCKSZ, 0, 2);
+	__builtin_prefetch((char *) tuple->t_data + BLCKSZ + CACHE_LINE_BYTES, 0, 2);
+}
 
-	for (int i = 0; i < rows->width; i++)
+/* Returns whether the batch has room for another row. */
+static inline bool
+take_in_place(Rows *rows, int width, TupleDesc description, HeapTuple tuple,
+              ItemPointerData position)
+{
+	int row = rows->count++;
+	NullableDatum *cells = rows->cells + row * width;
+	bool expands = false;
+
+	for (int i = 0; i < width; i++)
 	{
 		if (!rows->columns[i].looked_up)
 			continue;
 		cells[i].value =
 			heap_getattr(tuple, rows->columns[i].attribute, description, &cells[i].isnull);
 		if (!cells[i].isnull && unlikely(value_is_toasted(cells[i].value)))
+		{
 			rows->expanded_bytes += toast_raw_datum_size(cells[i].value);
+			expands = true;
+		}
 	}
-	rows->positions[rows->count++] = tuple->t_self;
+	rows->positions[row] = position;
 	if (rows->matcher != NULL)
 		matcher_take(rows->matcher, cells);
+	return expands ? batch_has_room(rows) : row + 1 < rows->capacity;
 }
 
 static bool
@@ -412,23 +429,33 @@ meets_scan_conditions(const Rows *rows, HeapScanDesc scan)
  * scan for the first row of a batch, which leaves to it the choice of pages, also among parallel
  * workers.  The other rows we take from its list, and neither copy them nor take them apart.
  */
-static void
+static __attribute__((flatten)) void
 read_page(Rows *rows)
 {
+	TupleDesc description = RelationGetDescr(rows->table_scan->ss_currentRelation);
+	bool has_conditions = rows->child->qual != NULL;
 	HeapScanDesc scan;
+	ItemPointerData position;
+	Page page;
+	bool has_room;
 
 	rows->ended = next_from_child(rows) == NULL;
 	if (rows->ended)
 		return;
 	scan = (HeapScanDesc) rows->table_scan->ss_currentScanDesc;
-	take_in_place(rows, &scan->rs_ctup);
-	while (scan->rs_cindex + 1 < scan->rs_ntuples && batch_has_room(rows))
+	page = BufferGetPage(scan->rs_cbuf);
+	position = scan->rs_ctup.t_self;
+	has_room = take_in_place(rows, rows->width, description, &scan->rs_ctup, position);
+	while (has_room && scan->rs_cindex + 1 < scan->rs_ntuples)
 	{
-		HeapTuple tuple = page_tuple(scan, scan->rs_vistuples[++scan->rs_cindex]);
+		HeapTuple tuple;
 
+		position.ip_posid = scan->rs_vistuples[++scan->rs_cindex];
+		tuple = page_tuple(scan, page, position.ip_posid);
+		prefetch_next_page(tuple);
 		pgstat_count_heap_getnext(scan->rs_base.rs_rd);
-		if (rows->child->qual == NULL || meets_scan_conditions(rows, scan))
-			take_in_place(rows, tuple);
+		if (!has_conditions || meets_scan_conditions(rows, scan))
+			has_room = take_in_place(rows, rows->width, description, tuple, position);
 	}
 	rows->child_rows += rows->count - 1;
 	if (rows->child->instrument != NULL)
@@ -451,9 +478,10 @@ void
 rows_complete(Rows *rows, int row)
 {
 	HeapScanDesc scan = (HeapScanDesc) rows->table_scan->ss_currentScanDesc;
-	TupleTableSlot *from = ExecStoreBufferHeapTuple(
-		page_tuple(scan, ItemPointerGetOffsetNumber(&rows->positions[row])),
-		rows->table_scan->ss_ScanTupleSlot, scan->rs_cbuf);
+	TupleTableSlot *from =
+		ExecStoreBufferHeapTuple(page_tuple(scan, BufferGetPage(scan->rs_cbuf),
+	                                        ItemPointerGetOffsetNumber(&rows->positions[row])),
+	                             rows->table_scan->ss_ScanTupleSlot, scan->rs_cbuf);
 	NullableDatum *cells = rows->cells + row * rows->width;
 
 	slot_getsomeattrs(from, rows->last_other);
