@@ -1,6 +1,28 @@
 /*
  * format.c
  *	  The stored forms of a filter: its definition, the header of a bloomfilter, and an export.
+ *
+ * docs/format.md describes the definition.  The other two have the version 1, and their numbers
+ * are big-endian and unsigned.
+ *
+ * A bloomfilter is always in format 1, so that any two can be united.  Its text is its hex:
+ *
+ *	4, 2        "BFVL", version
+ *	1, 1, 4, 4  shift, hashes, blocks and windows of a layer of bits, at level 0
+ *	8, 8        capacity, and error rate as an IEEE 754 double
+ *	the rest    the cells of each block, end to end, without trailers
+ *
+ * A part of an export holds one chunk, which is 262,144 bytes of a block's cells or what is left
+ * of them.  Parts are numbered by layer, then block, then chunk:
+ *
+ *	4, 2      "BFEX", version
+ *	2         1 if the block is sealed, or else 0
+ *	8, 8, 8   a random id of the export, the part's index from 0, and the number of parts
+ *	4, 4      the lengths of the next two fields
+ *	          the shape: UTF-8 lines of "name = value", the first being "layout"
+ *	          a sized filter's definition, or nothing
+ *	the rest  the chunk, less any zeros at its end
+ *	8         XXH3-64 of all that comes before
  */
 #include <arpa/inet.h>
 #include <inttypes.h>

@@ -2,8 +2,20 @@
  * register_key.c
  *	  The key in which Redis keeps a shared filter's register: its text, and the changes to it.
  *
- * It is one string of lines, which docs/format.md describes.  So a look-up reads it with one
- * GETRANGE, and a Redis user needs no command for it that a filter does not need anyway.
+ * It is one string of lines.  So a look-up reads it with one GETRANGE, and a Redis user needs no
+ * command for it that a filter does not need anyway.  The first line is "register 1".  In the
+ * others, words have one space between them, and numbers are in lower-case hex:
+ *
+ *	user <user> <run> <xid> <lsn> <system> <timeline> <backup> <time> b<blocks>
+ *	staged <id> <user> <run> <xid> <kind> <removes> <time> <shape>
+ *
+ * <user> is three words: the random start of bf_history, the database's OID, and 0 or the random
+ * branch that bf_accept chose.  In a user's line, xid and lsn have 16 digits.
+ *
+ * The key is <first>:register, where <first> is the filter's key or its first block's, with an
+ * ending that puts it in the same cluster slot.  Staged marks are in <first>:staged:<id>: the xid
+ * in 8 bytes, the numbers of inserts and of removals in 4 each, all big-endian, and then the
+ * marks as the backend holds them.  A native filter's are its values, each after a 4-byte length.
  */
 #include "postgres.h"
 

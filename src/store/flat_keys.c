@@ -1,6 +1,10 @@
 /*
  * flat_keys.c
  *	  The keys of a classic or keyed filter: naming, checking and allocating them.
+ *
+ * Such a filter has no definition.  So TRUNCATE stores the number of its generation, as 16 hex
+ * digits, in <first block's key>:generation, with an ending that puts it in that block's cluster
+ * slot.  bf_drop leaves that key to expire after bloomredis.draft_lease.
  */
 #include "postgres.h"
 

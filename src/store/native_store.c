@@ -1,6 +1,13 @@
 /*
  * native_store.c
  *	  The native store, which leaves a filter to RedisBloom or valkey-bloom.
+ *
+ * The key <key>:generation holds 16 hex digits, from a creation or TRUNCATE in SQL until bf_drop.
+ * While a replacement is committing, a space and 16 more follow, and readers must wait.
+ *
+ * If the filter is lost, another program's BF.ADD makes a small new one.  We notice that if the
+ * generation has gone too, or if the capacity is the modules' default of 100 and the table's option
+ * says more.  Otherwise a session can only warn that the count has fallen.
  */
 #include "postgres.h"
 

@@ -1,6 +1,18 @@
 /*
  * published.c
  *	  The keys of an owned filter's published copy.
+ *
+ * The copy is a sized filter that others only read.  Each layer's limit has 2^31 added, and every
+ * block is sealed, so a writer that ignores the limit still changes nothing.  A trailer's "changes"
+ * is a 31-bit hash of the cells.  A definition is replaced in one step, with no successor line.
+ *
+ * <key>:owner is one line of three words, which are the fields of an OwnerRecord: the system
+ * identifier and the OIDs of database and filter, joined by dots; 16 hex digits; a decimal number.
+ * The instance tells physical copies apart, and the serial a rival's claim from an old snapshot.
+ *
+ * A publisher claims the owner key, sends each block that has changed, and then replaces the
+ * definition.  Each step can be repeated, so after a failure it starts again.  An audit compares
+ * trailers and counts bits, so it misses a change that keeps both.
  */
 #include "postgres.h"
 

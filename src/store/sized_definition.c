@@ -1,6 +1,16 @@
 /*
  * sized_definition.c
  *	  The key that defines a sized filter, and the layers that it lists.
+ *
+ * Creating, emptying and dropping a filter each switch the definition, by compare-and-set:
+ *
+ * 1. Build the new generation's layers under expiring keys, which no definition names.
+ * 2. Before the database commits, add "successor <new generation>" to the stored definition.  If
+ *    there is none, store the new one with that line, to expire in a minute.
+ * 3. After the commit, make the new blocks permanent, store the new definition or delete the key,
+ *    and unlink the old blocks.  After a rollback, put the old text back.
+ *
+ * A crash between 2 and 3 leaves the successor line, so readers get an error and not old values.
  */
 #include "postgres.h"
 

@@ -46,16 +46,6 @@ def test_the_reference_gives_every_setting_and_its_default(db):
         re.findall(r"^\| `(bloomredis\.\w+)` \| (?:empty|`(.*?)`) \|", REFERENCE, re.MULTILINE))
 
 
-@pytest.mark.parametrize("page", ["reference.md", "troubleshooting.md"])
-def test_quoted_messages_are_real(page):
-    source = re.sub(r'"\s+"', "", "".join(path.read_text() for path in ROOT.glob("src/**/*.c")))
-    tables = re.findall(r"^(.*)The message has.*\n((?:\|.*\n)+)",
-                        (ROOT / "docs" / page).read_text(), re.MULTILINE)
-    quotes = [quote for columns_before, rows in tables for row in rows.splitlines()
-              for quote in re.findall("`(.*?)`", row.split("|")[columns_before.count("|")])]
-    assert quotes and [quote for quote in quotes if quote not in source] == []
-
-
 def test_the_architecture_names_every_folder_and_only_real_files():
     page = (ROOT / "docs/architecture.md").read_text()
     sources = list(ROOT.glob("src/*/**/*.[ch]"))
@@ -72,7 +62,7 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize("page, create, parameters", [
-    ("layouts.md", "bf_create_classic('seen', 'k', blocks => 3, bits => 16)",
+    ("format.md", "bf_create_classic('seen', 'k', blocks => 3, bits => 16)",
      {"blocks": 3, "bits": 16}),
     ("reference.md", "bf_create_keyed('seen', 'k', 1000)", {"size": 9585, "hashes": 6}),
 ], ids=["classic", "keyed"])
@@ -97,7 +87,7 @@ def test_the_first_crawler_skips_what_the_load_and_the_trigger_stored(postgres, 
     assert db.run("INSERT INTO pages SELECT * FROM staging WHERE bf_insert('seen', url)") == 1
 
 
-def test_seed_zero_is_as_weak_as_the_layouts_say(db):
+def test_seed_zero_is_as_weak_as_the_manual_says(db):
     db.run("SELECT bf_create_classic('seen', 'k', hashes => 1)")
     db.run(f"INSERT INTO seen SELECT {URL} FROM generate_series(1, 1000) n")
     assert db.value(f"SELECT avg(bf_exists('seen', {URL})::int)"

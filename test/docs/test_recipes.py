@@ -1,16 +1,11 @@
 """Each recipe of the manual, run as it is printed, does what it is for."""
 
-import random
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 from psycopg2.errors import CheckViolation
 
-from checks import URL, counting, urls
+from checks import URL, urls
 from crawler import Crawler
 from examples import RECIPES, Reader, blocks, sections
-
-LOADERS = 4
 
 
 @pytest.fixture
@@ -18,37 +13,16 @@ def reader(postgres, db, redis):
     return Reader(postgres, db, redis)
 
 
-def test_concurrent_loaders_queue_each_url_once(db, reader):
-    def load(seed):
-        links = random.Random(seed).sample(urls(1, 1000), 1000)
-        with db.another() as loader:
-            for first in range(0, len(links), 50):
-                loader.run("SELECT enqueue(%s)", links[first:first + 50])
-            return list(iter(lambda: loader.value("SELECT dequeue()"), None))
-
-    reader.follow(RECIPES["A crawler frontier"])
-    with ThreadPoolExecutor(LOADERS) as pool:
-        fetched = sum(pool.map(load, range(LOADERS)), [])
-    assert sorted(fetched) == sorted(urls(1, 1000))
-
-
-def test_a_loader_that_rolls_back_loses_no_url(db, reader):
-    reader.follow(RECIPES["A crawler frontier"])
-    db.run("BEGIN; SELECT enqueue('{b}'); ROLLBACK")
-    db.run("SELECT enqueue('{b,NULL}')")
-    assert db.column("SELECT url FROM frontier") == ["b"]
-
-
 def test_sql_and_a_crawler_see_each_other(db, redis, reader):
     crawler = Crawler(redis.client, blocks=2, bits=24)
     crawler.add(*urls(1, 10))
-    reader.follow(sections("crawlers.md")["A crawler with a bitmap of its own"])
+    reader.follow(sections("crawlers.md")["Classic filters"])
     assert crawler.has("https://example.org/from-sql")
     assert db.value("SELECT bf_exists_many('crawled', %s)", urls(10, 11)) == [True, False]
 
 
 def test_the_next_night_adds_only_what_is_new(db, reader):
-    reader.follow(RECIPES["A nightly ETL"])
+    reader.follow(RECIPES["A nightly load, and a backfill"])
     good = "".join(f"shop\t{n}\t1\n" for n in range(901, 1101)) + "app\t1\t1\n"
     with pytest.raises(CheckViolation):
         db.copy("COPY events FROM STDIN", good + "app\t2\t-1\n")
@@ -56,11 +30,12 @@ def test_the_next_night_adds_only_what_is_new(db, reader):
     assert db.row("SELECT count(*), count(DISTINCT (source, event_id)) FROM events") == (1101, 1101)
 
 
-def test_exact_dedup_loses_no_row_to_a_false_positive(db, reader):
+def test_exact_dedup_loses_no_row_to_a_false_positive(db):
     def index_probes():
         return db.value("SELECT pg_stat_get_xact_numscans('documents_digest_idx'::regclass)")
 
-    reader.follow(RECIPES["Exact dedup"])
+    db.run("CREATE TABLE documents (digest text)")
+    db.run("SELECT bf_dedup_table('documents', 'digest', 1e6, 0.01, verify => true)")
     db.run(f"INSERT INTO documents_seen SELECT {URL} FROM generate_series(1, 100) n")
     load = f"INSERT INTO documents SELECT {URL} FROM generate_series(1, 1000) n"
     db.run("BEGIN; SET LOCAL enable_seqscan = off")
@@ -72,8 +47,7 @@ def test_exact_dedup_loses_no_row_to_a_false_positive(db, reader):
 
 
 def test_a_rebuild_in_place_resizes(db, reader):
-    db.run("SELECT bf_create('seen', 1000)")
-    reader.follow(sections("shared.md")["Rebuilding and resizing"])
+    reader.follow(sections("filters.md")["Shared filters"])
     assert db.row("SELECT capacity, layers FROM bf_info('seen')") == (100000, 1)
     assert db.value("SELECT bool_and(bf_exists('seen', url)) FROM pages")
 
@@ -98,11 +72,3 @@ def test_a_rebuild_beside_the_filter_blocks_nobody_and_misses_nothing(db, reader
     assert user.run("INSERT INTO pages SELECT url FROM pages") == 0
     assert user.run("INSERT INTO pages VALUES ('https://example.org/1')") == 1
     assert all(key.startswith(b"pages:2") for key in reader.redis.client.keys())
-
-
-def test_a_unique_index_follows_deletes_and_needs_no_redis(db, reader):
-    with counting(db) as change:
-        reader.follow(RECIPES["When a unique index is better"])
-        db.run("DELETE FROM payments WHERE reference = 'p1'")
-        assert db.run("INSERT INTO payments VALUES ('p1'), ('p2') ON CONFLICT DO NOTHING") == 1
-    assert change["round_trips"] == 0

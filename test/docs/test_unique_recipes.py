@@ -52,19 +52,19 @@ def test_a_message_is_forgotten_after_the_window_though_it_keeps_coming(db, read
     assert db.value("SELECT clock_timestamp() - %s >= '600 ms'", started)
 
 
-def test_two_partitions_race_for_one_reference(db, reader):
-    reader.follow(RECIPES["Unique across partitions"])
-    db.run("CREATE TABLE other_orders PARTITION OF orders DEFAULT")
-    db.run("BEGIN; INSERT INTO orders VALUES ('B-1', '2026-06-01')")
+def test_two_partitions_race_for_one_key(db, reader):
+    reader.follow(RECIPES["An upsert across partitions"])
+    db.run("SELECT bf_unique('totals', 'account', on_duplicate => 'error')")
+    db.run("BEGIN; INSERT INTO totals VALUES ('bob', '2026-06-01')")
     with db.another() as rival:
-        waiting = start_blocked(db, rival, "INSERT INTO orders VALUES ('B-1', '2030-06-01')")
+        waiting = start_blocked(db, rival, "INSERT INTO totals VALUES ('bob', '2030-06-01')")
         db.run("COMMIT")
         assert waiting.exception().pgcode == "23505"
-    db.run("CALL bf_rebuild('orders_seen')")
-    assert db.error("INSERT INTO orders VALUES ('A-1', '2030-06-01')").pgcode == "23505"
+    db.run("CALL bf_rebuild('totals_seen')")
+    assert db.error("INSERT INTO totals VALUES ('ann', '2030-06-01')").pgcode == "23505"
 
 
-def test_a_dry_run_lists_the_rows_that_the_real_one_drops(db, reader):
+def test_a_dry_run_lists_the_rows_that_the_real_one_drops(db):
     def load():
         db.run("TRUNCATE signups, signup_rejects")
         db.copy("COPY signups FROM STDIN", "".join(rows))
@@ -73,10 +73,11 @@ def test_a_dry_run_lists_the_rows_that_the_real_one_drops(db, reader):
 
     chance = random.Random(1)
     rows = [f"{chance.choice('uU')}{chance.randrange(200)}@example.org\t{n}\n" for n in range(500)]
-    dry_run, in_earnest = blocks(RECIPES["A dry run"])
-    reader.run(dry_run)
+    guard = "SELECT bf_unique('signups', 'lower(email)', false, %s, 'signup_rejects')"
+    db.run("CREATE TABLE signups (email text, form text)")
+    db.run(guard, "keep")
     everything, foretold = load()
-    reader.run(in_earnest.split("INSERT")[0])
+    db.run(guard, "skip")
     assert load() == (everything - foretold, foretold)
     assert len(everything) == 500
     assert len(everything - foretold) == len({row.split()[0].lower() for row in rows})
@@ -97,11 +98,15 @@ def test_the_migration_and_its_reverse_can_be_repeated(db, reader):
     assert db.value("SELECT to_regclass('accounts_seen_storage')") is None
 
 
-def test_swaps_leave_one_filter_that_knows_only_the_new_table(db, reader):
-    setup, swap = blocks(RECIPES["Swapping tables"])
-    reader.run(setup)
+def test_swaps_leave_one_filter_that_knows_only_the_new_table(db):
+    """As dbt does it, with bf_unique in a post_hook."""
+    db.run("CREATE TABLE clicks AS SELECT 1000 AS click_id; SELECT bf_unique('clicks', 'click_id')")
     for _ in range(3):
-        reader.run(swap)
+        db.run("""CREATE TABLE clicks__dbt_tmp AS SELECT generate_series(1, 100) AS click_id;
+                  ALTER TABLE clicks RENAME TO clicks__dbt_backup;
+                  ALTER TABLE clicks__dbt_tmp RENAME TO clicks;
+                  SELECT bf_unique('clicks', 'click_id')""")
+        db.run("DROP TABLE clicks__dbt_backup CASCADE")
         assert db.column("INSERT INTO clicks VALUES (1), (1000) RETURNING click_id") == [1000]
         assert db.rows("SELECT relation::text, state FROM bf_status WHERE kind = 'owned'") == [
             ("clicks", "ok")]

@@ -10,7 +10,7 @@ from checks import URL, refused, urls
 from harness import ROOT
 from sized_reader import SizedReader, Unreadable
 
-PAGE = (ROOT / "docs/format.md").read_text()
+PAGE = (ROOT / "test/layouts/format_vectors.md").read_text()
 DEFINITIONS = re.findall(r"```text\n(bloomredis \d\n.*?)```", PAGE, re.DOTALL)
 
 each_format = pytest.mark.parametrize("text", DEFINITIONS, ids=lambda text: text[11])
@@ -38,6 +38,11 @@ def agreed_answers(db, redis, values):
     answers = [reader.count(value) > 0 for value in values]
     assert answers == db.value("SELECT bf_exists_many('seen', %s::text[])", values)
     return answers
+
+
+def test_the_manual_shows_the_same_definition_and_vector():
+    manual = (ROOT / "docs/format.md").read_text()
+    assert DEFINITIONS[0] in manual and re.search(r"^\| `'a'`.*", manual, re.M)[0] in PAGE
 
 
 @each_format

@@ -449,7 +449,7 @@ def test_what_it_cannot_do(db):
 
 
 def test_the_rights_that_the_manual_lists(db, redis, bf):
-    rule = re.search(r"ACL SETUSER \w+ (.*?)```", (ROOT / "docs/layouts.md").read_text(), re.DOTALL)
+    rule = re.search(r"ACL SETUSER \w+ (.*)", (ROOT / "docs/crawlers.md").read_text())
 
     def allow(*words):
         redis.client.execute_command("ACL", "SETUSER", "dedup", *words)
