@@ -6,12 +6,14 @@
 
 #include "catalog/namespace.h"
 #include "catalog/pg_type.h"
+#include "optimizer/optimizer.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
 #include "api/values.h"
 #include "filter/filter.h"
+#include "guard/duplicate.h"
 #include "options/catalog.h"
 #include "options/settings.h"
 #include "query/deferral.h"
@@ -29,6 +31,7 @@ create_site(FmgrInfo *function)
 	site->names_filter = count > 0 && types[0] == REGCLASSOID;
 	site->takes_text = count > 0 && types[count - 1] == TEXTOID;
 	site->is_deferred = call_is_deferred(function->fn_expr);
+	site->takes_one_value = !contain_var_clause(function->fn_expr);
 	refuse_discarding_copy(function->fn_expr);
 	return site;
 }
@@ -78,13 +81,17 @@ apply_to_value(FunctionCallInfo fcinfo, Operation operation)
 	const CallSite *site = call_site(fcinfo, operation_rights(operation));
 	int position = site->names_filter;
 	HashInput input;
+	int result;
 
 	if (PG_ARGISNULL(position))
 		return filter_apply(site->handle, operation, NULL);
 	input = value_input(PG_GETARG_DATUM(position), site->takes_text);
 	if (operation != OPERATION_EXISTS && site->is_deferred)
 		return deferred_apply(site->handle, operation, &input);
-	return filter_apply(site->handle, operation, &input);
+	result = filter_apply(site->handle, operation, &input);
+	if (operation >= OPERATION_INSERT && site->takes_one_value && result)
+		duplicate_note_marking(site->table_id, &input);
+	return result;
 }
 
 Datum

@@ -13,9 +13,10 @@
 
 typedef struct CallSite
 {
-	bool names_filter; /* in its first argument */
-	bool takes_text;   /* in its last */
-	bool is_deferred;  /* it marks a row only once that is stored */
+	bool names_filter;    /* in its first argument */
+	bool takes_text;      /* in its last */
+	bool is_deferred;     /* it marks a row only once that is stored */
+	bool takes_one_value; /* which comes from no table's row */
 
 	/* The handle is good while all of these stay the same. */
 	const Handle *handle;

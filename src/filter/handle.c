@@ -135,6 +135,7 @@ static const struct
 
 uint64 handle_epoch = 1;
 void (*handle_rights_hook)(Handle *handle);
+void (*storage_loading_hook)(Oid table_id);
 
 static MemoryContext handle_context;
 static List *handles;

@@ -72,6 +72,9 @@ extern uint64 handle_epoch;
 /* Sets "withheld" and "guarded_id" as a handle is opened. */
 extern void (*handle_rights_hook)(Handle *handle);
 
+/* Called when SQL adds rows to an owned filter's storage, as a restore does. */
+extern void (*storage_loading_hook)(Oid table_id);
+
 extern void handles_init(void);
 
 /* Have every handle opened again before its next use. */

@@ -22,6 +22,7 @@
 #include "catalog/pg_trigger.h"
 #include "catalog/pg_type.h"
 #include "commands/event_trigger.h"
+#include "commands/extension.h"
 #include "commands/trigger.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
@@ -33,6 +34,7 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
+#include "utils/syscache.h"
 #include "utils/varlena.h"
 
 #include "guard/guard.h"
@@ -44,6 +46,7 @@
 #include "guard/rights.h"
 #include "guard/setup.h"
 #include "options/catalog.h"
+#include "options/options.h"
 #include "util/compat.h"
 
 PG_FUNCTION_INFO_V1(bf_ddl_event);
@@ -287,9 +290,20 @@ on_transaction_event(XactEvent event, void *argument)
 		notes = dropped_guards = partitions_read = NIL;
 }
 
+/* The filter gains keys that the table lacks, which a guard with no index would take for taken. */
+static void
+on_storage_loading(Oid filter_id)
+{
+	const Guard *guard = guard_of_filter(filter_id);
+
+	if (guard != NULL && OidIsValid(guard->freed_id))
+		guard_mark_stale(guard);
+}
+
 void
 guard_ddl_init(void)
 {
+	storage_loading_hook = on_storage_loading;
 	previous_hook = object_access_hook;
 	object_access_hook = on_object_access;
 	RegisterXactCallback(on_transaction_event, NULL);
@@ -402,19 +416,6 @@ drop_guard(const Guard *guard)
 		drop_object(RelationRelationId, filter_id);
 }
 
-static bool
-regenerates_column(const Node *command)
-{
-	bool found = false;
-	ListCell *cell;
-
-	if (!IsA(command, AlterTableStmt))
-		return false;
-	foreach(cell, ((const AlterTableStmt *) command)->cmds)
-		found |= AlterTableCmdSetsExpression(lfirst_node(AlterTableCmd, cell));
-	return found;
-}
-
 static void
 act_on_table(const Note *note, const EventTriggerData *event)
 {
@@ -432,8 +433,7 @@ act_on_table(const Note *note, const EventTriggerData *event)
 	}
 	if (note->kind == NOTE_SWITCHED && is_switched_off(guard_trigger_read(note->object_id)))
 		guard_suspend(guard);
-	if (note->kind == NOTE_ENABLED || note->kind == NOTE_ROWS_DROPPED ||
-	    (note->kind == NOTE_ALTERED && regenerates_column(event->parsetree)))
+	if (note->kind == NOTE_ENABLED || note->kind == NOTE_ROWS_DROPPED)
 		guard_mark_stale(guard);
 
 	/* A partition that has been detached has only its TRUNCATE trigger left. */
@@ -499,53 +499,8 @@ check_new_trigger(const GuardTrigger *trigger)
 	}
 }
 
-static bool
-fires_before_insert(const GuardTrigger *trigger)
-{
-	return TRIGGER_TYPE_MATCHES(trigger->type, TRIGGER_TYPE_ROW, TRIGGER_TYPE_BEFORE,
-	                            TRIGGER_TYPE_INSERT);
-}
-
-/*
- * BEFORE triggers fire in the order of their names.  A row that the guard skips never reaches a
- * later one, which might have given it a key that is free.  We cannot tell whether a trigger
- * changes the key, so it is not refused.  "warned" has those that the command has been warned of.
- */
 static void
-warn_of_later_triggers(Oid table_id, List **warned)
-{
-	const GuardTrigger *check = NULL;
-	ListCell *cell;
-
-	foreach(cell, triggers_of_table(table_id))
-	{
-		GuardTrigger *later = lfirst(cell);
-
-		if (check == NULL && fires_before_insert(later) && OidIsValid(later->filter_id))
-			check = later;
-		if (check == NULL || !fires_before_insert(later) || later->function != FUNCTION_OTHER)
-			continue;
-
-		/* A clone is renamed through its parent, except in PostgreSQL 14. */
-		if (strcmp(guard_trigger_root(later)->name, later->name) == 0)
-			later = guard_trigger_root(later);
-		if (!list_member_oid(*warned, later->id))
-			ereport(
-				WARNING,
-				(errmsg("trigger \"%s\" on \"%s\" fires after the guard has checked the key",
-			            later->name, get_rel_name(later->table_id)),
-			     errdetail("If it changes the key, a row can be taken for a duplicate of its old "
-			               "key, and is not skipped as a duplicate of its new one."),
-			     errhint("Triggers fire in the order of their names.  Give it one that sorts "
-			             "before \"%s\" with ALTER TRIGGER %s ON %s RENAME.",
-			             check->name, quote_identifier(later->name),
-			             relation_sql_name(later->table_id))));
-		*warned = lappend_oid(*warned, later->id);
-	}
-}
-
-static void
-act_on_trigger(const Note *note, const EventTriggerData *event, List **warned)
+act_on_trigger(const Note *note, const EventTriggerData *event)
 {
 	const GuardTrigger *trigger = guard_trigger_read(note->object_id);
 	bool is_new = note->kind == NOTE_TRIGGER_CREATED;
@@ -567,13 +522,11 @@ act_on_trigger(const Note *note, const EventTriggerData *event, List **warned)
 		run_utility(psprintf("ALTER TABLE ONLY %s ENABLE ALWAYS TRIGGER %s",
 		                     relation_sql_name(trigger->table_id),
 		                     quote_identifier(trigger->name)));
-	if (fires_before_insert(trigger) && (is_new || IsA(event->parsetree, RenameStmt)))
-	{
-		ListCell *cell;
 
-		foreach(cell, find_all_inheritors(trigger->table_id, NoLock, NULL))
-			warn_of_later_triggers(lfirst_oid(cell), warned);
-	}
+	/* A new check goes by its name until the next command, which enables it always. */
+	if (trigger_fires_before_insert(trigger) &&
+	    !(OidIsValid(trigger->filter_id) && IsA(event->parsetree, CreateTrigStmt)))
+		guards_keep_checks_last(trigger->table_id);
 }
 
 static bool
@@ -584,50 +537,63 @@ uses_type(Node *node, void *type)
 	                        expression_tree_walker(node, uses_type, type));
 }
 
-/*
- * Whether any guard can be using the type, as far as what depends on it tells.  That is far less
- * work than reading every guard.  A key can have the type from a column, a constant or a function.
- */
-static bool
-may_be_in_a_key(Oid type)
+/* Before a command gives the stored rows other keys. */
+static void
+suspend_for_new_keys(const Guard *guard)
 {
-	ListCell *cell;
-
-	check_stack_depth();
-	if (dependent_objects(TriggerRelationId, TypeRelationId, type) != NIL ||
-	    dependent_objects(ProcedureRelationId, TypeRelationId, type) != NIL)
-		return true;
-	foreach(cell, dependent_objects(TypeRelationId, TypeRelationId, type))
-	{
-		if (may_be_in_a_key(lfirst_oid(cell)))
-			return true;
-	}
-	foreach(cell, dependent_objects(RelationRelationId, TypeRelationId, type))
-	{
-		Oid row_type = get_rel_type_id(lfirst_oid(cell));
-
-		if (guards_of_table(lfirst_oid(cell)) != NIL ||
-		    (OidIsValid(row_type) && row_type != type && may_be_in_a_key(row_type)))
-			return true;
-	}
-	return false;
+	relation_lock_leaves(guard->root_id, ShareRowExclusiveLock);
+	guard_suspend(guard);
 }
 
 /* A key's text has an enum's labels, so renaming one changes the keys of stored rows. */
 static void
-follow_enum(const AlterEnumStmt *command)
+before_rename_label(const AlterEnumStmt *command)
 {
 	Oid type = typenameTypeId(NULL, makeTypeNameFromNameList(command->typeName));
 	ListCell *cell;
 
-	foreach(cell, may_be_in_a_key(type) ? guards_of_database() : NIL)
+	if (!has_privs_of_role(GetUserId(), GetSysCacheOid1(TYPEOID, Anum_pg_type_typowner, type)))
+		return;
+	foreach(cell, guards_of_database())
 	{
-		const Guard *guard = lfirst(cell);
+		if (uses_type((Node *) ((Guard *) lfirst(cell))->key, &type))
+			suspend_for_new_keys(lfirst(cell));
+	}
+}
 
-		if (!uses_type((Node *) guard->key, &type))
+/* A migration that is run again gives a function the body that it has. */
+static bool
+keeps_body(const CreateFunctionStmt *command, HeapTuple function)
+{
+	const DefElem *body = option_find(command->options, "as");
+	bool is_null;
+	Datum source = SysCacheGetAttr(PROCOID, function, Anum_pg_proc_prosrc, &is_null);
+
+	return body != NULL &&
+	       strcmp(strVal(llast((List *) body->arg)), TextDatumGetCString(source)) == 0;
+}
+
+/* Taking an overload for the function only costs a needless read of the table. */
+static void
+before_replace_function(const CreateFunctionStmt *command)
+{
+	FuncCandidateList candidate =
+		FuncnameGetCandidates(command->funcname, -1, NIL, false, false, false, true);
+	ListCell *cell;
+
+	for (; candidate != NULL; candidate = candidate->next)
+	{
+		HeapTuple function = SearchSysCacheCopy1(PROCOID, ObjectIdGetDatum(candidate->oid));
+
+		if (!HeapTupleIsValid(function) || keeps_body(command, function) ||
+		    !has_privs_of_role(GetUserId(), ((Form_pg_proc) GETSTRUCT(function))->proowner) ||
+		    dependent_objects(InvalidOid, ProcedureRelationId, candidate->oid) == NIL)
 			continue;
-		relation_lock_leaves(guard->root_id, ShareRowExclusiveLock);
-		guard_mark_stale(guard);
+		foreach(cell, guards_of_database())
+		{
+			if (key_calls(((Guard *) lfirst(cell))->key, candidate->oid))
+				suspend_for_new_keys(lfirst(cell));
+		}
 	}
 }
 
@@ -635,7 +601,6 @@ static void
 after_command(const EventTriggerData *event)
 {
 	List *taken = notes;
-	List *warned = NIL;
 	ListCell *cell;
 
 	/*
@@ -650,14 +615,11 @@ after_command(const EventTriggerData *event)
 		if (!SubTransactionIsActive(note->subtransaction))
 			continue;
 		if (note->kind >= NOTE_TRIGGER_CREATED)
-			act_on_trigger(note, event, &warned);
+			act_on_trigger(note, event);
 		else
 			act_on_table(note, event);
 	}
 	guard_follow_row_security(event->parsetree);
-	if (IsA(event->parsetree, AlterEnumStmt) &&
-	    ((AlterEnumStmt *) event->parsetree)->oldVal != NULL)
-		follow_enum((AlterEnumStmt *) event->parsetree);
 }
 
 /* Free the keys of a partition while its rows can still be read.  Locks as DROP TABLE will. */
@@ -758,29 +720,37 @@ require_named_filter(const CreateTrigStmt *command)
 							 command->relation->schemaname, command->relation->relname)))));
 }
 
-/* PostgreSQL would refuse too, but with no word of the guard. */
 static void
-refuse_new_key_type(const AlterTableStmt *command, const char *column)
+before_alter_key_column(const Guard *guard, const AlterTableCmd *step)
 {
-	Oid table_id = RangeVarGetRelid(command->relation, NoLock, true);
+	if (AlterTableCmdSetsExpression(step))
+		suspend_for_new_keys(guard);
+
+	/* PostgreSQL would refuse too, but with no word of the guard. */
+	if (step->subtype == AT_AlterColumnType && guard->root_id == guard->table_id)
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+		     errmsg("cannot alter type of column \"%s\", which is in a guard's key", step->name),
+		     errhint("In one transaction, run SELECT bf_drop(%s), change the type, and set "
+		             "the guard up again.",
+		             quote_literal_cstr(relation_sql_name(guard->filter_id)))));
+}
+
+static void
+before_alter_column(const RangeVar *table, const AlterTableCmd *step)
+{
+	Oid table_id = RangeVarGetRelid(table, NoLock, true);
+	int column = get_attnum(table_id, step->name) - FirstLowInvalidHeapAttributeNumber;
 	ListCell *cell;
 
 	foreach(cell, guards_of_table(table_id))
 	{
-		const Guard *guard = lfirst(cell);
 		Bitmapset *columns = NULL;
 
-		pull_varattnos((Node *) guard->key, 1, &columns);
-		if (guard->root_id == table_id && object_ownercheck_relation(table_id, GetUserId()) &&
-		    bms_is_member(get_attnum(table_id, column) - FirstLowInvalidHeapAttributeNumber,
-		                  columns))
-			ereport(
-				ERROR,
-				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-			     errmsg("cannot alter type of column \"%s\", which is in a guard's key", column),
-			     errhint("In one transaction, run SELECT bf_drop(%s), change the type, and set "
-			             "the guard up again.",
-			             quote_literal_cstr(relation_sql_name(guard->filter_id)))));
+		pull_varattnos((Node *) ((Guard *) lfirst(cell))->key, 1, &columns);
+		if (bms_is_member(column, columns) && object_ownercheck_relation(table_id, GetUserId()))
+			before_alter_key_column(lfirst(cell), step);
 	}
 }
 
@@ -793,9 +763,37 @@ before_alter_table(const AlterTableStmt *command)
 	{
 		const AlterTableCmd *step = lfirst(cell);
 
-		if (step->subtype == AT_AlterColumnType)
-			refuse_new_key_type(command, step->name);
+		if (step->subtype == AT_AlterColumnType || AlterTableCmdSetsExpression(step))
+			before_alter_column(command->relation, step);
 	}
+}
+
+static void
+explain_missing_table(void *context)
+{
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	const ErrorData *error = CopyErrorData();
+
+	MemoryContextSwitchTo(caller);
+	if (error->sqlerrcode == ERRCODE_UNDEFINED_TABLE &&
+	    (strstr(error->message, "_storage") != NULL || strstr(error->message, "_freed") != NULL))
+		errhint("If it belongs to a guard or an owned filter of the publisher, set up the same one "
+		        "here first.  Or publish a list of tables in place of all of them.");
+}
+
+/*
+ * FOR ALL TABLES lists the publisher's storage and freed keys, although their rows are never sent.
+ * The callback goes when the command ends, since PostgreSQL runs that within PG_TRY.
+ */
+static void
+before_subscribe(void)
+{
+	ErrorContextCallback *on_error =
+		MemoryContextAlloc(TopTransactionContext, sizeof(ErrorContextCallback));
+
+	*on_error =
+		(ErrorContextCallback){error_context_stack, explain_missing_table, TopTransactionContext};
+	error_context_stack = on_error;
 }
 
 static void
@@ -805,6 +803,15 @@ before_command(Node *command)
 		before_drop_table((DropStmt *) command);
 	else if (IsA(command, AlterTableStmt))
 		before_alter_table((AlterTableStmt *) command);
+	else if (IsA(command, AlterEnumStmt) && ((AlterEnumStmt *) command)->oldVal != NULL)
+		before_rename_label((AlterEnumStmt *) command);
+	else if (IsA(command, CreateFunctionStmt) && ((CreateFunctionStmt *) command)->replace &&
+	         !creating_extension)
+		before_replace_function((CreateFunctionStmt *) command);
+	else if (IsA(command, CreateSubscriptionStmt) || IsA(command, AlterSubscriptionStmt))
+		before_subscribe();
+	else if (IsA(command, GrantStmt))
+		grant_spare_extension((GrantStmt *) command);
 	else if (IsA(command, AlterObjectSchemaStmt))
 		before_rename(((AlterObjectSchemaStmt *) command)->relation, NULL);
 	else if (IsA(command, RenameStmt))

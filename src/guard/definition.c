@@ -16,6 +16,7 @@
 #include "access/genam.h"
 #include "access/htup_details.h"
 #include "access/table.h"
+#include "access/xact.h"
 #include "catalog/indexing.h"
 #include "catalog/namespace.h"
 #include "catalog/partition.h"
@@ -593,18 +594,108 @@ condition_sql(const Guard *guard, GuardEvent event)
 	}
 }
 
-/* Triggers fire in the order of their names, and the check should see the row as it is stored. */
+bool
+trigger_fires_before_insert(const GuardTrigger *trigger)
+{
+	return TRIGGER_TYPE_MATCHES(trigger->type, TRIGGER_TYPE_ROW, TRIGGER_TYPE_BEFORE,
+	                            TRIGGER_TYPE_INSERT);
+}
+
+/* The last name among the triggers that could change a new row of a table or its partitions. */
+static const char *
+last_trigger_name(Oid table_id)
+{
+	const char *last = "";
+	ListCell *table;
+	ListCell *cell;
+
+	foreach(table, find_all_inheritors(table_id, NoLock, NULL))
+	{
+		foreach(cell, triggers_of_table(lfirst_oid(table)))
+		{
+			const GuardTrigger *trigger = lfirst(cell);
+
+			if (trigger->function == FUNCTION_OTHER && trigger_fires_before_insert(trigger) &&
+			    strcmp(trigger->name, last) > 0)
+				last = trigger->name;
+		}
+	}
+	return last;
+}
+
+/* A short start for a name that sorts after this one: "zz" as a rule, and "zzz" for "zz_last". */
+static char *
+prefix_after(const char *name)
+{
+	int length = 0;
+
+	while ((unsigned char) name[length] >= 'z')
+		length++;
+	return length == 0 ? "zz" : psprintf("%.*sz", length, name);
+}
+
+/* Triggers fire in the order of their names, and the check must see the row as it is stored. */
 static char *
 choose_trigger_name(const Guard *guard, Oid table_id, GuardEvent event)
 {
 	static const char *const labels[] = {"check", "insert", "update", "delete", "truncate"};
 	bool is_plain = event == GUARD_BEFORE_INSERT && guard_has(guard, GUARD_DEDUP_TABLE);
+	const char *last = event == GUARD_BEFORE_INSERT ? last_trigger_name(table_id) : "";
 	char *filter = get_rel_name(guard->filter_id);
-	char *name = makeObjectName("zz", filter, is_plain ? NULL : labels[event]);
+	char *name = makeObjectName(prefix_after(last), filter, is_plain ? NULL : labels[event]);
 
 	for (int pass = 1; OidIsValid(get_trigger_oid(table_id, name, true)); pass++)
-		name = makeObjectName("zz", filter, psprintf("%s%d", labels[event], pass));
+		name = makeObjectName(prefix_after(last), filter, psprintf("%s%d", labels[event], pass));
+	if (strcmp(name, last) <= 0)
+		ereport(ERROR,
+		        (errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
+		         errmsg("trigger \"%s\" would fire after the guard of \"%s\" has checked the key",
+		                last, get_rel_name(table_id)),
+		         errhint("Triggers fire in the order of their names.  Give it a shorter one, "
+		                 "or one that sorts before \"zz\".")));
 	return name;
+}
+
+/* Only PostgreSQL 14 leaves the clones to us.  Whoever may add a trigger need not be the owner. */
+static void
+rename_check(const Guard *guard)
+{
+	char *name = choose_trigger_name(guard, guard->root_id, GUARD_BEFORE_INSERT);
+	ListCell *cell;
+
+	ereport(NOTICE,
+	        (errmsg("the guard's trigger \"%s\" on \"%s\" is now named \"%s\"",
+	                guard->triggers[GUARD_BEFORE_INSERT]->name, get_rel_name(guard->root_id), name),
+	         errdetail("It must fire after every trigger that could change the key.")));
+	foreach(cell, triggers_with_clones(list_make1(guard->triggers[GUARD_BEFORE_INSERT])))
+	{
+		const GuardTrigger *trigger = guard_trigger_read(((GuardTrigger *) lfirst(cell))->id);
+		RangeVar *table = makeRangeVar(get_namespace_name(get_rel_namespace(trigger->table_id)),
+		                               get_rel_name(trigger->table_id), -1);
+		SavedRole caller;
+
+		if (strcmp(trigger->name, name) == 0)
+			continue;
+		caller = become_owner_of(trigger->table_id);
+		renametrig(&(RenameStmt){.relation = table, .subname = trigger->name, .newname = name});
+		restore_role(caller);
+		CommandCounterIncrement();
+	}
+}
+
+void
+guards_keep_checks_last(Oid table_id)
+{
+	ListCell *cell;
+
+	foreach(cell, guards_of_table(table_id))
+	{
+		const Guard *guard = lfirst(cell);
+		const GuardTrigger *check = guard->triggers[GUARD_BEFORE_INSERT];
+
+		if (check != NULL && strcmp(check->name, last_trigger_name(table_id)) < 0)
+			rename_check(guard_of_table(guard->root_id, guard->filter_id));
+	}
 }
 
 /* The filter is emptied before the table, which an AFTER trigger may fill again. */

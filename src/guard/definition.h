@@ -120,6 +120,8 @@ extern GuardTrigger *guard_trigger_read(Oid trigger_id);
 /* The trigger that a partition's is cloned from.  Any other trigger is its own root. */
 extern GuardTrigger *guard_trigger_root(GuardTrigger *trigger);
 
+extern bool trigger_fires_before_insert(const GuardTrigger *trigger);
+
 /* All the triggers of a table, in firing order. */
 extern List *triggers_of_table(Oid table_id);
 
@@ -168,6 +170,9 @@ extern void guard_write(const Guard *guard);
 
 /* Give a table and all below it the TRUNCATE triggers that the guard needs there, and no others. */
 extern void guard_write_partitions(const Guard *guard, Oid table_id, bool is_attached);
+
+/* Rename any guard's check that a user's trigger on this table, or below it, would follow. */
+extern void guards_keep_checks_last(Oid table_id);
 
 /* Drop the guard that uses a filter, if there is one, and leave the filter. */
 extern void guard_remove(Oid filter_id);

@@ -10,9 +10,11 @@
 
 #include "access/htup_details.h"
 #include "access/table.h"
+#include "access/xact.h"
 #include "catalog/namespace.h"
 #include "catalog/partition.h"
 #include "catalog/pg_type.h"
+#include "common/hashfn.h"
 #include "executor/spi.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
@@ -73,6 +75,45 @@ duplicate_raise(const Guard *guard, const RowKey *key)
 	                                   get_namespace_name(get_rel_namespace(guard->root_id))),
 	                err_generic_string(PG_DIAG_TABLE_NAME, get_rel_name(guard->root_id)),
 	                err_generic_string(PG_DIAG_CONSTRAINT_NAME, name)));
+}
+
+static struct
+{
+	Oid filter_id;
+	uint64 hash;
+	TimestampTz transaction_start;
+} last_marking;
+
+static uint64
+hash_input(const HashInput *input)
+{
+	return hash_bytes_extended((const unsigned char *) input->bytes, (int) input->length, 0);
+}
+
+void
+duplicate_note_marking(Oid filter_id, const HashInput *input)
+{
+	last_marking.filter_id = filter_id;
+	last_marking.hash = hash_input(input);
+	last_marking.transaction_start = GetCurrentTransactionStartTimestamp();
+}
+
+/* After IF bf_insert(url) THEN INSERT, a trigger on the same filter would skip every row. */
+void
+duplicate_refuse_marked(Oid filter_id, const RowKey *key)
+{
+	if (last_marking.filter_id == filter_id &&
+	    last_marking.transaction_start == GetCurrentTransactionStartTimestamp() &&
+	    last_marking.hash == hash_input(&key->value.input))
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+		     errmsg(
+				 "a new row would be skipped, since its key has just been added to filter \"%s\"",
+				 get_rel_name(filter_id)),
+		     errdetail("The table's trigger uses the same filter as the call before the INSERT."),
+		     errhint("Leave out the call.  The INSERT skips a duplicate by itself, and its count "
+		             "of rows, or FOUND, says whether it has.")));
 }
 
 static void

@@ -11,6 +11,12 @@
 /* Raise a unique violation, worded as PostgreSQL's own. */
 extern void duplicate_raise(const Guard *guard, const RowKey *key) __attribute__((noreturn));
 
+/* bf_insert or bf_claim has found a value new that came from no table's row. */
+extern void duplicate_note_marking(Oid filter_id, const HashInput *input);
+
+/* Raise an error if the key is seen only because of the last such call. */
+extern void duplicate_refuse_marked(Oid filter_id, const RowKey *key);
+
 /* "(a, b)=(1, 2)", or NULL if the current role may not read that. */
 extern char *duplicate_describe(const Guard *guard, const RowKey *key);
 

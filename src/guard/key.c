@@ -270,53 +270,79 @@ hash_case_mapping(Oid collation)
 	return known_hash;
 }
 
-/* By its source and not its OID, which a dump does not keep. */
-static bool
-hash_function(Oid function_id, void *argument)
+typedef struct Dependencies
 {
-	uint64 *hash = argument;
+	uint64 hash;
+	List *functions;
+} Dependencies;
+
+static bool find_dependencies(Node *node, void *argument);
+
+/*
+ * By its source and not its OID, which a dump does not keep.  Only a body in standard SQL is stored
+ * as a tree, and so shows which functions it calls.
+ */
+static bool
+add_function(Oid function_id, void *argument)
+{
+	Dependencies *found = argument;
 	HeapTuple function;
-	Datum body;
+	Datum tree;
+	Datum source;
+	bool is_text;
 	bool is_null;
 
-	if (function_id < FirstNormalObjectId)
+	if (function_id < FirstNormalObjectId || list_member_oid(found->functions, function_id))
 		return false;
+	found->functions = lappend_oid(found->functions, function_id);
 	function = SearchSysCacheCopy1(PROCOID, ObjectIdGetDatum(function_id));
 	if (!HeapTupleIsValid(function))
 		elog(ERROR, "cache lookup failed for function %u", function_id);
-	SysCacheGetAttr(PROCOID, function, Anum_pg_proc_prosqlbody, &is_null);
-	body = is_null ? SysCacheGetAttr(PROCOID, function, Anum_pg_proc_prosrc, &is_null)
-	               : DirectFunctionCall1(pg_get_function_sqlbody, ObjectIdGetDatum(function_id));
-	*hash = hash_string(*hash, TextDatumGetCString(body));
-	return false;
+	tree = SysCacheGetAttr(PROCOID, function, Anum_pg_proc_prosqlbody, &is_text);
+	source = is_text ? SysCacheGetAttr(PROCOID, function, Anum_pg_proc_prosrc, &is_null)
+	                 : DirectFunctionCall1(pg_get_function_sqlbody, ObjectIdGetDatum(function_id));
+	found->hash = hash_string(found->hash, TextDatumGetCString(source));
+	return !is_text && find_dependencies(stringToNode(TextDatumGetCString(tree)), found);
 }
 
 static bool
-hash_dependencies(Node *node, void *argument)
+find_dependencies(Node *node, void *argument)
 {
-	uint64 *hash = argument;
+	Dependencies *found = argument;
 	Oid collation;
 
 	if (node == NULL)
 		return false;
+	if (IsA(node, Query))
+		return query_tree_walker((Query *) node, find_dependencies, found, 0);
 	collation = IsA(node, Var) && type_is_citext(getBaseType(exprType(node)))
 	                ? DEFAULT_COLLATION_OID
 	                : exprInputCollation(node);
 	if (OidIsValid(collation))
-		*hash = hash_combine64(*hash, hash_case_mapping(collation));
-	check_functions_in_node(node, hash_function, hash);
-	return expression_tree_walker(node, hash_dependencies, hash);
+		found->hash = hash_combine64(found->hash, hash_case_mapping(collation));
+	check_functions_in_node(node, add_function, found);
+	return expression_tree_walker(node, find_dependencies, found);
 }
 
 char *
 key_dependencies(List *key)
 {
 	int settings = safe_settings_begin();
-	uint64 hash = conversion_can_merge() ? hash_string(0, GetDatabaseEncodingName()) : 0;
+	Dependencies found = {.hash = conversion_can_merge() ? hash_string(0, GetDatabaseEncodingName())
+	                                                     : 0};
 
-	hash_dependencies((Node *) key, &hash);
+	find_dependencies((Node *) key, &found);
 	safe_settings_end(settings);
-	return hash == 0 ? "" : psprintf("%016llx", (unsigned long long) hash);
+	return found.hash == 0 ? "" : psprintf("%016llx", (unsigned long long) found.hash);
+}
+
+bool
+key_calls(List *key, Oid function_id)
+{
+	Dependencies found = {0};
+
+	find_dependencies((Node *) key, &found);
+	return list_member_oid(found.functions, function_id);
 }
 
 typedef struct Expansion

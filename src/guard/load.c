@@ -6,6 +6,10 @@
  * functions and locales the keys were computed, or that something has since parted the two.  If
  * that is not what holds now, the next writer reads the table before it asks the filter anything.
  *
+ * A shared filter also has what others have added, so reading the table only adds to it.  Its old
+ * keys must then be freed while the table still has them, which guard_suspend() does.  A guard that
+ * had no such warning cannot tell them from the others' values, and refuses to go on.
+ *
  * Duplicates are found by sorting digests of the keys, which needs no index, spills to disk, and
  * does not depend on the filter's error rate.
  */
@@ -45,8 +49,12 @@
 #define ROWS_BETWEEN_REPORTS 1024
 
 #define KEYS_READ "keys_read"
+
+/* Its values when the filter does not stand for the table. */
 #define STALE "stale"
-#define RESTORED "restored" /* stale, since rows were restored unchecked */
+#define SUSPENDED "suspended" /* a shared guard has freed all its keys */
+#define EMPTIED "emptied"     /* SQL has deleted from the freed keys */
+#define RESTORED "restored"   /* rows were restored unchecked */
 
 /* The digest of each row whose key an earlier row had, in order. */
 typedef struct Repeats
@@ -64,7 +72,6 @@ typedef struct Load
 	uint32 partition_hint;
 	Repeats repeats;
 	FreedKeys freed;
-	bool counts_rows; /* in the freed keys */
 	int64 unmarked;
 	char *example; /* of a repeated key */
 	MemoryContext context;
@@ -159,12 +166,11 @@ key_scan_run(KeyScan *scan)
 }
 
 static int64
-count_rows_up_to(List *leaves, int64 limit)
+count_visible_rows(List *leaves, int64 limit)
 {
 	int64 count = 0;
 	ListCell *cell;
 
-	push_current_snapshot();
 	foreach(cell, leaves)
 	{
 		Relation table = table_open(lfirst_oid(cell), NoLock);
@@ -177,6 +183,16 @@ count_rows_up_to(List *leaves, int64 limit)
 		ExecDropSingleTupleTableSlot(row);
 		table_close(table, NoLock);
 	}
+	return count;
+}
+
+static int64
+count_rows_up_to(List *leaves, int64 limit)
+{
+	int64 count;
+
+	push_current_snapshot();
+	count = count_visible_rows(leaves, limit);
 	PopActiveSnapshot();
 	return count;
 }
@@ -226,17 +242,18 @@ filter_declared_shape(Oid filter_id)
 	return options.sized;
 }
 
-static const char *
-get_keys_read(const Guard *guard)
+static bool
+keys_read_is(const Guard *guard, const char *value)
 {
-	return option_text(GetForeignTable(guard->filter_id)->options, KEYS_READ, "");
+	return strcmp(option_text(GetForeignTable(guard->filter_id)->options, KEYS_READ, ""), value) ==
+	       0;
 }
 
 /* The lock does not conflict with those of the filter's users. */
 static void
 set_keys_read(const Guard *guard, const char *value)
 {
-	if (strcmp(get_keys_read(guard), value) == 0)
+	if (keys_read_is(guard, value))
 		return;
 	LockRelationOid(guard->filter_id, ShareUpdateExclusiveLock);
 	CacheInvalidateRelcacheByRelid(guard->filter_id);
@@ -431,41 +448,8 @@ add_missing_key(KeyScan *scan, RowKey *key)
 		filter_add(handle, &key->value);
 	if (!OidIsValid(scan->guard->freed_id))
 		return;
-	freed_keys_replace(&load->freed, row_key_digest(key), load->counts_rows);
-	if (!load->counts_rows)
-		repeats_add(&load->repeats, key);
-}
-
-/* Unless the guard freed all its keys in time, some of the filter's values may be of lost rows. */
-static void
-begin_relisting(const Guard *guard, Load *load)
-{
-	bool counted = freed_keys_have_flag(&load->freed, FREED_COUNTS_ROWS);
-
-	load->counts_rows = counted || !freed_keys_have_flag(&load->freed, FREED_ALL_KEYS);
-	repeats_begin(&load->repeats);
-	if (!load->counts_rows)
-	{
-		freed_keys_replace(&load->freed, freed_flag_digest(FREED_ALL_KEYS), 0);
-		return;
-	}
-	freed_keys_reset(guard, GetActiveSnapshot(), NULL, 0);
-	freed_keys_set_flag(&load->freed, FREED_COUNTS_ROWS);
-	if (!counted)
-		ereport(WARNING,
-		        (errmsg("values that others add to filter \"%s\" no longer keep rows out of \"%s\"",
-		                get_rel_name(guard->filter_id), get_rel_name(guard->root_id)),
-		         errdetail("The guard cannot tell them from the keys of rows that have gone."),
-		         errhint("CALL bf_rebuild(%s) ends this, but forgets what they have added so far.",
-		                 quote_literal_cstr(relation_sql_name(guard->filter_id)))));
-}
-
-static void
-end_relisting(Load *load)
-{
-	repeats_find(&load->repeats);
-	for (int64 i = 0; i < load->repeats.count; i++)
-		freed_keys_replace(&load->freed, load->repeats.digests[i], 1);
+	freed_keys_replace(&load->freed, row_key_digest(key), 0);
+	repeats_add(&load->repeats, key);
 }
 
 /* The usual hint is to commit more often, but one command adds all of these keys. */
@@ -491,12 +475,17 @@ add_missing_keys(const Guard *guard, CommandId command)
 	LockRelationOid(guard->filter_id, has_list ? ShareRowExclusiveLock : RowExclusiveLock);
 	push_snapshot_before(command);
 	if (has_list)
-		begin_relisting(guard, &load);
+		repeats_begin(&load.repeats);
 	error_context_stack = &on_error;
 	key_scan_run(&scan);
 	error_context_stack = on_error.previous;
 	if (has_list)
-		end_relisting(&load);
+	{
+		repeats_find(&load.repeats);
+		for (int64 i = 0; i < load.repeats.count; i++)
+			freed_keys_replace(&load.freed, load.repeats.digests[i], 1);
+		freed_keys_replace(&load.freed, freed_flag_digest(FREED_ALL_KEYS), 0);
+	}
 	PopActiveSnapshot();
 	if (!filter_is_complete(guard_open_filter(guard, NoLock)))
 		filter_declare_complete(guard_open_filter(guard, NoLock));
@@ -557,12 +546,24 @@ guard_mark_current(const Guard *guard)
 }
 
 /* Even if it is stale already, wait for a reader of the table, who would not see our change. */
+static void
+mark_in_doubt(const Guard *guard, const char *reason)
+{
+	LockRelationOid(guard->filter_id, ShareUpdateExclusiveLock);
+	if (!keys_read_is(guard, RESTORED) && !keys_read_is(guard, SUSPENDED))
+		set_keys_read(guard, reason);
+}
+
 void
 guard_mark_stale(const Guard *guard)
 {
-	LockRelationOid(guard->filter_id, ShareUpdateExclusiveLock);
-	if (!guard_is_being_restored(guard))
-		set_keys_read(guard, STALE);
+	mark_in_doubt(guard, STALE);
+}
+
+void
+guard_note_emptied_list(const Guard *guard)
+{
+	mark_in_doubt(guard, EMPTIED);
 }
 
 static void
@@ -592,6 +593,7 @@ guard_suspend(const Guard *guard)
 			key_scan_run(&scan);
 			PopActiveSnapshot();
 			freed_keys_set_flag(&freed, FREED_ALL_KEYS);
+			set_keys_read(guard, SUSPENDED);
 		}
 	}
 	guard_mark_stale(guard);
@@ -610,7 +612,7 @@ guard_note_restore(const Guard *guard)
 bool
 guard_is_being_restored(const Guard *guard)
 {
-	return strcmp(get_keys_read(guard), RESTORED) == 0;
+	return keys_read_is(guard, RESTORED);
 }
 
 /* Keeps no lock, which would hold up another writer that is already reading the table. */
@@ -618,11 +620,54 @@ bool
 guard_is_current(const Guard *guard)
 {
 	const Handle *handle = guard_open_filter(guard, AccessShareLock);
-	bool is_current = strcmp(get_keys_read(guard), key_dependencies(guard->key)) == 0 &&
-	                  filter_is_complete(handle);
+	bool is_current =
+		keys_read_is(guard, key_dependencies(guard->key)) && filter_is_complete(handle);
 
 	UnlockRelationOid(guard->filter_id, AccessShareLock);
 	return is_current;
+}
+
+/*
+ * Whether a shared guard with freed keys starts afresh, as after TRUNCATE.  It does if a cleaner
+ * has emptied its list together with the table, or with the triggers disabled.
+ */
+static bool
+was_cleaned(const Guard *guard, const Handle *handle, CommandId command)
+{
+	bool is_cleaned;
+
+	if (freed_keys_have_flag(&(FreedKeys){.guard = guard}, FREED_ALL_KEYS))
+		return false;
+	push_snapshot_before(command);
+	is_cleaned =
+		keys_read_is(guard, SUSPENDED) ||
+		(keys_read_is(guard, EMPTIED) &&
+	     count_visible_rows(relation_lock_leaves(guard->root_id, AccessShareLock), 1) == 0);
+	PopActiveSnapshot();
+	if (!is_cleaned || filter_has_other_databases(handle))
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+		     errmsg("the guard of \"%s\" cannot tell its old keys from what others have added to "
+		            "filter \"%s\"",
+		            get_rel_name(guard->root_id), get_rel_name(guard->filter_id)),
+		     errdetail("The locale has changed, or rows or freed keys have gone without its "
+		               "knowledge."),
+		     errhint("CALL bf_rebuild(%s) forgets what the others have added.  To keep that, and "
+		             "the old keys too, call bf_dedup_table with remember_deleted => true.",
+		             quote_literal_cstr(relation_sql_name(guard->filter_id)))));
+	return true;
+}
+
+/* A rebuild would forget deleted rows, and what others have added.  Counts need one. */
+static bool
+catches_up_by_rebuild(const Guard *guard, const Handle *handle, CommandId command)
+{
+	if (guard_has(guard, GUARD_COUNTING))
+		return !filter_has_other_databases(handle);
+	if (!guard_has(guard, GUARD_DEDUP_TABLE))
+		return guard_follows_table(guard);
+	return OidIsValid(guard->freed_id) && was_cleaned(guard, handle, command);
 }
 
 void
@@ -645,12 +690,8 @@ guard_catch_up(const Guard *guard)
 	}
 	guard = guard_of_table(guard->root_id, guard->filter_id);
 	shape = filter_declared_shape(guard->filter_id);
-
-	/* A rebuild would forget deleted rows, and what others have added.  Counts need one. */
 	handle = guard_open_filter(guard, AccessShareLock);
-	if (guard_has(guard, GUARD_COUNTING)
-	        ? !filter_has_other_databases(handle)
-	        : guard_follows_table(guard) && !guard_has(guard, GUARD_DEDUP_TABLE))
+	if (catches_up_by_rebuild(guard, handle, command))
 		rebuild_as_of(guard, &shape, 0, command, false);
 	else if (shape.ttl_ms == 0 || guard_follows_table(guard) || !filter_is_complete(handle))
 		add_missing_keys(guard, command);

@@ -81,6 +81,9 @@ extern bool guard_is_current(const Guard *guard);
 extern void guard_suspend(const Guard *guard);
 extern void guard_note_restore(const Guard *guard);
 
+/* SQL is about to delete from the freed keys. */
+extern void guard_note_emptied_list(const Guard *guard);
+
 /* Whether a restore has stored rows unchecked, and the guard has not read the table since. */
 extern bool guard_is_being_restored(const Guard *guard);
 

@@ -388,6 +388,7 @@ guard_filter_truncated(Oid filter_id)
 		CommandCounterIncrement();
 		freed_keys_reset(guard, push_current_snapshot(), NULL, 0);
 		PopActiveSnapshot();
+		guard_mark_current(guard);
 	}
 }
 

@@ -8,8 +8,13 @@
  */
 #include "postgres.h"
 
+#include "access/genam.h"
 #include "access/sysattr.h"
+#include "access/table.h"
+#include "catalog/namespace.h"
 #include "catalog/pg_class.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
 #include "optimizer/optimizer.h"
 #include "utils/acl.h"
 #include "utils/lsyscache.h"
@@ -19,6 +24,7 @@
 #include "filter/filter.h"
 #include "guard/relation.h"
 #include "guard/rights.h"
+#include "options/catalog.h"
 
 static bool
 may_read_all_keys(const Guard *guard, Oid role_id)
@@ -115,4 +121,56 @@ guard_follow_row_security(const Node *command)
 		foreach(guard, guards_of_table(RangeVarGetRelid(alter->relation, NoLock, true)))
 			guard_hide_storage(lfirst(guard));
 	}
+}
+
+static bool
+is_table_or_view(char kind)
+{
+	return kind == RELKIND_RELATION || kind == RELKIND_PARTITIONED_TABLE || kind == RELKIND_VIEW ||
+	       kind == RELKIND_MATVIEW || kind == RELKIND_FOREIGN_TABLE;
+}
+
+/*
+ * A superuser has created bf_default and bf_history in a schema that is otherwise the owner's.
+ * PostgreSQL fails the whole command for an object on which the role has no right at all.  So name
+ * the other objects one by one.
+ */
+void
+grant_spare_extension(GrantStmt *command)
+{
+	bool is_sequence = command->objtype == OBJECT_SEQUENCE;
+	Oid spared_id =
+		get_relname_relid(is_sequence ? "bf_history" : "bf_default", extension_schema());
+	List *schemas = NIL;
+	Relation catalog;
+	SysScanDesc scan;
+	HeapTuple row;
+	ListCell *cell;
+
+	if (command->targtype != ACL_TARGET_ALL_IN_SCHEMA ||
+	    (!is_sequence && command->objtype != OBJECT_TABLE) || !OidIsValid(spared_id) ||
+	    pg_class_aclmask(spared_id, GetUserId(), ACL_ALL_RIGHTS_RELATION, ACLMASK_ANY) != 0)
+		return;
+	foreach(cell, command->objects)
+		schemas = lappend_oid(schemas, LookupExplicitNamespace(strVal(lfirst(cell)), false));
+	if (!list_member_oid(schemas, extension_schema()))
+		return;
+
+	command->objects = NIL;
+	catalog = table_open(RelationRelationId, AccessShareLock);
+	scan = systable_beginscan(catalog, InvalidOid, false, NULL, 0, NULL);
+	while (HeapTupleIsValid(row = systable_getnext(scan)))
+	{
+		Form_pg_class form = (Form_pg_class) GETSTRUCT(row);
+
+		if (form->oid == spared_id || !list_member_oid(schemas, form->relnamespace) ||
+		    !(is_sequence ? form->relkind == RELKIND_SEQUENCE : is_table_or_view(form->relkind)))
+			continue;
+		command->objects =
+			lappend(command->objects, makeRangeVar(get_namespace_name(form->relnamespace),
+		                                           pstrdup(NameStr(form->relname)), -1));
+		command->targtype = ACL_TARGET_OBJECT;
+	}
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
 }

@@ -16,4 +16,8 @@ extern void guard_hide_storage(const Guard *guard);
 /* The same for any guard of a table that a command has just altered. */
 extern void guard_follow_row_security(const Node *command);
 
+/* Have a GRANT or REVOKE on all of a schema pass over the extension's objects that would fail it.
+ */
+extern void grant_spare_extension(GrantStmt *command);
+
 #endif

@@ -677,9 +677,7 @@ setup_needs_rebuild(const SetupCall *call)
 	if (existing == NULL)
 		return has_rows(relation_lock_leaves(guard->root_id, AccessShareLock));
 	if (OidIsValid(guard->freed_id))
-		return !OidIsValid(existing->freed_id) ||
-		       (!call->is_dedup_table &&
-		        freed_keys_have_flag(&(FreedKeys){.guard = existing}, FREED_COUNTS_ROWS));
+		return !OidIsValid(existing->freed_id);
 	return guard_has(guard, GUARD_EXACT) &&
 	       (!guard_has(existing, GUARD_EXACT) || (existing->on_duplicate == ON_DUPLICATE_KEEP &&
 	                                              guard->on_duplicate != ON_DUPLICATE_KEEP));
@@ -810,7 +808,10 @@ bf_convert_triggers(PG_FUNCTION_ARGS)
 	ListCell *cell;
 
 	foreach(cell, guards_of_database())
+	{
 		guard_hide_storage(lfirst(cell));
+		guards_keep_checks_last(((Guard *) lfirst(cell))->root_id);
+	}
 	foreach(cell, hand_written_guards(InvalidOid))
 	{
 		const Guard *guard = lfirst(cell);

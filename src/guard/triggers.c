@@ -255,8 +255,8 @@ fetch_key(Writer *writer, ItemPointer row_id, TupleTableSlot **row, RowKey *key)
 }
 
 /*
- * Record the key of the stored row, unless the check has.  A later trigger may have changed the
- * key, or run a command that took it.  It is then checked again, but too late to skip the row.
+ * Record the key of the stored row, unless the check has.  Another guard's rejects may have run a
+ * command that took the key meanwhile.  It is then checked again, but too late to skip the row.
  */
 Datum
 bf_unique_inserted(PG_FUNCTION_ARGS)
@@ -359,6 +359,6 @@ bf_freed_changed(PG_FUNCTION_ARGS)
 	if (TRIGGER_FIRED_BY_INSERT(call->tg_event))
 		guard_suspend(guard);
 	else
-		guard_mark_stale(guard);
+		guard_note_emptied_list(guard);
 	return PointerGetDatum(NULL);
 }

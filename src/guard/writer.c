@@ -48,18 +48,26 @@ is_restoring(const Guard *guard)
 	       has_privs_of_role(GetUserId(), relation_owner(guard->root_id));
 }
 
+/* The table that this session last filled by INSERT, unchecked, as a dump made with --inserts does.
+ */
+static Oid restoring_by_inserts;
+
 /*
  * A dump's rows are checked against those of a table that is in use; a stale guard reads them
- * first. Rows that the restore itself has put into an empty table do not make it one that is in
- * use.
+ * first.  A restore into an empty table goes on unchecked until it comes to a partition that has
+ * rows, which can only be a second restore.
  */
 static bool
 can_check_restore(const GuardedTable *guarded)
 {
 	const Guard *guard = guarded->guard;
 
-	return guarded->is_usable && OidIsValid(guard->freed_id) && !guard_is_being_restored(guard) &&
-	       has_rows(relation_lock_leaves(guard->root_id, AccessShareLock));
+	if (!guarded->is_usable || !OidIsValid(guard->freed_id))
+		return false;
+	if (guard_is_being_restored(guard))
+		return guard->table_id != restoring_by_inserts &&
+		       has_rows(relation_lock_leaves(guard->table_id, AccessShareLock));
+	return has_rows(relation_lock_leaves(guard->root_id, AccessShareLock));
 }
 
 static WriterMode
@@ -435,6 +443,11 @@ handle_duplicate(Writer *writer, TupleTableSlot *row, RowKey *key, bool is_moved
 		return CHECK_OPEN;
 
 	deleted_keys_require_complete(guard);
+
+	/* A value that was marked to keep it out of a load is hardly that load's first row. */
+	if (!keeps && !guard_has(guard, GUARD_EXACT) && insertion->target != NULL &&
+	    insertion->executor->es_processed == 0)
+		duplicate_refuse_marked(open_filter(writer, ACL_NO_RIGHTS, key)->table_id, key);
 	if (!keeps && (guard->on_duplicate == ON_DUPLICATE_ERROR || must_not_skip(writer)) &&
 	    !insertion_would_ignore(insertion, row))
 	{
@@ -482,6 +495,7 @@ check_restored_row(Writer *writer, TupleTableSlot *row, const RowKey *key)
 			duplicate_raise(guard, key);
 		return CHECK_SKIP;
 	}
+	restoring_by_inserts = writer->insertion.target != NULL ? guard->table_id : InvalidOid;
 	if (!writer->leader->has_warned)
 		ereport(WARNING,
 		        (errmsg("rows inserted into \"%s\" are not checked for duplicates",

@@ -86,6 +86,7 @@ bf_storage_loading(PG_FUNCTION_ARGS)
 		PreventCommandIfReadOnly("bf_storage_loading()");
 		require_owner(storage_id);
 		owned_reload(table_id);
+		storage_loading_hook(table_id);
 		if (!list_member_oid(loaded, table_id))
 		{
 			MemoryContext caller = begin_listing();

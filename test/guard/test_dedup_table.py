@@ -317,19 +317,76 @@ def test_rows_changed_while_the_triggers_were_off_cost_no_value_of_a_crawler(db,
         assert db.column(offer) == ([] if left else ["twice"])
 
 
-@pytest.mark.parametrize("ending", ["CALL bf_rebuild('pages_seen')",
-                                    "SELECT bf_unique('pages', 'url')"])
-def test_a_guard_that_has_lost_track_counts_its_rows_and_erases_nothing(db, ending):
-    offer = "INSERT INTO pages SELECT unnest('{stays,gone,new,new}'::text[]) RETURNING url"
+@pytest.mark.parametrize("ending, stored", [
+    ("CALL bf_rebuild('pages_seen')", ["theirs", "gone", "new"]),
+    ("SELECT bf_unique('pages', 'url')", ["theirs", "gone", "new"]),
+    ("SELECT bf_dedup_table('pages', 'url', remember_deleted => true)", ["new"])])
+def test_a_guard_that_has_lost_track_refuses_rows_and_erases_nothing(db, ending, stored):
+    offer = "INSERT INTO pages SELECT unnest('{theirs,stays,gone,new,new}'::text[]) RETURNING url"
     db.run("""SELECT bf_dedup_table('pages', 'url', 1e4); SELECT bf_insert('pages_seen', 'theirs');
               INSERT INTO pages VALUES ('stays'), ('gone'); DELETE FROM pages WHERE url = 'gone'""")
     db.run("DELETE FROM pages_seen_freed")
-    db.notices()
-    assert db.column(offer) == ["gone", "new"]
-    assert "bf_rebuild" in db.notices()[0]
+    assert "bf_rebuild" in refused(db, "55000", offer)
     assert db.value("SELECT bf_exists('pages_seen', 'theirs')")
-    for step in "SELECT", ending, "SELECT":
-        db.run("DELETE FROM pages WHERE url = 'new'")
-        db.run(step)
-        assert [db.column(offer), db.column(offer)] == [["new"], []]
-    assert db.rows("TABLE pages_seen_freed") == []
+    db.run(ending)
+    assert [db.column(offer), db.column(offer)] == [stored, []]
+
+
+@pytest.mark.parametrize("change, offered, stored", [
+    ("CREATE OR REPLACE FUNCTION name(mood) RETURNS text IMMUTABLE LANGUAGE sql"
+     " AS $$ SELECT translate($1::text, 'ab', 'bc') $$", "bazb", "z"),
+    ("ALTER TYPE mood RENAME VALUE 'a' TO 'c'; ALTER TYPE mood ADD VALUE 'a'", "bcza", "za")],
+    ids=["function", "enum"])
+def test_new_keys_for_the_stored_rows_cost_no_value_of_a_crawler(db, change, offered, stored):
+    db.run("""CREATE TYPE mood AS ENUM ('a', 'b', 'z', 'theirs'); CREATE TABLE t (k mood);
+              CREATE FUNCTION name(mood) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT $1::text';
+              SELECT bf_dedup_table('t', 'name(k)', 100); INSERT INTO t VALUES ('a'), ('b');
+              SELECT bf_insert('t_seen', k) FROM unnest('{theirs}'::text[]) k""")
+    db.another().run(change)
+    assert db.column("INSERT INTO t SELECT unnest(%s::mood[]) RETURNING k::text",
+                     ["theirs", *offered]) == list(stored)
+    assert db.notices() == []
+
+
+def test_a_dump_into_another_locale_is_refused_until_it_is_rebuilt(postgres, new_database):
+    source, copy = (new_database(f"LOCALE '{name}' ENCODING 'UTF8'") for name in ("C", "C.UTF-8"))
+    source.run("CREATE TABLE t AS SELECT 'Émile' AS k; SELECT bf_dedup_table('t', 'lower(k)', 100)")
+    postgres.run("psql", "-Xq", database=copy.database,
+                 stdin=postgres.run("pg_dump", database=source.database))
+    copy.run("ALTER FOREIGN TABLE t_seen OPTIONS (SET key 'other')")
+    assert "bf_rebuild" in refused(copy, "55000", "INSERT INTO t VALUES ('Émile')")
+    copy.run("CALL bf_rebuild('t_seen')")
+    assert copy.column("INSERT INTO t VALUES ('Émile'), ('Zoë') RETURNING k") == ["Zoë"]
+
+
+@pytest.mark.parametrize("command", ["CALL bf_rebuild('pages_seen')",
+                                     "SELECT bf_unique('pages', 'url')"])
+@pytest.mark.parametrize("way", ["part", "accept"])
+def test_a_restored_copy_is_told_a_way_on(db, postgres, new_database, command, way):
+    source, copy = new_database(), new_database()
+    source.run("CREATE TABLE pages AS SELECT 'a' AS url;"
+               " SELECT bf_dedup_table('pages', 'url', 100)")
+    postgres.run("psql", "-Xq", database=copy.database,
+                 stdin=postgres.run("pg_dump", database=source.database))
+    hint = copy.error(command).diag.message_hint
+    if way == "part":
+        copy.run(re.search(r"ALTER FOREIGN.*?; TRUNCATE \S+;", hint)[0].replace("...", "other"))
+    else:
+        source.close()
+        db.run(f"DROP DATABASE {source.database} (FORCE)")
+        copy.run(re.search(r"SELECT bf_accept\(.*?\)", hint)[0])
+    copy.run(command)
+    assert copy.column("INSERT INTO pages VALUES ('a'), ('b') RETURNING url") == ["b"]
+
+
+@pytest.mark.parametrize("set_up", [
+    "SELECT bf_dedup_table('t', 'k', 100)", "SELECT bf_unique('t', 'k')",
+    """SELECT bf_create('t_seen', 100); CREATE TRIGGER dedup BEFORE INSERT ON t
+       FOR EACH ROW EXECUTE FUNCTION bf_dedup('t_seen', 'k')"""],
+    ids=["shared", "owned", "by hand"])
+def test_a_row_whose_key_was_just_found_new_is_not_skipped_in_silence(db, set_up):
+    db.run(f"CREATE TABLE t (k text); {set_up}")
+    assert "Leave out the call" in refused(db, "0A000", """DO $$ DECLARE x text := 'a'; BEGIN
+        IF bf_insert('t_seen', x) THEN INSERT INTO t VALUES (x); END IF; END $$""")
+    assert db.run("SELECT bf_insert('t_seen', 'spam'); INSERT INTO t VALUES ('a'), ('spam')") == 1
+    assert db.run("INSERT INTO t VALUES ('spam')") == 0

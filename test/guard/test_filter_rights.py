@@ -3,6 +3,7 @@
 import pytest
 
 from checks import refused
+from guarded import new_role
 
 every_guard = pytest.mark.parametrize("set_up", ["bf_unique", "bf_dedup_table"])
 
@@ -125,3 +126,18 @@ def test_a_role_with_no_grant_restores_its_own_dump(db, owner, new_database, pos
                  database=copy.database, stdin=dump)
     assert copy.run("INSERT INTO t VALUES ('a'), ('b')") == 1
     assert copy.value("SELECT bf_exists('mine', 'a')") is True
+
+
+def test_the_owner_of_the_schema_can_grant_on_all_of_it(db):
+    owner = new_role(db, "owner", "GRANT CREATE ON SCHEMA public TO {}")
+    reader = new_role(db, "reader")
+    role = reader.value("SELECT current_user")
+    owner.run(f"GRANT USAGE ON ALL SEQUENCES IN SCHEMA public TO {role}")
+    owner.run('CREATE TABLE "U" (id serial, k text); CREATE VIEW v AS TABLE "U"')
+    owner.run("""SELECT bf_unique('"U"', 'k')""")
+    for kind in "TABLES", "SEQUENCES":
+        owner.run(f"GRANT ALL ON ALL {kind} IN SCHEMA public TO {role}")
+    assert reader.run("INSERT INTO v (k) VALUES ('a'), ('a')") == 1
+    assert not reader.value("SELECT has_table_privilege('bf_default', 'SELECT')")
+    owner.run(f"REVOKE ALL ON ALL TABLES IN SCHEMA public FROM {role}")
+    assert reader.error("TABLE v").pgcode == "42501"

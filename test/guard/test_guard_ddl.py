@@ -1,13 +1,12 @@
 """A guard follows its table through DDL, dumps and replication, or the change is refused."""
 
-import re
 import subprocess
 
 import pytest
 
 from checks import refused
 from guarded import (AS_A_RESTORE, EXACT, FREED, PARTITIONED, REMEMBER, every_mode, following,
-                     guard, insert, new_role, version)
+                     guard, insert, new_role)
 from harness import Postgres, scratch_directory, wait_until
 
 RELATIONS = """SELECT relname FROM pg_class WHERE relkind IN ('r', 'p', 'f')
@@ -168,7 +167,7 @@ def test_there_is_one_event_trigger_for_each_event(db):
 
 
 def later(on):
-    """A trigger that changes the key after the guard has checked it."""
+    """A trigger that changes the key, and whose name sorts after the guard's."""
     return f"CREATE TRIGGER zzz BEFORE INSERT ON {on} FOR EACH ROW EXECUTE FUNCTION prefix()"
 
 
@@ -179,47 +178,39 @@ MORE = """CREATE TABLE more (k text, p int) PARTITION BY LIST (p);
 ATTACH_MORE = "ALTER TABLE t ATTACH PARTITION more FOR VALUES IN (3)"
 
 
-@following
-def test_a_later_trigger_is_not_seen_by_the_check(db, mode):
+@every_mode
+def test_the_check_sees_the_key_that_a_later_trigger_gives(db, kind, mode):
     guard(db, mode)
-    db.run(f"{PREFIX}; {later('t')}")
-    assert insert(db, "a") == []
-    assert insert(db, "b") == ["xb"]
-    assert db.error("INSERT INTO t VALUES ('b', 1)").pgcode == "23505"
+    db.run(PREFIX)
+    new_role(db, "helper", "GRANT TRIGGER ON t, one, two TO {}").run(later("t"))
+    assert insert(db, "a", "b", "a") == ["xa", "xb"]
+    assert insert(db, "b", "xb", p=2) == ["xxb"]
 
 
-@pytest.mark.parametrize("before, command, on", [
-    ("", later("t"), "t"), ("", later("two"), "two"),
-    (later("two").replace("zzz", "early"), "ALTER TRIGGER early ON two RENAME TO zzz", "two"),
-    (later("two").replace("zzz", "early"),
-     "ALTER TRIGGER zz_t_seen_check ON t RENAME TO a_check", "two"),
-    (f"{MORE}; {later('three')}", ATTACH_MORE, "three"),
-    (f"{MORE}; {later('more')}", ATTACH_MORE, "more")],
-    ids=["new", "on a partition", "renamed", "check renamed", "attached", "attached parent"])
-def test_a_trigger_that_comes_to_fire_after_the_check_gets_a_warning(db, before, command, on):
-    if "a_check" in command and version(db) < 15:
-        command = command.replace("ON t", "ON two")  # where a rename leaves partitions alone
+@pytest.mark.parametrize("before, command, p", [
+    ("", later("two"), 2), ("", later("t").replace("zzz", "обновить_время_изменения"), 2),
+    (later("two").replace("zzz", "early"), "ALTER TRIGGER early ON two RENAME TO zzz", 2),
+    (later("t").replace("zzz", "early"), "ALTER TRIGGER zz_t_seen_check ON t RENAME TO a", 2),
+    (f"{MORE}; {later('three')}", ATTACH_MORE, 3), (f"{MORE}; {later('more')}", ATTACH_MORE, 3)],
+    ids=["on a partition", "not ascii", "renamed", "check renamed", "attached", "attached parent"])
+def test_the_check_stays_last_and_is_dumped_so(db, postgres, before, command, p):
     guard(db)
     db.run(f"{PREFIX}; {before}")
     assert db.notices() == []
     with db.another() as fresh:
         fresh.run(command)
-        (warning,) = fresh.notices()
-    name = "early" if "a_check" in command else "zzz"
-    assert warning.startswith("WARNING") and f"ALTER TRIGGER {name} ON public.{on} " in warning
+        (notice,) = fresh.notices()
+    assert "is now named" in notice
+    assert insert(db, "a", "a", p=p) == ["xa"]
+    copy = new_copy(db, postgres)
+    postgres.run("psql", "-Xq", "-v", "ON_ERROR_STOP=1", database=copy.database,
+                 stdin=postgres.run("pg_dump", database=db.database))
+    assert insert(copy, "a", "xa", p=p) == ["xxa"]
 
 
-def test_the_warnings_end_when_the_trigger_fires_first_in_every_partition(db):
+def test_a_trigger_that_no_name_can_follow_is_refused(db):
     guard(db)
-    db.run(f"{PREFIX}; {later('t')}")
-    renamed = []
-    while hints := re.findall(r"(ALTER TRIGGER zzz ON public.(\w+) RENAME)", "".join(db.notices())):
-        for command, table in hints:
-            if table not in renamed:
-                renamed.append(table)
-                db.run(f"{command} TO early")
-    assert renamed == (["t"] if version(db) >= 15 else ["t", "one", "two"])
-    assert insert(db, "a", "a") == ["xa"]
+    assert "shorter" in refused(db, "42P17", f"{PREFIX}; {later('t').replace('zzz', 'z' * 63)}")
 
 
 def new_copy(db, postgres):
@@ -267,6 +258,32 @@ def test_a_partial_restore_stores_every_row_and_knows_its_keys(db, postgres, ste
     assert copy.row("SELECT * FROM bf_verify('t_seen')") == (4, 0, 1)
     if mode == FREED:
         assert insert(copy, "c", "c") == ["c"]
+
+
+@pytest.mark.parametrize("options", [[], ["--inserts"]], ids=["copy", "inserts"])
+def test_a_second_restore_straight_after_the_first_adds_no_duplicate(db, postgres, capfd, options):
+    insert(db, "b", "b", "c", p=2)
+    guard(db, FREED)
+    copy = new_copy(db, postgres)
+    rows = postgres.run("pg_dump", "--data-only", *options, database=db.database)
+    for script in postgres.run("pg_dump", "--schema-only", database=db.database), rows, rows:
+        postgres.run("psql", "-Xq", database=copy.database, stdin=script)
+    assert "duplicate key value" in capfd.readouterr().err
+    assert copy.column("SELECT k FROM t ORDER BY k") == ["a", "b", "b", "c"]
+    assert insert(copy, "a", "c", "d") == ["d"]
+
+
+@pytest.mark.parametrize("settings", [AS_A_RESTORE, "SELECT"], ids=["restore", "other"])
+def test_storage_that_is_loaded_into_a_table_in_use_keeps_no_row_out(db, settings):
+    guard(db, FREED)
+    insert(db, "b")
+    storage = db.copy("COPY t_seen_storage TO STDOUT")
+    db.run("DELETE FROM t WHERE k = 'b'; CALL bf_rebuild('t_seen')")
+    db.copy("COPY t_seen_storage FROM STDIN", storage)
+    writer = db.another()
+    writer.run(settings)
+    assert writer.run("INSERT INTO public.t VALUES ('b', 1)") == 1
+    assert insert(db.another(), "a", "b", "c") == ["c"]
 
 
 def test_a_table_with_too_many_keys_to_refill_its_filter_needs_a_rebuild(db, postgres):

@@ -63,13 +63,16 @@ def test_of_two_writers_one_gets_a_freed_key(db):
 @pytest.mark.parametrize("command", [
     "TRUNCATE rest", "DROP TABLE rest", "DROP TABLE far.three, rest", "DROP SCHEMA far CASCADE",
     "ALTER TABLE t DETACH PARTITION rest", "ALTER TABLE rest DETACH PARTITION far.three"])
-def test_a_partition_that_leaves_frees_its_keys(db, command):
+def test_a_partition_that_leaves_frees_its_keys(db, kind, command):
     guard(db, FREED)
     db.run("""CREATE TABLE rest PARTITION OF t DEFAULT PARTITION BY LIST (p); CREATE SCHEMA far;
               CREATE TABLE far.three PARTITION OF rest DEFAULT""")
     insert(db, "stays")
     insert(db, "goes", p=3)
     db.another().run(command)
+    if (kind, command) == ("shared", "DROP SCHEMA far CASCADE"):
+        assert "bf_rebuild" in refused(db, "55000", "INSERT INTO t VALUES ('goes', 1)")
+        db.run("CALL bf_rebuild('t_seen')")
     assert insert(db, "stays", "goes", "goes") == ["goes"]
 
 
@@ -133,7 +136,7 @@ def test_a_new_body_for_the_keys_function_is_followed(db, mode):
     guard(db, mode, "norm(k)")
     insert(db, "A")
     db.another().run(function.format("SELECT lower($1)"))
-    db.run("REINDEX TABLE one")
+    db.another().run("REINDEX TABLE one")
     assert insert(db, "a", "b") == ["b"]
 
     # The same body again is no reason to read the table.
@@ -141,6 +144,18 @@ def test_a_new_body_for_the_keys_function_is_followed(db, mode):
     db.run("BEGIN; INSERT INTO t VALUES ('c', 1)")
     assert db.rows("SELECT FROM pg_locks WHERE mode = 'AccessExclusiveLock'"
                    " AND relation = 't_seen'::regclass") == []
+
+
+@following
+def test_a_function_that_the_keys_function_calls_is_followed(db, mode):
+    function = "CREATE OR REPLACE FUNCTION {}(text) RETURNS text IMMUTABLE LANGUAGE sql RETURN {}"
+    db.run(function.format("fold", "$1"))
+    db.run(function.format("norm", "fold(trim($1))"))
+    guard(db, mode, "norm(k)")
+    insert(db, "A")
+    db.another().run(function.format("fold", "lower($1)"))
+    db.another().run("REINDEX TABLE one")
+    assert insert(db, " a", "b") == ["b"]
 
 
 @following

@@ -1,12 +1,13 @@
 """Setting a guard up: bad input, repeated calls, rights, and moving over from bf_dedup_table."""
 
 import pytest
-from psycopg2.errors import InvalidParameterValue, OutOfMemory
+from psycopg2.errors import InvalidParameterValue
 
 from checks import refused
 from guarded import (AS_A_RESTORE, EXACT, FREED, PARTITIONED, REMEMBER, every_mode, guard, insert,
                      new_role, start_blocked)
-from harness import Postgres
+from harness import Postgres, scratch_directory
+from harness.install import ROOT, pg_config, run_quietly
 from search_path import TRAPS
 
 CATALOGS = """SELECT xmin::text FROM pg_trigger UNION ALL SELECT xmin::text FROM pg_foreign_table
@@ -306,7 +307,7 @@ def test_moving_over_from_a_counting_filter_starts_a_new_one(db):
 
 
 @pytest.mark.parametrize("on", ["t", "two"])
-def test_a_trigger_that_fires_after_the_check_gets_a_warning(db, on):
+def test_the_check_is_named_to_fire_after_the_triggers_that_can_change_the_key(db, on):
     db.run("""CREATE FUNCTION fold() RETURNS trigger LANGUAGE plpgsql AS
                   $$ BEGIN NEW.k := lower(NEW.k); RETURN NEW; END $$;
               CREATE TRIGGER early BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION fold();
@@ -318,13 +319,13 @@ def test_a_trigger_that_fires_after_the_check_gets_a_warning(db, on):
     db.notices()
     guard(db, "name => 'z'", key="k, p")
     guard(db)
-    assert not [notice for notice in db.notices() if notice.startswith("WARNING")]
+    assert db.value("SELECT count(*) FROM pg_trigger WHERE tgname = 'zz_t_seen_check'") == 3
 
     db.run(f"""SELECT bf_drop('t_seen'), bf_drop('z');
+               DROP TRIGGER early ON t; DROP TRIGGER zzz_track ON t;
                CREATE TRIGGER zzz BEFORE INSERT ON {on} FOR EACH ROW EXECUTE FUNCTION fold()""")
     guard(db)
-    (warning,) = db.notices()
-    assert warning.startswith("WARNING") and f"ALTER TRIGGER zzz ON public.{on} " in warning
+    assert insert(db, "A", "a", "B", p=2) == ["a", "b"]
 
 
 @every_mode
@@ -421,16 +422,18 @@ def test_a_key_that_a_dropped_schema_left_can_be_attached_and_dropped(db):
 
 
 @pytest.mark.once
-def test_first_use_after_the_lock_table_overflowed_works_or_gets_a_hint():
+def test_first_use_after_the_spare_shared_memory_has_gone_gets_a_hint():
+    library = scratch_directory() / "use_up_memory.so"
+    run_quietly(["gcc", "-shared", "-fPIC", "-D_GNU_SOURCE", "-I", pg_config("includedir-server"),
+                 ROOT / "test/guard/use_up_memory.c", "-o", library])
     with Postgres() as server:
         with server.connect() as db:
             db.run("CREATE EXTENSION bloomredis; CREATE TABLE t (k text)")
         server.restart()
         with server.connect() as db:
-            db.error("SELECT pg_advisory_xact_lock(n) FROM generate_series(1, 1000000) AS n")
-            try:
-                db.run("SELECT bf_unique('t', 'k')")
-            except OutOfMemory as error:
-                assert "Locks have used up" in error.diag.message_hint
-            else:
-                assert db.run("INSERT INTO t VALUES ('a'), ('a')") == 1
+            db.run("LOAD %s", str(library))
+            assert "max_locks_per_transaction" in refused(db, "53200", "SELECT bf_unique('t', 'k')")
+        server.restart()
+        with server.connect() as db:
+            db.run("SELECT bf_unique('t', 'k')")
+            assert db.run("INSERT INTO t VALUES ('a'), ('a')") == 1

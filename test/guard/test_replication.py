@@ -56,15 +56,21 @@ def test_a_subscriber_to_all_tables_needs_the_same_guard(db, new_database, set_u
     publisher.run("SELECT pg_create_logical_replication_slot(%s, 'pgoutput')", db.database)
     subscribe = ("CREATE SUBSCRIPTION follower CONNECTION %s PUBLICATION everything WITH"
                  f" (create_slot = false, copy_data = false, slot_name = {db.database})")
-    assert "t_seen_" in db.error(subscribe, publisher.connection.dsn).pgerror
+    error = db.another().error(subscribe, publisher.connection.dsn)
+    assert "t_seen_" in error.diag.message_primary
+    assert "set up the same one here" in error.diag.message_hint
     db.run(f"SELECT {set_up}('t', 'k')")
     db.run(subscribe, publisher.connection.dsn)
     try:
+        assert db.error("TABLE no_storage").diag.message_hint is None
         publisher.run("INSERT INTO t VALUES ('a'), ('b')")
         publisher.run("DELETE FROM t WHERE k = 'b'")
         publisher.run("INSERT INTO t VALUES ('c')")
         wait_until(lambda: db.rows("SELECT FROM t WHERE k = 'c'"), "the rows to arrive")
         assert db.column("INSERT INTO t VALUES ('a'), ('b'), ('c') RETURNING k") == ["b"]
+        publisher.run("SELECT bf_create_owned('later', 100)")
+        assert "list of tables" in db.error(
+            "ALTER SUBSCRIPTION follower REFRESH PUBLICATION").diag.message_hint
     finally:
         db.run("DROP SUBSCRIPTION follower")
 
