@@ -49,11 +49,12 @@ read_tracking(Tracking *tracking, ArrayType *array)
 	tracking->array = NULL;
 	MemoryContextReset(tracking->context);
 	caller = MemoryContextSwitchTo(tracking->context);
+	array = DatumGetArrayTypePCopy(PointerGetDatum(array));
 	deconstruct_array(array, TEXTOID, -1, false, TYPALIGN_INT, &names, &nulls, &tracking->count);
 	tracking->patterns = palloc(tracking->count * sizeof(NamePattern));
 	for (int i = 0; i < tracking->count; i++)
 		tracking->patterns[i] = url_name_pattern(value_span(names[i], true));
-	tracking->array = DatumGetArrayTypePCopy(PointerGetDatum(array));
+	tracking->array = array;
 	MemoryContextSwitchTo(caller);
 }
 

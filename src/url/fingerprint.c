@@ -13,7 +13,9 @@
 
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
+#include "nodes/pg_list.h"
 #include "utils/builtins.h"
+#include "utils/json.h"
 
 /* This needs pg_wchar.h first. */
 #include "common/unicode_norm.h"
@@ -52,10 +54,6 @@ typedef struct QueryPair
 	Span value;
 } QueryPair;
 
-static Netloc urllib_split_netloc(Span netloc);
-static Span python_decode(Span bytes);
-static Span python_lower(Span text);
-
 #define REPLACEMENT_CHARACTER "\xEF\xBF\xBD"
 #define CAPITAL_I_WITH_DOT 0x130
 #define SMALL_I_WITH_DOT "i\xCC\x87"
@@ -68,6 +66,90 @@ static const char *const schemes_with_netloc[] = {
 static const char *const schemes_with_params[] = {"ftp",   "hdl",   "prospero", "http",  "imap",
                                                   "https", "shttp", "rtsp",     "rtspu", "sip",
                                                   "sips",  "mms",   "sftp",     "tel",   NULL};
+
+static bool
+is_ascii(Span span)
+{
+	for (int i = 0; i < span.length; i++)
+	{
+		if (IS_HIGHBIT_SET(span.start[i]))
+			return false;
+	}
+	return true;
+}
+
+/* How many bytes of a broken character could have begun a valid one; at least 1. */
+static int
+broken_length(Span bytes)
+{
+	int whole = pg_utf_mblen((const uint8 *) bytes.start);
+
+	for (int length = Min(whole - 1, bytes.length); length > 1; length--)
+	{
+		uint8 completed[] = {0x80, 0x80, 0x80, 0x80};
+
+		memcpy(completed, bytes.start, length);
+		if (pg_utf8_islegal(completed, whole))
+			return length;
+	}
+	return 1;
+}
+
+/* Decode bytes as UTF-8 with errors="replace". */
+static Span
+python_decode(Span bytes)
+{
+	char *text = palloc(bytes.length * strlen(REPLACEMENT_CHARACTER));
+	int length = 0;
+
+	while (bytes.length > 0)
+	{
+		Span character = bytes;
+
+		if (span_take_character(&bytes) >= 0)
+			character.length -= bytes.length;
+		else
+		{
+			bytes = span_from(character, broken_length(character));
+			character = (Span){REPLACEMENT_CHARACTER, sizeof(REPLACEMENT_CHARACTER) - 1};
+		}
+		memcpy(text + length, character.start, character.length);
+		length += character.length;
+	}
+	return (Span){text, length};
+}
+
+/*
+ * str.lower().  If the system lacks the locale C.UTF-8, only ASCII is changed.  IDNA then still
+ * folds the letters that Unicode 3.2 knows.
+ */
+static Span
+python_lower(Span text)
+{
+	static locale_t unicode;
+	StringInfoData out;
+
+	initStringInfo(&out);
+	while (text.length > 0)
+	{
+		int code = span_take_character(&text);
+		uint8 lower[MAX_MULTIBYTE_CHAR_LEN];
+
+		if (code >= 0x80 && unicode == (locale_t) 0)
+			unicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t) 0);
+		if (code < 0x80)
+			appendStringInfoCharMacro(&out, (char) pg_ascii_tolower(abs(code)));
+		else if (code == CAPITAL_I_WITH_DOT)
+			appendStringInfoString(&out, SMALL_I_WITH_DOT);
+		else
+		{
+			unicode_to_utf8(unicode == (locale_t) 0 ? (wint_t) code : towlower_l(code, unicode),
+			                lower);
+			append_span(&out, (Span){(char *) lower, pg_utf_mblen(lower)});
+		}
+	}
+	return span_of(&out);
+}
 
 static bool
 is_among(Span scheme, const char *const *schemes)
@@ -95,6 +177,29 @@ static Span
 without_userinfo(Span netloc)
 {
 	return span_has(netloc, '@') ? span_cut_last(&netloc, '@') : netloc;
+}
+
+static Netloc
+urllib_split_netloc(Span netloc)
+{
+	Netloc parts = {.host = without_userinfo(netloc)};
+
+	if (parts.host.length < netloc.length)
+	{
+		parts.username = (Span){netloc.start, netloc.length - parts.host.length - 1};
+		parts.password = span_cut(&parts.username, ':');
+	}
+	if (span_has(parts.host, '['))
+	{
+		Span after;
+
+		parts.host = span_cut(&parts.host, '[');
+		after = span_cut(&parts.host, ']');
+		parts.port = span_cut(&after, ':');
+	}
+	else
+		parts.port = span_cut(&parts.host, ':');
+	return parts;
 }
 
 /* An IPv6 address, perhaps with a zone, or an address of a future version. */
@@ -133,15 +238,14 @@ brackets_are_valid(Span netloc)
 static bool
 hides_delimiter(Span netloc)
 {
-	for (int offset = 0, length; offset < netloc.length; offset += Max(length, 1))
+	while (netloc.length > 0)
 	{
-		pg_wchar character[2] = {0};
+		int character = span_take_character(&netloc);
 
-		length = span_character_length(netloc, offset);
-		if (length < 2)
+		if (character < 0x80)
 			continue;
-		character[0] = utf8_to_unicode((const uint8 *) netloc.start + offset);
-		for (const pg_wchar *code = unicode_normalize(UNICODE_NFKC, character); *code != 0; code++)
+		for (const pg_wchar *code = unicode_normalize(UNICODE_NFKC, (pg_wchar[]){character, 0});
+		     *code != 0; code++)
 		{
 			if (*code < 0x80 && strchr("/?#@:", (int) *code) != NULL)
 				return true;
@@ -184,29 +288,6 @@ urllib_split_params(UrlParts *parts)
 	parts->params = span_cut(&segment, ';');
 	if (parts->params.start != NULL)
 		parts->path.length -= 1 + parts->params.length;
-}
-
-static Netloc
-urllib_split_netloc(Span netloc)
-{
-	Netloc parts = {.host = without_userinfo(netloc)};
-
-	if (parts.host.length < netloc.length)
-	{
-		parts.username = (Span){netloc.start, netloc.length - parts.host.length - 1};
-		parts.password = span_cut(&parts.username, ':');
-	}
-	if (span_has(parts.host, '['))
-	{
-		Span after;
-
-		parts.host = span_cut(&parts.host, '[');
-		after = span_cut(&parts.host, ']');
-		parts.port = span_cut(&after, ':');
-	}
-	else
-		parts.port = span_cut(&parts.host, ':');
-	return parts;
 }
 
 static void
@@ -252,79 +333,39 @@ urllib_join(const UrlParts *parts, bool is_recent)
 	return span_of(&out);
 }
 
-/* unquote(), which puts U+FFFD in place of whatever is not UTF-8. */
-static Span
-urllib_unquote(Span text)
-{
-	StringInfoData bytes;
-
-	initStringInfo(&bytes);
-	append_unescaped(&bytes, text);
-	return python_decode(span_of(&bytes));
-}
-
-/* Decode in place, which only ever shortens the text. */
-static Span
-decode_form_text(char *text, int length)
-{
-	Span encoded = {text, length};
-	int end = 0;
-
-	for (int i = 0; i < length; i++)
-	{
-		int byte = span_escape_at(encoded, i);
-
-		text[end++] = (char) (byte >= 0 ? byte : text[i] == '+' ? ' ' : text[i]);
-		i += byte >= 0 ? 2 : 0;
-	}
-	return (Span){text, end};
-}
-
 /* parse_qsl(), as bytes, with blank values kept.  Returns a list of QueryPair. */
 static List *
-urllib_parse_query(Span query, const CharSet *separators)
+urllib_parse_query(Span query, bool splits_at_semicolon)
 {
-	char *text = query.length > 0 ? pnstrdup(query.start, query.length) : NULL;
 	List *pairs = NIL;
 
-	for (int start = 0, end = 0; start < query.length; start = ++end)
+	while (query.length > 0)
 	{
-		QueryPair *pair;
-		Span name;
-		Span value;
+		Span field = query;
 
-		while (end < query.length && !separators->has[(uint8) text[end]])
-			end++;
-		if (end == start)
-			continue;
-		name = (Span){text + start, end - start};
-		value = span_cut(&name, '=');
-		pair = palloc(sizeof(QueryPair));
-		pair->name = decode_form_text(text + start, name.length);
-		pair->value = decode_form_text(text + end - value.length, value.length);
-		pairs = lappend(pairs, pair);
+		query = span_cut(&field, '&');
+		while (field.length > 0)
+		{
+			Span name = field;
+			QueryPair *pair;
+
+			field = splits_at_semicolon ? span_cut(&name, ';') : (Span){0};
+			if (name.length == 0)
+				continue;
+			pair = palloc(sizeof(QueryPair));
+			pair->value = span_unescape(span_cut(&name, '='), ' ');
+			pair->name = span_unescape(name, ' ');
+			pairs = lappend(pairs, pair);
+		}
 	}
 	return pairs;
-}
-
-static void
-append_form_text(StringInfo out, Span text)
-{
-	while (text.length > 0)
-	{
-		Span word = text;
-
-		text = span_cut(&word, ' ');
-		append_escaped(out, word, &unreserved_chars);
-		if (text.start != NULL)
-			appendStringInfoChar(out, '+');
-	}
 }
 
 /* urlencode() */
 static Span
 urllib_encode_query(List *pairs)
 {
+	static const CharSet form_chars = {{CHARS_UNRESERVED, [' '] = true}};
 	StringInfoData out;
 	ListCell *cell;
 
@@ -335,93 +376,12 @@ urllib_encode_query(List *pairs)
 
 		if (out.len > 0)
 			appendStringInfoChar(&out, '&');
-		append_form_text(&out, pair->name);
+		append_escaped(&out, pair->name, &form_chars, NULL);
 		appendStringInfoChar(&out, '=');
-		append_form_text(&out, pair->value);
+		append_escaped(&out, pair->value, &form_chars, NULL);
 	}
-	return span_of(&out);
-}
-
-/* How many bytes of a broken character could have begun a valid one; at least 1. */
-static int
-broken_length(Span bytes)
-{
-	int whole = pg_utf_mblen((const uint8 *) bytes.start);
-
-	for (int length = Min(whole - 1, bytes.length); length > 1; length--)
-	{
-		uint8 completed[] = {0x80, 0x80, 0x80, 0x80};
-
-		memcpy(completed, bytes.start, length);
-		if (pg_utf8_islegal(completed, whole))
-			return length;
-	}
-	return 1;
-}
-
-/* Decode bytes as UTF-8 with errors="replace". */
-static Span
-python_decode(Span bytes)
-{
-	StringInfoData out;
-	int valid = 0;
-
-	for (int step = 1; step > 0 && valid < bytes.length; valid += step)
-		step = span_character_length(bytes, valid);
-	if (valid == bytes.length)
-		return bytes;
-
-	initStringInfo(&out);
-	while (bytes.length > 0)
-	{
-		int length = span_character_length(bytes, 0);
-
-		if (length > 0)
-			append_span(&out, (Span){bytes.start, length});
-		else
-			appendStringInfoString(&out, REPLACEMENT_CHARACTER);
-		bytes = span_from(bytes, length > 0 ? length : broken_length(bytes));
-	}
-	return span_of(&out);
-}
-
-/*
- * If the system lacks the locale C.UTF-8, the character is returned as it is.  IDNA then
- * still folds the letters that Unicode 3.2 knows.
- */
-static pg_wchar
-lower_character(pg_wchar code)
-{
-	static locale_t unicode;
-
-	if (unicode == (locale_t) 0)
-		unicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t) 0);
-	return unicode == (locale_t) 0 ? code : towlower_l(code, unicode);
-}
-
-/* str.lower() */
-static Span
-python_lower(Span text)
-{
-	StringInfoData out;
-
-	initStringInfo(&out);
-	for (int offset = 0, length; offset < text.length; offset += Max(length, 1))
-	{
-		const uint8 *character = (const uint8 *) text.start + offset;
-		uint8 lower[MAX_MULTIBYTE_CHAR_LEN];
-
-		length = span_character_length(text, offset);
-		if (length < 2)
-			append_lower_case(&out, (Span){text.start + offset, 1});
-		else if (utf8_to_unicode(character) == CAPITAL_I_WITH_DOT)
-			appendStringInfoString(&out, SMALL_I_WITH_DOT);
-		else
-		{
-			unicode_to_utf8(lower_character(utf8_to_unicode(character)), lower);
-			append_span(&out, (Span){(char *) lower, pg_utf_mblen(lower)});
-		}
-	}
+	for (char *space = out.data; (space = strchr(space, ' ')) != NULL;)
+		*space = '+';
 	return span_of(&out);
 }
 
@@ -441,23 +401,26 @@ static const CharSet request_userinfo_chars = {
 	{CHARS_UNRESERVED, ['!'] = true, ['$'] = true, ['&' ... ','] = true}};
 static const CharSet request_chars = {{CHARS_PATH, ['?'] = true, ['%'] = true}};
 static const CharSet canonical_path_chars = {
-	{CHARS_PATH, ['?'] = true, ['%'] = true, ['['] = true, [']'] = true, ['|'] = true}};
+	{CHARS_PATH, ['?'] = true, ['['] = true, [']'] = true, ['|'] = true}};
+
+/* The canonical form decodes every escape of those but / and ?, and also %25. */
+static const CharSet decoded_path_chars = {
+	{CHARS_UNRESERVED, CHARS_SUB_DELIMS, [':'] = true, ['@'] = true, ['%'] = true, ['['] = true,
+     [']'] = true, ['|'] = true}};
 
 static Span
-escaped(Span text, const CharSet *safe)
+idna_if_possible(Span name)
 {
-	StringInfoData out;
+	Span ascii = is_ascii(name) ? name : idna_to_ascii(name, true);
 
-	initStringInfo(&out);
-	append_escaped(&out, text, safe);
-	return span_of(&out);
+	return ascii.start != NULL ? ascii : name;
 }
 
+/* quote(unquote(text)) */
 static void
-append_idna_if_possible(StringInfo out, Span name)
+append_userinfo(StringInfo out, Span text)
 {
-	if (span_is_ascii(name) || !idna_append(out, name, true))
-		append_span(out, name);
+	append_escaped(out, python_decode(span_unescape(text, '+')), &request_userinfo_chars, NULL);
 }
 
 /* Absent if the port is not valid.  Before 2.4.1, w3lib loses the brackets of an IPv6 address. */
@@ -474,10 +437,10 @@ request_netloc(Span text, bool is_recent)
 	initStringInfo(&out);
 	if (netloc.username.start != NULL)
 	{
-		append_escaped(&out, urllib_unquote(netloc.username), &request_userinfo_chars);
+		append_userinfo(&out, netloc.username);
 		if (netloc.password.start != NULL)
 			appendStringInfoChar(&out, ':');
-		append_escaped(&out, urllib_unquote(netloc.password), &request_userinfo_chars);
+		append_userinfo(&out, netloc.password);
 		appendStringInfoChar(&out, '@');
 	}
 
@@ -488,12 +451,12 @@ request_netloc(Span text, bool is_recent)
 	append_span(&host, zone);
 	if (is_recent && span_has(span_of(&host), ':'))
 	{
-		if (!span_is_ascii(span_of(&host)))
+		if (!is_ascii(span_of(&host)))
 			return (Span){0};
 		appendStringInfo(&out, "[%s]", host.data);
 	}
 	else
-		append_idna_if_possible(&out, span_of(&host));
+		append_span(&out, idna_if_possible(span_of(&host)));
 
 	if (netloc.port.length > 0)
 		appendStringInfo(&out, ":%d", span_port(netloc.port));
@@ -511,9 +474,9 @@ safe_url(Span url, bool is_recent)
 	parts.netloc = request_netloc(parts.netloc, is_recent);
 	if (parts.netloc.start == NULL)
 		return (Span){0};
-	parts.path = escaped(parts.path, &request_chars);
-	parts.query = escaped(parts.query, &request_chars);
-	parts.fragment = escaped(parts.fragment, &request_chars);
+	parts.path = span_escape(parts.path, &request_chars, NULL);
+	parts.query = span_escape(parts.query, &request_chars, NULL);
+	parts.fragment = span_escape(parts.fragment, &request_chars, NULL);
 	return urllib_join(&parts, is_recent);
 }
 
@@ -521,13 +484,12 @@ safe_url(Span url, bool is_recent)
 static Span
 query_with_fragment(Span query, Span fragment)
 {
-	static const CharSet separators = {{['&'] = true}};
 	QueryPair ajax = {{AJAX_PARAMETER, sizeof(AJAX_PARAMETER) - 1}, fragment};
 	List *pairs = list_make1(&ajax);
 	ListCell *cell;
 
 	/* The order does not matter, as the query is sorted later. */
-	foreach(cell, urllib_parse_query(query, &separators))
+	foreach(cell, urllib_parse_query(query, false))
 	{
 		QueryPair *pair = lfirst(cell);
 
@@ -568,27 +530,6 @@ has_scheme(Span url)
 	       span_starts_with(url, "data:");
 }
 
-/* Decode every escape but those of / and ?, and escape again only what must be. */
-static Span
-canonical_path(Span path)
-{
-	StringInfoData out;
-
-	initStringInfo(&out);
-	for (int i = 0; i < path.length; i++)
-	{
-		int decoded = span_escape_at(path, i);
-		uint8 byte = decoded >= 0 ? decoded : path.start[i];
-
-		if (decoded == '/' || decoded == '?' || !canonical_path_chars.has[byte])
-			append_escape(&out, byte);
-		else
-			appendStringInfoCharMacro(&out, (char) byte);
-		i += decoded >= 0 ? 2 : 0;
-	}
-	return out.len > 0 ? span_of(&out) : (Span){"/", 1};
-}
-
 static int
 compare_pairs(const ListCell *left, const ListCell *right)
 {
@@ -603,7 +544,6 @@ compare_pairs(const ListCell *left, const ListCell *right)
 static Span
 canonical_url(Span url, bool is_recent)
 {
-	static const CharSet separators = {{['&'] = true, [';'] = true}};
 	StringInfoData netloc;
 	UrlParts parts;
 	Span host;
@@ -614,7 +554,7 @@ canonical_url(Span url, bool is_recent)
 	urllib_split_params(&parts);
 
 	initStringInfo(&netloc);
-	append_idna_if_possible(&netloc, parts.netloc);
+	append_span(&netloc, idna_if_possible(parts.netloc));
 	host = is_recent ? without_userinfo(span_of(&netloc)) : span_of(&netloc);
 	netloc.len -= host.length;
 	append_span(&netloc, python_lower(host));
@@ -622,8 +562,10 @@ canonical_url(Span url, bool is_recent)
 	while (parts.netloc.length > 0 && parts.netloc.start[parts.netloc.length - 1] == ':')
 		parts.netloc.length--;
 
-	parts.path = canonical_path(parts.path);
-	pairs = urllib_parse_query(parts.query, &separators);
+	parts.path = parts.path.length > 0
+	                 ? span_escape(parts.path, &canonical_path_chars, &decoded_path_chars)
+	                 : (Span){"/", 1};
+	pairs = urllib_parse_query(parts.query, true);
 	list_sort(pairs, compare_pairs);
 	parts.query = urllib_encode_query(pairs);
 	parts.fragment = (Span){0};
@@ -695,7 +637,7 @@ upper_case_method(Span method)
 {
 	char *upper = pnstrdup(method.start, method.length);
 
-	if (!span_is_ascii(method))
+	if (!is_ascii(method))
 		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("method is not ASCII"),
 		                errhint("Give an HTTP method, such as 'GET' or 'POST'.")));
 	for (int i = 0; i < method.length; i++)
@@ -707,20 +649,15 @@ upper_case_method(Span method)
 static void
 append_json_string(StringInfo out, Span text)
 {
-	static const char special[] = "\"\\\b\f\n\r\t";
+	StringInfoData quoted;
 
-	appendStringInfoChar(out, '"');
-	for (int offset = 0, length; offset < text.length; offset += Max(length, 1))
+	initStringInfo(&quoted);
+	escape_json(&quoted, pnstrdup(text.start, text.length));
+	for (text = span_of(&quoted); text.length > 0;)
 	{
-		const uint8 *character = (const uint8 *) text.start + offset;
-		const char *found = strchr(special, *character);
-		pg_wchar code;
+		int code = abs(span_take_character(&text));
 
-		length = span_character_length(text, offset);
-		code = length > 1 ? utf8_to_unicode(character) : *character;
-		if (found != NULL)
-			appendStringInfo(out, "\\%c", "\"\\bfnrt"[found - special]);
-		else if (code >= ' ' && code <= '~')
+		if (code <= '~')
 			appendStringInfoCharMacro(out, (char) code);
 		else if (code <= 0xFFFF)
 			appendStringInfo(out, "\\u%04x", code);
@@ -728,7 +665,6 @@ append_json_string(StringInfo out, Span text)
 			appendStringInfo(out, "\\u%04x\\u%04x", 0xD800 + ((code - 0x10000) >> 10),
 			                 0xDC00 + (code & 0x3FF));
 	}
-	appendStringInfoChar(out, '"');
 }
 
 static void

@@ -5,8 +5,6 @@
 #ifndef URL_FINGERPRINT_H
 #define URL_FINGERPRINT_H
 
-#include "nodes/pg_list.h"
-
 #include "url/span.h"
 
 typedef struct FingerprintScheme FingerprintScheme;

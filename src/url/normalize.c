@@ -13,9 +13,6 @@
 
 #include "url/normalize.h"
 
-/* Most queries have no more parameters than this, and need no allocation for them. */
-#define USUAL_PARAMETERS 16
-
 typedef struct Parameter
 {
 	Span whole;
@@ -41,37 +38,26 @@ default_port(Span scheme)
 	return span_is(scheme, "ftp") ? 21 : -1;
 }
 
-/*
- * Append a part of a URL.  Escapes of unreserved characters are decoded, other escapes
- * are put in upper case, and any byte that is not allowed is escaped.
- */
-static void
-append_component(StringInfo out, Span text, const CharSet *allowed)
+/* Whether the name has a sharp s, a final sigma or a joiner, which only IDNA 2008 keeps. */
+static bool
+is_ambiguous(Span name)
 {
-	while (text.length > 0)
+	while (name.length > 0)
 	{
-		int plain = span_count(text, allowed);
-		int byte;
+		int code = span_take_character(&name);
 
-		append_span(out, (Span){text.start, plain});
-		if (plain == text.length)
-			break;
-		byte = span_escape_at(text, plain);
-		if (byte >= 0 && unreserved_chars.has[byte])
-			appendStringInfoChar(out, (char) byte);
-		else
-			append_escape(out, byte >= 0 ? byte : text.start[plain]);
-		text = span_from(text, plain + (byte >= 0 ? 3 : 1));
+		if (code == 0xDF || code == 0x3C2 || code == 0x200C || code == 0x200D)
+			return true;
 	}
+	return false;
 }
 
 /* Append a name that has escapes or is not ASCII: as xn-- labels if possible, or else escaped. */
 static bool
 append_international_host(StringInfo out, Span host)
 {
-	StringInfoData decoded;
 	StringInfoData name;
-	StringInfoData ascii;
+	Span ascii;
 
 	for (int i = 0; i < host.length; i++)
 	{
@@ -79,16 +65,14 @@ append_international_host(StringInfo out, Span host)
 		    span_escape_at(host, i) < 0)
 			return false;
 	}
-	initStringInfo(&decoded);
 	initStringInfo(&name);
-	initStringInfo(&ascii);
-	append_unescaped(&decoded, host);
-	append_lower_case(&name, span_of(&decoded));
-	if (!idna_is_ambiguous(span_of(&name)) && idna_append(&ascii, span_of(&name), false) &&
-	    span_count(span_of(&ascii), &unreserved_chars) == ascii.len)
-		append_span(out, span_of(&ascii));
+	append_lower_case(&name, span_unescape(host, '+'));
+	ascii = idna_to_ascii(span_of(&name), false);
+	if (ascii.start != NULL && span_count(ascii, &unreserved_chars) == ascii.length &&
+	    !is_ambiguous(span_of(&name)))
+		append_span(out, ascii);
 	else
-		append_escaped(out, span_of(&name), &host_chars);
+		append_escaped(out, span_of(&name), &host_chars, NULL);
 	return true;
 }
 
@@ -117,7 +101,7 @@ append_authority(StringInfo out, Span authority, int usual_port)
 	if (span_has(authority, '@'))
 	{
 		host = span_cut_last(&authority, '@');
-		append_component(out, authority, &userinfo_chars);
+		append_escaped(out, authority, &userinfo_chars, &unreserved_chars);
 		appendStringInfoChar(out, '@');
 	}
 	if (span_has(host, ':') && host.start[host.length - 1] != ']')
@@ -220,23 +204,15 @@ sort_parameters(Parameter *parameters, int count)
 static void
 append_query(StringInfo out, Span query, const NamePattern *unwanted, int unwanted_count)
 {
-	Parameter usual[USUAL_PARAMETERS];
-	Parameter *parameters = usual;
-	StringInfoData escaped;
+	Parameter *parameters;
 	int most = 1;
 	int count = 0;
 	bool is_sortable = true;
 
 	for (int i = 0; i < query.length; i++)
 		most += query.start[i] == '&';
-	if (most > USUAL_PARAMETERS)
-		parameters = palloc(most * sizeof(Parameter));
-	if (span_count(query, &query_chars) < query.length)
-	{
-		initStringInfo(&escaped);
-		append_component(&escaped, query, &query_chars);
-		query = span_of(&escaped);
-	}
+	parameters = palloc(most * sizeof(Parameter));
+	query = span_escape(query, &query_chars, &unreserved_chars);
 	while (query.start != NULL)
 	{
 		Span whole = query;
@@ -279,20 +255,6 @@ is_anchor(Span fragment)
 	}
 }
 
-static void
-append_fragment(StringInfo out, Span fragment, bool is_web_page)
-{
-	int start = out->len;
-
-	appendStringInfoChar(out, '#');
-	append_component(out, fragment, &fragment_chars);
-	if (is_web_page && is_anchor(span_from(span_of(out), start + 1)))
-	{
-		out->len = start;
-		out->data[start] = '\0';
-	}
-}
-
 /*
  * Browsers drop a tab or a line break that other programs escape, and some servers decode %u00e9.
  * So escaping one of these, or a stray %, could give the URL of another page.
@@ -314,11 +276,9 @@ NamePattern
 url_name_pattern(Span pattern)
 {
 	bool is_prefix = pattern.length > 0 && pattern.start[pattern.length - 1] == '*';
-	StringInfoData name;
 
-	initStringInfo(&name);
-	append_component(&name, (Span){pattern.start, pattern.length - is_prefix}, &query_chars);
-	return (NamePattern){span_of(&name), is_prefix};
+	pattern.length -= is_prefix;
+	return (NamePattern){span_escape(pattern, &query_chars, &unreserved_chars), is_prefix};
 }
 
 bool
@@ -355,12 +315,16 @@ url_normalize(StringInfo out, Span url, const NamePattern *unwanted, int unwante
 
 	start = out->len;
 	appendStringInfoChar(out, '/');
-	append_component(out, path, &path_chars);
+	append_escaped(out, path, &path_chars, &unreserved_chars);
 	if (strstr(out->data + start, "/.") != NULL)
 		remove_dot_segments(out, start);
 	if (query.length > 0)
 		append_query(out, query, unwanted, unwanted_count);
-	if (fragment.length > 0)
-		append_fragment(out, fragment, is_web_page);
+	fragment = span_escape(fragment, &fragment_chars, &unreserved_chars);
+	if (fragment.length > 0 && !(is_web_page && is_anchor(fragment)))
+	{
+		appendStringInfoChar(out, '#');
+		append_span(out, fragment);
+	}
 	return true;
 }

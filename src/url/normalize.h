@@ -14,7 +14,7 @@ typedef struct NamePattern
 	bool is_prefix;
 } NamePattern;
 
-/* Read a pattern, in which a final * stands for any ending. */
+/* Read a pattern, in which a final * stands for any ending.  The result may point into it. */
 extern NamePattern url_name_pattern(Span pattern);
 
 /*

@@ -52,17 +52,6 @@ span_count(Span span, const CharSet *set)
 	return count;
 }
 
-bool
-span_is_ascii(Span span)
-{
-	for (int i = 0; i < span.length; i++)
-	{
-		if (IS_HIGHBIT_SET(span.start[i]))
-			return false;
-	}
-	return true;
-}
-
 int
 span_compare(Span a, Span b)
 {
@@ -147,48 +136,68 @@ append_lower_case(StringInfo out, Span span)
 }
 
 void
-append_escape(StringInfo out, uint8 byte)
+append_escaped(StringInfo out, Span text, const CharSet *allowed, const CharSet *decoded)
 {
 	static const char digits[] = "0123456789ABCDEF";
-	char escape[] = {'%', digits[byte >> 4], digits[byte & 15]};
 
-	appendBinaryStringInfo(out, escape, sizeof(escape));
-}
-
-void
-append_escaped(StringInfo out, Span span, const CharSet *safe)
-{
-	while (span.length > 0)
+	for (;;)
 	{
-		int plain = span_count(span, safe);
+		int plain = span_count(text, allowed);
+		int escaped = decoded != NULL ? span_escape_at(text, plain) : -1;
+		uint8 byte;
 
-		append_span(out, (Span){span.start, plain});
-		if (plain == span.length)
-			break;
-		append_escape(out, span.start[plain]);
-		span = span_from(span, plain + 1);
+		append_span(out, (Span){text.start, plain});
+		if (plain == text.length)
+			return;
+		byte = escaped >= 0 ? escaped : text.start[plain];
+		if (decoded != NULL && decoded->has[byte])
+			appendStringInfoChar(out, (char) byte);
+		else
+			append_span(out, (Span){(char[]){'%', digits[byte >> 4], digits[byte & 15]}, 3});
+		text = span_from(text, plain + (escaped >= 0 ? 3 : 1));
 	}
 }
 
-void
-append_unescaped(StringInfo out, Span span)
+Span
+span_escape(Span text, const CharSet *allowed, const CharSet *decoded)
 {
-	for (int i = 0; i < span.length; i++)
-	{
-		int byte = span_escape_at(span, i);
+	StringInfoData out;
 
-		appendStringInfoCharMacro(out, (char) (byte < 0 ? span.start[i] : byte));
-		i += byte < 0 ? 0 : 2;
+	if (span_count(text, allowed) == text.length)
+		return text;
+	initStringInfo(&out);
+	append_escaped(&out, text, allowed, decoded);
+	return span_of(&out);
+}
+
+Span
+span_unescape(Span text, char plus)
+{
+	char *bytes;
+	int length = 0;
+
+	if (!span_has(text, '%') && !span_has(text, '+'))
+		return text;
+	bytes = palloc(text.length);
+	for (int i = 0; i < text.length; i++)
+	{
+		int byte = span_escape_at(text, i);
+
+		bytes[length++] = (char) (byte >= 0 ? byte : text.start[i] == '+' ? plus : text.start[i]);
+		i += byte >= 0 ? 2 : 0;
 	}
+	return (Span){bytes, length};
 }
 
 int
-span_character_length(Span span, int offset)
+span_take_character(Span *text)
 {
-	const uint8 *bytes = (const uint8 *) span.start + offset;
+	const uint8 *bytes = (const uint8 *) text->start;
 	int length = pg_utf_mblen(bytes);
+	bool is_valid = length <= text->length && pg_utf8_islegal(bytes, length);
 
-	return length <= span.length - offset && pg_utf8_islegal(bytes, length) ? length : 0;
+	*text = span_from(*text, is_valid ? length : 1);
+	return is_valid ? (int) utf8_to_unicode(bytes) : -bytes[0];
 }
 
 void
@@ -213,71 +222,32 @@ url_check_length(Span url)
 /* The most characters in a label before it is normalized, which can drop or combine some. */
 #define MAX_LABEL_CHARACTERS 512
 
-static bool
-is_dot(pg_wchar code)
-{
-	return code == '.' || code == 0x3002 || code == 0xFF0E || code == 0xFF61;
-}
-
-static bool
-append_label(StringInfo out, const uint32 *label, int length, int flags)
-{
-	char ascii[MAX_LABEL_BYTES + 1];
-
-	if (length == 0 || idna_to_ascii_4i(label, length, ascii, flags) != IDNA_SUCCESS)
-		return false;
-	appendStringInfoString(out, ascii);
-	return true;
-}
-
-static bool
-append_labels(StringInfo out, Span name, int flags)
+Span
+idna_to_ascii(Span name, bool allow_unassigned)
 {
 	uint32 label[MAX_LABEL_CHARACTERS];
+	char ascii[MAX_LABEL_BYTES + 1];
+	StringInfoData out;
 	int length = 0;
 
-	for (int offset = 0, step; offset < name.length; offset += step)
+	initStringInfo(&out);
+	while (name.length > 0)
 	{
-		step = span_character_length(name, offset);
-		if (step == 0 || name.start[offset] == '\0' || length == MAX_LABEL_CHARACTERS)
-			return false;
-		label[length] = utf8_to_unicode((const uint8 *) name.start + offset);
-		if (!is_dot(label[length++]))
+		int code = span_take_character(&name);
+		bool is_dot = code == '.' || code == 0x3002 || code == 0xFF0E || code == 0xFF61;
+
+		if (code <= 0 || length == MAX_LABEL_CHARACTERS)
+			return (Span){0};
+		if (!is_dot)
+			label[length++] = code;
+		if (!is_dot && name.length > 0)
 			continue;
-		if (!append_label(out, label, length - 1, flags))
-			return false;
-		appendStringInfoChar(out, '.');
+		if (length == 0 ||
+		    idna_to_ascii_4i(label, length, ascii, allow_unassigned ? IDNA_ALLOW_UNASSIGNED : 0) !=
+		        IDNA_SUCCESS)
+			return (Span){0};
+		appendStringInfo(&out, "%s%s", ascii, is_dot ? "." : "");
 		length = 0;
 	}
-	return length == 0 || append_label(out, label, length, flags);
-}
-
-bool
-idna_append(StringInfo out, Span name, bool allow_unassigned)
-{
-	int start = out->len;
-
-	if (append_labels(out, name, allow_unassigned ? IDNA_ALLOW_UNASSIGNED : 0))
-		return true;
-	out->len = start;
-	out->data[start] = '\0';
-	return false;
-}
-
-bool
-idna_is_ambiguous(Span name)
-{
-	/* Sharp s, final sigma, and the two joiners. */
-	static const char *const deviations[] = {"\xC3\x9F", "\xCF\x82", "\xE2\x80\x8C",
-	                                         "\xE2\x80\x8D"};
-
-	for (; name.length > 0; name = span_from(name, 1))
-	{
-		for (size_t i = 0; i < lengthof(deviations); i++)
-		{
-			if (span_starts_with(name, deviations[i]))
-				return true;
-		}
-	}
-	return false;
+	return span_of(&out);
 }

@@ -85,8 +85,6 @@ extern Span span_trim(Span span);
 /* How many bytes at the start are in the set. */
 extern int span_count(Span span, const CharSet *set);
 
-extern bool span_is_ascii(Span span);
-
 /* In the order of memcmp(), with a prefix first. */
 extern int span_compare(Span a, Span b);
 
@@ -106,28 +104,27 @@ extern void append_span(StringInfo out, Span span);
 /* Changes only ASCII letters. */
 extern void append_lower_case(StringInfo out, Span span);
 
-extern void append_escape(StringInfo out, uint8 byte);
+/*
+ * Escape each byte that is not allowed.  With "decoded", the text may have escapes already: those
+ * of its characters are decoded, and the rest are put in upper case.
+ */
+extern void append_escaped(StringInfo out, Span text, const CharSet *allowed,
+                           const CharSet *decoded);
+extern Span span_escape(Span text, const CharSet *allowed, const CharSet *decoded);
 
-/* Escape each byte that is not in the set. */
-extern void append_escaped(StringInfo out, Span span, const CharSet *safe);
+/* Decode each escape, and put "plus" for each +.  A % that starts no escape stays. */
+extern Span span_unescape(Span text, char plus);
 
-/* Decode each escape.  A % that starts none stays. */
-extern void append_unescaped(StringInfo out, Span span);
-
-/* The length of the valid UTF-8 character at this offset, or 0 if there is none. */
-extern int span_character_length(Span span, int offset);
+/* Take off the first UTF-8 character.  A byte that starts none is returned negated. */
+extern int span_take_character(Span *text);
 
 /* Raise an error for a URL that is too long to work on. */
 extern void url_check_length(Span url);
 
 /*
- * Append a UTF-8 name in its ASCII form under IDNA 2003.  Labels that are ASCII keep their case.
- * Returns false, and appends nothing, if the name has no such form.  A character that is newer
- * than Unicode 3.2 has none unless allow_unassigned is true.
+ * A UTF-8 name's ASCII form under IDNA 2003, if it has one.  Labels that are ASCII keep their case.
+ * A character that is newer than Unicode 3.2 has none unless allow_unassigned is true.
  */
-extern bool idna_append(StringInfo out, Span name, bool allow_unassigned);
-
-/* Whether the name has a character that IDNA 2008 keeps but IDNA 2003 replaces, such as ß. */
-extern bool idna_is_ambiguous(Span name);
+extern Span idna_to_ascii(Span name, bool allow_unassigned);
 
 #endif
