@@ -214,7 +214,10 @@ def test_a_sql_function_that_is_not_inlined_counts_as_its_call(db, definition):
         with db.another() as session:
             chosen = f"(SELECT url FROM s WHERE site <= {site} AND site > 0 OFFSET 0) chosen"
             assert session.run(f"{load} {chosen} WHERE mark(url)") == 100
-    assert is_exact(db)
+    db.run("""SELECT bf_exists('other', ''); DO $$ DECLARE r record; BEGIN FOR r IN TABLE s LOOP
+        IF mark(r.url) AND r.site = 3 THEN INSERT INTO pages (url) VALUES (r.url); END IF;
+        END LOOP; END $$""")
+    assert len(marked(db)) == 300 and is_exact(db)
 
 
 def test_a_sql_function_that_stores_its_own_rows_is_not_such_a_call(db):
