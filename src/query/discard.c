@@ -75,7 +75,8 @@ typedef struct Scope
 	const Check *check;
 	int varno;
 	const Bitmapset *columns;
-	const char *name; /* set to the function behind the last call that was found */
+	const Flow *input; /* the marked rows that come into the node, if any */
+	const char *name;  /* set to the function behind the last call that was found */
 } Scope;
 
 static void
@@ -366,22 +367,17 @@ sliced_array(const Node *node)
 	return indexed_array(node);
 }
 
+/* Whether an expression takes a part of an array that holds marked rows. */
 static bool
-slices_call(Node *node, void *scope)
+slices_rows(Node *node, void *context)
 {
-	return node != NULL && (has_call(sliced_array(node), scope) ||
-	                        expression_tree_walker(node, slices_call, scope));
-}
-
-static bool
-slices_rows(Node *node, void *flow)
-{
+	Scope *scope = context;
 	Node *array = node != NULL ? sliced_array(node) : NULL;
 
-	if (array != NULL &&
-	    (((Flow *) flow)->in_arrays || IsA(array, Aggref) || IsA(array, WindowFunc)))
+	if (array != NULL && scope->input != NULL &&
+	    (scope->input->in_arrays || IsA(array, Aggref) || IsA(array, WindowFunc)))
 		return true;
-	return expression_tree_walker(node, slices_rows, flow);
+	return has_call(array, scope) || expression_tree_walker(node, slices_rows, scope);
 }
 
 /* ----
@@ -660,18 +656,18 @@ static Discarder
 follow_into(Check *check, const Step *step, const Plan *child, Flow flow)
 {
 	Plan *plan = step->plan;
-	Scope scope = {check, plan_input_varno(plan, child), .columns = flow.answers};
+	Scope scope = {check, plan_input_varno(plan, child), .columns = flow.answers, .input = &flow};
 	Discarder discarder;
 	ListCell *cell;
 
 	if (IsA(plan, ModifyTable))
 		return store_rows(check, step, flow, &scope);
-	if (slices_rows((Node *) plan->targetlist, &flow))
+	if (slices_rows((Node *) plan->targetlist, &scope))
 		return "a subscript";
 	if (flow.in_arrays && is_lateral(plan) && child == plan->lefttree &&
 	    IsA(plan->righttree, FunctionScan))
 	{
-		if (slices_rows((Node *) plan_other_expressions(plan->righttree), &flow))
+		if (slices_rows((Node *) plan_other_expressions(plan->righttree), &scope))
 			return "a subscript";
 		return leave_function_scan(check, &(Step){plan->righttree, step, step->plan_id}, flow);
 	}
@@ -925,7 +921,7 @@ check_step(Check *check, const Step *step)
 		if (discarder == NULL)
 			discarder = check_conditions(check, step, *(List **) lfirst(cell), &scope);
 	}
-	if (discarder == NULL && slices_call((Node *) plan_expressions(plan), &scope))
+	if (discarder == NULL && slices_rows((Node *) plan_expressions(plan), &scope))
 		discarder = "a subscript";
 	if (discarder == NULL)
 		discarder = check_outputs(check, step, &scope);
