@@ -7,11 +7,9 @@
 
 #include "catalog/namespace.h"
 #include "fmgr.h"
-#include "nodes/pg_list.h"
-#include "nodes/primnodes.h"
+#include "utils/guc.h"
 
 #include "bloom/layout.h"
-#include "utils/guc.h"
 
 /* Whether it is bf_local, which any role may use because it leads to no Redis. */
 extern bool server_is_local(Oid server_id);
@@ -31,8 +29,7 @@ extern List *dependent_objects(Oid catalog_id, Oid class_id, Oid object_id);
 /* Find one of our servers, and check that the current role may use it. */
 extern Oid server_find_usable(const char *name);
 
-/* A ForeignTable for each filter of a server, or with InvalidOid of all, by OID.  None is locked.
- */
+/* A ForeignTable, not locked, for each filter of a server (InvalidOid: of all), by OID. */
 extern List *filter_tables(Oid server_id);
 
 extern bool table_is_filter(Oid table_id);

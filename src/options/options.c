@@ -163,6 +163,9 @@ option_choice(List *options, const char *name, const char *const *choices, int a
 
 #define COMMON_OPTIONS "layout", "key", "on_error", "generation", "registered", "database"
 
+/* Of a classic filter whose shape is left to the defaults.  That is some 14 million values. */
+#define DEFAULT_CLASSIC_ERROR_RATE 1e-6
+
 /* Other programs make native filters too, so these are as wide as the modules safely allow. */
 #define NATIVE_MIN_ERROR_RATE 1e-100
 #define NATIVE_MAX_EXPANSION 32768
@@ -185,12 +188,19 @@ static const char *const *const valid_options[] = {
                                             "expansion", NULL},
 };
 
-static void
-require_option(List *list, const char *name)
+static char *
+required_text(List *list, const char *name, size_t most_bytes)
 {
-	if (option_text(list, name, NULL) == NULL)
+	char *text = option_text(list, name, NULL);
+
+	if (text == NULL)
 		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("%s is required", name),
 		                errhint("Give the filter a %s that is not null.", name)));
+	if (most_bytes > 0 && (text[0] == '\0' || strlen(text) > most_bytes))
+		ereport(ERROR,
+		        (errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("invalid length of %s", name),
+		         errhint("It must be from 1 to %zu bytes long.", most_bytes)));
+	return text;
 }
 
 static void
@@ -236,12 +246,11 @@ parse_classic(List *list, FilterOptions *options)
 }
 
 static void
-parse_capacity(List *list, SizedShape *shape, double default_error_rate)
+parse_capacity(List *list, SizedShape *shape, double least_rate, double default_rate)
 {
-	require_option(list, "capacity");
+	required_text(list, "capacity", 0);
 	shape->capacity = option_integer(list, "capacity", 1, (int64) MAX_CAPACITY, 0);
-	shape->error_rate =
-		option_real(list, "error_rate", MIN_ERROR_RATE, MAX_ERROR_RATE, default_error_rate);
+	shape->error_rate = option_real(list, "error_rate", least_rate, MAX_ERROR_RATE, default_rate);
 }
 
 static int64
@@ -271,23 +280,6 @@ format_ttl(int64 milliseconds)
 }
 
 static void
-parse_sized(List *list, SizedShape *shape)
-{
-	char *ttl = option_text(list, "ttl", NULL);
-
-	parse_capacity(list, shape, DEFAULT_ERROR_RATE);
-	shape->counting = option_bool(list, "counting", false);
-	shape->growth = option_bool(list, "growth", !shape->counting);
-	shape->ttl_ms = ttl != NULL ? parse_ttl(ttl) : 0;
-	if (shape->counting && (shape->growth || ttl != NULL))
-		ereport(ERROR,
-		        (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-		         errmsg("a counting filter cannot have %s", ttl != NULL ? "a ttl" : "growth"),
-		         errdetail("A removal could not tell which of several layers holds the value."),
-		         errhint("Leave out %s.", ttl != NULL ? "ttl" : "growth")));
-}
-
-static void
 parse_hash_key(List *list, FilterOptions *options)
 {
 	char *word = option_word(list, "hash_key");
@@ -311,32 +303,36 @@ hash_key_option(HashKey key)
 }
 
 static void
-parse_ttl_from(List *list, FilterOptions *options)
+parse_sized(List *list, FilterOptions *options)
 {
+	SizedShape *shape = &options->sized;
+	char *ttl = option_text(list, "ttl", NULL);
+
+	parse_capacity(list, shape, MIN_ERROR_RATE, DEFAULT_ERROR_RATE);
+	parse_hash_key(list, options);
+	shape->counting = option_bool(list, "counting", false);
+	shape->growth = option_bool(list, "growth", !shape->counting);
+	shape->ttl_ms = ttl != NULL ? parse_ttl(ttl) : 0;
 	options->ttl_from_first = option_choice(list, "ttl_from", ttl_from_names, 0) == 1;
-	if (options->ttl_from_first && options->sized.ttl_ms == 0)
+	options->owned = option_bool(list, "owned", false);
+	options->published = option_bool(list, "published", false) && !options->owned;
+	if (options->owned)
+	{
+		required_text(list, "storage", NAMEDATALEN - 1);
+		option_bool(list, "storage_lost", false);
+	}
+
+	if (shape->counting && (shape->growth || ttl != NULL))
+		ereport(ERROR,
+		        (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+		         errmsg("a counting filter cannot have %s", ttl != NULL ? "a ttl" : "growth"),
+		         errdetail("A removal could not tell which of several layers holds the value."),
+		         errhint("Leave out %s.", ttl != NULL ? "ttl" : "growth")));
+	if (options->ttl_from_first && ttl == NULL)
 		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 		                errmsg("ttl_from is only for a filter with a ttl"),
 		                errhint("Leave out ttl_from, or give the filter a ttl.")));
-}
-
-static void
-parse_owned(List *list, FilterOptions *options)
-{
-	size_t length;
-
-	options->owned = option_bool(list, "owned", false);
-	if (!options->owned)
-		return;
-	require_option(list, "storage");
-	length = strlen(option_text(list, "storage", NULL));
-	if (length == 0 || length >= NAMEDATALEN)
-		ereport(
-			ERROR,
-			(errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("invalid length of storage"),
-		     errhint("It names a table, and must be from 1 to %d bytes long.", NAMEDATALEN - 1)));
-	option_bool(list, "storage_lost", false);
-	if (options->sized.counting)
+	if (options->owned && shape->counting)
 		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 		                errmsg("an owned filter cannot be a counting filter"),
 		                errhint("Create a shared one with bf_create(..., counting => true).")));
@@ -349,7 +345,7 @@ parse_keyed(List *list, FilterOptions *options)
 	double capacity;
 	int64 hashes;
 
-	parse_capacity(list, &options->sized, 0.01);
+	parse_capacity(list, &options->sized, MIN_ERROR_RATE, 0.01);
 	capacity = (double) options->sized.capacity;
 	shape->size = option_integer(list, "size", 1, KEYED_MAX_SIZE,
 	                             (int64) keyed_textbook_size(capacity, options->sized.error_rate));
@@ -374,9 +370,7 @@ parse_native(List *list, FilterOptions *options)
 {
 	SizedShape *shape = &options->sized;
 
-	require_option(list, "capacity");
-	shape->capacity = option_integer(list, "capacity", 1, (int64) MAX_CAPACITY, 0);
-	shape->error_rate = option_real(list, "error_rate", NATIVE_MIN_ERROR_RATE, MAX_ERROR_RATE, 0);
+	parse_capacity(list, shape, NATIVE_MIN_ERROR_RATE, 0);
 	shape->growth = option_bool(list, "growth", true);
 	options->expansion =
 		(int) option_integer(list, "expansion", 1, NATIVE_MAX_EXPANSION, shape->growth ? 2 : 0);
@@ -411,24 +405,14 @@ filter_options_parse(List *list, FilterOptions *options)
 	*options = (FilterOptions){.kind = option_choice(list, "layout", layout_names, LAYOUT_CLASSIC)};
 	options_check_names(list, valid_options[options->kind],
 	                    psprintf("a %s filter", layout_names[options->kind]));
-	require_option(list, "key");
-	options->key = option_text(list, "key", "");
-	if (options->key[0] == '\0' || strlen(options->key) > MAX_KEY_BYTES)
-		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("invalid length of key"),
-		                errhint("It must be from 1 to %d bytes long.", MAX_KEY_BYTES)));
+	options->key = required_text(list, "key", MAX_KEY_BYTES);
 	options->pass = option_choice(list, "on_error", on_error_names, 0) == 1;
 	options->history = parse_history(option_text(list, "generation", ""));
 
 	if (options->kind == LAYOUT_CLASSIC)
 		parse_classic(list, options);
 	else if (options->kind == LAYOUT_SIZED)
-	{
-		parse_sized(list, &options->sized);
-		parse_hash_key(list, options);
-		parse_ttl_from(list, options);
-		parse_owned(list, options);
-		options->published = option_bool(list, "published", false) && !options->owned;
-	}
+		parse_sized(list, options);
 	else if (options->kind == LAYOUT_NATIVE)
 		parse_native(list, options);
 	else

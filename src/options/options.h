@@ -6,7 +6,6 @@
 #define OPTIONS_OPTIONS_H
 
 #include "nodes/parsenodes.h"
-#include "nodes/pg_list.h"
 
 #include "bloom/classic.h"
 #include "bloom/format.h"
@@ -34,9 +33,6 @@ extern void option_invalid(const char *name, const char *value, const char *hint
 #define MAX_KEY_BYTES 1024
 
 #define DEFAULT_ERROR_RATE 1e-9
-
-/* Of a classic filter whose shape is left to the defaults.  That is some 14 million values. */
-#define DEFAULT_CLASSIC_ERROR_RATE 1e-6
 
 typedef enum LayoutKind
 {

@@ -22,20 +22,11 @@
 #include "options/options.h"
 #include "options/registration.h"
 
-/* The option is these numbers, with a slash between each two. */
-typedef enum Field
-{
-	FIELD_SYSTEM,
-	FIELD_DATABASE,
-	FIELD_TABLE,
-	FIELD_KEY_HASH,
+/* The system, database, table and key's hash, which are all that 1.1's option "database" had. */
+#define PLACE_FORMAT "%lld/%u/%u/%d"
 
-	/* Release 1.1 had only the fields above, in an option called "database". */
-	FIELD_INSTALLATION,
-	FIELD_BRANCH,
-	FIELD_HAS_WRITTEN,
-	FIELDS
-} Field;
+/* Then the installation, the branch, and whether the database has written. */
+#define USER_FORMAT "/%lld/%lld/%d"
 
 Oid
 history_sequence(void)
@@ -72,48 +63,25 @@ key_hash(List *options)
 	return (int32) hash_bytes((const uint8 *) key, (int) strlen(key));
 }
 
-/* Returns how many there are. */
-static int
-parse_fields(const char *text, int64 *fields)
-{
-	int count = 0;
-	char *end;
-
-	do
-	{
-		fields[count] = strtoll(text, &end, 10);
-		count += end != text;
-		text = end + 1;
-	} while (*end == '/' && count < FIELDS);
-	return count;
-}
-
 Registration
 registration_read(Oid table_id, List *options)
 {
-	Registration registration = {.user.database = {installation(), MyDatabaseId}};
-	int64 fields[FIELDS] = {0};
-	int count = parse_fields(
-		option_text(options, "registered", option_text(options, "database", "")), fields);
+	const char *text = option_text(options, "registered", option_text(options, "database", ""));
+	DatabaseId here = {installation(), MyDatabaseId};
+	long long system, installed, branch = 0;
+	Oid database, table;
+	int hash, has_written = 0;
+	int count = sscanf(text, PLACE_FORMAT USER_FORMAT, &system, &database, &table, &hash,
+	                   &installed, &branch, &has_written);
 
-	if (count <= FIELD_KEY_HASH || fields[FIELD_KEY_HASH] != key_hash(options))
-		return registration;
-	if (fields[FIELD_DATABASE] == MyDatabaseId && fields[FIELD_TABLE] == table_id &&
-	    (count > FIELD_INSTALLATION
-	         ? (uint64) fields[FIELD_INSTALLATION] == registration.user.database.installation
-	         : (uint64) fields[FIELD_SYSTEM] == GetSystemIdentifier()))
-	{
-		registration.state = REGISTERED_HERE;
-		registration.user.branch = fields[FIELD_BRANCH];
-		registration.has_written = fields[FIELD_HAS_WRITTEN] != 0;
-	}
-	else
-	{
-		registration.state = REGISTERED_ELSEWHERE;
-		registration.original_system = fields[FIELD_SYSTEM];
-		registration.original_database = (Oid) fields[FIELD_DATABASE];
-	}
-	return registration;
+	if (count < 4 || hash != key_hash(options))
+		return (Registration){REGISTERED_NOWHERE, .user.database = here};
+	if (database == MyDatabaseId && table == table_id &&
+	    (count > 4 ? (uint64) installed == here.installation
+	               : (uint64) system == GetSystemIdentifier()))
+		return (Registration){REGISTERED_HERE, {here, branch}, .has_written = has_written != 0};
+	return (Registration){REGISTERED_ELSEWHERE, .user.database = here, .original_system = system,
+	                      .original_database = database};
 }
 
 void
@@ -124,7 +92,7 @@ registration_write(Oid table_id, uint64 branch, bool has_written)
 	if (option_find(options, "database") != NULL)
 		table_set_option(table_id, "database", NULL);
 	table_set_option(table_id, "registered",
-	                 psprintf("%lld/%u/%u/%d/%lld/%lld/%d", (long long) GetSystemIdentifier(),
+	                 psprintf(PLACE_FORMAT USER_FORMAT, (long long) GetSystemIdentifier(),
 	                          MyDatabaseId, table_id, key_hash(options), (long long) installation(),
 	                          (long long) branch, has_written));
 }
