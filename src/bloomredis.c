@@ -11,7 +11,7 @@
 #include "guard/guard.h"
 #include "guard/rights.h"
 #include "options/settings.h"
-#include "query/planner.h"
+#include "query/query.h"
 #include "shmem/region.h"
 #include "util/compat.h"
 

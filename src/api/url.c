@@ -10,8 +10,7 @@
 #include "utils/guc.h"
 #include "utils/memutils.h"
 
-#include "url/fingerprint.h"
-#include "url/normalize.h"
+#include "url/url.h"
 #include "util/value.h"
 
 PG_FUNCTION_INFO_V1(bf_url);

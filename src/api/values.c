@@ -16,8 +16,7 @@
 #include "guard/duplicate.h"
 #include "options/catalog.h"
 #include "options/settings.h"
-#include "query/deferral.h"
-#include "query/discard.h"
+#include "query/query.h"
 #include "util/value.h"
 
 static CallSite *

@@ -17,7 +17,7 @@
 #include "utils/rel.h"
 
 #include "query/calls.h"
-#include "query/deferral.h"
+#include "query/query.h"
 
 /* A value that waits for its row to be stored. */
 typedef struct Reservation
@@ -50,7 +50,10 @@ static Modification *modification;
 /* ExecModifyTable(), which PostgreSQL does not export. */
 static ExecProcNodeMtd modify_rows;
 
-/* A FuncExpr has no spare field, but its display format means nothing for our functions. */
+/*
+ * Flag a call whose rows go, one by one, to a ModifyTable with MARKER_DEFERS.  A FuncExpr has no
+ * spare field, but its display format means nothing for our functions.
+ */
 void
 defer_call(FuncExpr *call)
 {
@@ -101,6 +104,7 @@ end_reservations(Oid table_id, bool fulfilled)
 	}
 }
 
+/* filter_apply() for a call that is deferred. */
 bool
 deferred_apply(const Handle *handle, Operation operation, const HashInput *input)
 {
@@ -206,8 +210,7 @@ read_watched_row(PlanState *input)
 	return row;
 }
 
-/* A node in a WITH query does not count its rows.  We have it count them, and take them off again.
- */
+/* A node in a WITH query does not count its rows.  We have it do so, and take them off again. */
 static TupleTableSlot *
 modify_watched_rows(PlanState *node)
 {

@@ -22,8 +22,7 @@
 #include "utils/rel.h"
 
 #include "query/calls.h"
-#include "query/deferral.h"
-#include "query/discard.h"
+#include "query/query.h"
 #include "query/plan_tree.h"
 #include "util/compat.h"
 
@@ -954,7 +953,10 @@ collect_steps(Check *check, Plan *plan, const Step *parent, int plan_id)
 		collect_steps(check, lfirst(cell), step, plan_id);
 }
 
-/* A subplan comes before the plans that use it, so they know by then whether it marks. */
+/*
+ * Refuse the plan, or else note in its marker what must be watched while it runs.  A subplan comes
+ * before the plans that use it, so they know by then whether it marks.
+ */
 void
 refuse_discarded_marks(PlannedStmt *statement)
 {
@@ -972,7 +974,7 @@ refuse_discarded_marks(PlannedStmt *statement)
 		check_step(&check, lfirst(cell));
 }
 
-/* A plan has an invalidation item for each function that is not built in. */
+/* Our support function is not shown these.  A plan with no invalItems calls only built-ins. */
 bool
 calls_marking_wrapper(const PlannedStmt *statement)
 {
@@ -989,8 +991,9 @@ calls_marking_wrapper(const PlannedStmt *statement)
 }
 
 /*
- * COPY tests its conditions in the order written.  It has begun by the time that a connection's
- * first call loads the library, so we find it through the context that it gives to errors.
+ * Called before a call's first use.  COPY has no plan, and tests its conditions in the order
+ * written.  It has begun by the time that a connection's first call loads the library, so we find
+ * it through the context that it gives to errors.
  */
 void
 refuse_discarding_copy(const Node *call)

@@ -21,7 +21,7 @@
 #include "optimizer/planmain.h"
 
 #include "query/calls.h"
-#include "query/marking.h"
+#include "query/query.h"
 #include "query/plan_tree.h"
 #include "util/compat.h"
 
@@ -128,6 +128,7 @@ reads_marking_cte(Node *node, void *context)
 	return false;
 }
 
+/* Called when a query level has been planned. */
 void
 note_fan_out(PlannerInfo *root)
 {
@@ -528,7 +529,10 @@ move_to_top(Mover *mover, Plan **place)
 	settle_condition(place);
 }
 
-/* A CTE comes before the subplans that read it, so both loops go backward. */
+/*
+ * rewrite_statement() must follow.  A CTE comes before the subplans that read it, so both loops go
+ * backward.
+ */
 void
 move_marking_conditions(PlannedStmt *statement)
 {

@@ -24,12 +24,8 @@
 #include "filter/filter.h"
 #include "options/settings.h"
 #include "query/calls.h"
-#include "query/deferral.h"
-#include "query/discard.h"
-#include "query/marking.h"
-#include "query/planner.h"
+#include "query/query.h"
 #include "query/readahead.h"
-#include "query/rewrite.h"
 #include "util/compat.h"
 
 /* ----

@@ -26,7 +26,7 @@
 #include "query/calls.h"
 #include "query/plan_tree.h"
 #include "query/readahead.h"
-#include "query/rewrite.h"
+#include "query/query.h"
 #include "query/rows.h"
 #include "util/compat.h"
 #include "util/value.h"
@@ -539,6 +539,7 @@ lookup_triggers(const PlannedStmt *statement, const Plan *plan)
 	return found;
 }
 
+/* Whether an INSERT of many rows fires triggers that look values up. */
 bool
 fires_lookup_triggers(const PlannedStmt *statement)
 {

@@ -20,7 +20,7 @@
 /* This needs pg_wchar.h first. */
 #include "common/unicode_norm.h"
 
-#include "url/fingerprint.h"
+#include "url/url.h"
 
 /* ----
  * Taking a URL apart and putting it together, exactly as Python's urllib.parse does.

@@ -11,7 +11,7 @@
  */
 #include "postgres.h"
 
-#include "url/normalize.h"
+#include "url/url.h"
 
 typedef struct Parameter
 {

@@ -5,8 +5,7 @@
 #include "postgres.h"
 
 #include "fuzz.h"
-#include "url/fingerprint.h"
-#include "url/normalize.h"
+#include "url/url.h"
 
 /* Any bytes but zero can reach these functions, from a database in SQL_ASCII. */
 void

@@ -1,9 +1,9 @@
 /*
- * normalize.h
- *	  One spelling for each URL.
+ * url.h
+ *	  URLs as keys: one spelling for each, and the fingerprints of Scrapy's duplicate filters.
  */
-#ifndef URL_NORMALIZE_H
-#define URL_NORMALIZE_H
+#ifndef URL_URL_H
+#define URL_URL_H
 
 #include "url/span.h"
 
@@ -23,5 +23,13 @@ extern NamePattern url_name_pattern(Span pattern);
  */
 extern bool url_normalize(StringInfo out, Span url, const NamePattern *unwanted,
                           int unwanted_count);
+
+typedef struct FingerprintScheme FingerprintScheme;
+
+/* Raises an error if no scheme has this name. */
+extern const FingerprintScheme *fingerprint_scheme(const char *name);
+
+/* 40 hex digits, or NULL if Scrapy would refuse the URL, which is in UTF-8. */
+extern char *fingerprint_request(const FingerprintScheme *scheme, Span url, Span method, Span body);
 
 #endif
