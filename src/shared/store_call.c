@@ -333,6 +333,7 @@ typedef struct LateTask
 
 typedef struct LateWarning
 {
+	int level;
 	const Handle *handle;
 	const char *outcome;
 	const char *problem;
@@ -472,20 +473,28 @@ give_late_warning(void *argument)
 
 	make_printable(name);
 	make_printable(cause);
-	ereport(WARNING, (errmsg_internal("the transaction %s, but filter \"%s\" %s", warning->outcome,
-	                                  name, warning->problem),
-	                  errdetail_internal("%s", cause), errhint("%s", warning->hint)));
+	ereport(warning->level, (errmsg_internal("the transaction %s, but filter \"%s\" %s",
+	                                         warning->outcome, name, warning->problem),
+	                         errdetail_internal("%s", cause), errhint("%s", warning->hint)));
 }
 
 void
 after_commit_warn(const Handle *handle, const char *problem, const char *cause, const char *hint)
 {
-	after_end_call(give_late_warning, &(LateWarning){handle, "committed", problem, cause, hint});
+	after_end_call(give_late_warning,
+	               &(LateWarning){WARNING, handle, "committed", problem, cause, hint});
+}
+
+void
+after_commit_log(const Handle *handle, const char *problem, const char *cause, const char *hint)
+{
+	after_end_call(give_late_warning,
+	               &(LateWarning){LOG_SERVER_ONLY, handle, "committed", problem, cause, hint});
 }
 
 void
 after_abort_warn(const Handle *handle, const char *problem, const char *cause, const char *hint)
 {
 	after_end_call(give_late_warning,
-	               &(LateWarning){handle, "was rolled back", problem, cause, hint});
+	               &(LateWarning){WARNING, handle, "was rolled back", problem, cause, hint});
 }

@@ -67,4 +67,8 @@ extern void after_abort_warn(const Handle *handle, const char *problem, const ch
 extern void after_commit_warn(const Handle *handle, const char *problem, const char *cause,
                               const char *hint);
 
+/* The same in the server's log only, for a problem that mends itself. */
+extern void after_commit_log(const Handle *handle, const char *problem, const char *cause,
+                             const char *hint);
+
 #endif

@@ -480,10 +480,15 @@ write_inserts(Changes *changes)
 
 	if (changes->state == CHANGES_CHECKED || changes->inserts.count == 0)
 	{
-		/* If this fails, the filter's next user writes what is staged. */
 		cause = after_end_run(handle, add_inserts, changes);
-		if (cause == NULL || changes->staged->entry.kind == STAGED_MARKS)
+		if (cause == NULL)
 			return;
+		if (changes->staged->entry.kind == STAGED_MARKS)
+		{
+			after_commit_log(handle, "has yet to record its values", cause,
+			                 "They are staged in Redis, and the filter's next user writes them.");
+			return;
+		}
 	}
 	else if (changes->staged->is_staged)
 	{

@@ -10,7 +10,6 @@
 #include "port/pg_bitutils.h"
 
 #include "bloom/estimate.h"
-#include "redis/placement.h"
 #include "store/capacity.h"
 #include "store/flat_keys.h"
 #include "store/flat_store.h"
@@ -311,19 +310,14 @@ flat_write_chunk(StoreCall *call, const Layer *layer, const ChunkCells *chunk, b
 /* ----
  * Writing marks to the flat store.
  *
- * A chunk that gets few bits has them set one by one.  One that gets many is
- * built here as a bitmap and ORed into place.  Merging is the quicker way well
- * before it is the shorter one in the replication stream, so in between the choice
- * depends on whether Redis has such a stream.
+ * If a chunk gets few bits on average, they are set one by one.  Otherwise each chunk's are put in
+ * a bitmap here, which is ORed into place.
  * ----
  */
 
-/* Setting one bit costs Redis about as much as merging this many bytes. */
-#define BYTES_PER_BIT_SET 192
+/* Setting one bit takes this much of the replication stream, and about the time of merging that. */
+#define BYTES_PER_BIT_SET 42
 #define MIN_DENSE_BITS 256
-
-/* Setting one bit takes at most this much of the replication stream. */
-#define BYTES_PER_BIT_REPLICATED 42
 
 #define BITS_PER_BATCH 16384
 #define GATHERED_BITS 256
@@ -331,17 +325,11 @@ flat_write_chunk(StoreCall *call, const Layer *layer, const ChunkCells *chunk, b
 /* Bitmaps get the memory meant for copies, but at least this much, and 8 bytes a value. */
 #define MIN_BITMAP_BYTES ((size_t) 16 * 1024 * 1024)
 
-/* The fewest bits for which merging a chunk beats setting them, at this cost for each. */
-static uint32
-dense_bits(const Layer *layer, uint32 bytes_per_bit)
-{
-	return Max(MIN_DENSE_BITS, Min(layer->block_bytes, CHUNK_BYTES) / bytes_per_bit);
-}
-
 static bool
-may_merge(const Layer *layer, Marks marks)
+is_dense(const Layer *layer, Marks marks)
 {
-	return (int64) marks.count * layer->hashes >= dense_bits(layer, BYTES_PER_BIT_SET);
+	return (int64) marks.count * layer->hashes / layer_chunks(layer) >=
+	       Max(MIN_DENSE_BITS, Min(layer->block_bytes, CHUNK_BYTES) / BYTES_PER_BIT_SET);
 }
 
 static void
@@ -354,7 +342,7 @@ flat_check_add(StoreCall *call, Marks marks)
 	flat_allocate(call, layer, touched);
 	flat_check_marker(call);
 	flat_require_capacity(call, first_wanted(layer, touched), marks);
-	if (!may_merge(layer, marks))
+	if (!is_dense(layer, marks))
 		return;
 
 	/* Merging needs more rights, so try it with one byte of zeros. */
@@ -367,175 +355,95 @@ flat_check_add(StoreCall *call, Marks marks)
 	flat_run_merges(batch);
 }
 
-typedef struct BitWrite
-{
-	StoreCall *call;
-	const Layer *layer;
-	Marks marks;
-	uint32 threshold;   /* a chunk that gets this many bits is dense */
-	uint32 *bit_counts; /* by chunk; NULL if all are sparse */
-	uint8 **bitmaps;    /* by chunk, for the dense ones of this pass */
-} BitWrite;
-
-static inline size_t
-chunk_of(const Layer *layer, uint32 block, uint32 cell)
-{
-	return (size_t) block * chunks_per_block(layer) + cell / (CHUNK_BYTES * BITS_PER_BYTE);
-}
-
 static inline uint32
-locate_mark(const BitWrite *write, int position, uint32 *cells)
+locate_mark(const Store *store, const Layer *layer, Marks marks, int position, uint32 *cells)
 {
-	const Layout *layout = write->call->store->layout;
-
 	CHECK_FOR_INTERRUPTS();
-	return layout->locate(layout, write->layer,
-	                      store_mark(write->call->store, write->marks, position), cells);
-}
-
-/* Count each chunk's bits up to the threshold, stopping early if all are dense. */
-static void
-count_chunk_bits(BitWrite *write)
-{
-	const Layer *layer = write->layer;
-	int64 sparse = layer_chunks(layer);
-	uint32 threshold = write->threshold;
-	uint32 cells[MAX_HASHES];
-
-	write->bit_counts = palloc0(sparse * sizeof(uint32));
-	for (int i = 0; i < write->marks.count && sparse > 0; i++)
-	{
-		uint32 block = locate_mark(write, i, cells);
-
-		for (int h = 0; h < layer->hashes; h++)
-		{
-			uint32 *count = &write->bit_counts[chunk_of(layer, block, cells[h])];
-
-			if (*count < threshold)
-				sparse -= ++*count == threshold;
-		}
-	}
-}
-
-static int64
-chunks_with_bits(const BitWrite *write, uint32 bits)
-{
-	int64 count = 0;
-
-	for (int64 chunk = 0; chunk < layer_chunks(write->layer); chunk++)
-		count += write->bit_counts[chunk] >= bits;
-	return count;
-}
-
-/* Decide which chunks are dense.  Redis is asked about replication only if that matters. */
-static void
-choose_dense_chunks(BitWrite *write)
-{
-	uint32 quickest = dense_bits(write->layer, BYTES_PER_BIT_SET);
-
-	write->threshold = dense_bits(write->layer, BYTES_PER_BIT_REPLICATED);
-	count_chunk_bits(write);
-	if (chunks_with_bits(write, quickest) > chunks_with_bits(write, write->threshold) &&
-	    !redis_propagates_writes(&write->call->redis))
-		write->threshold = quickest;
-}
-
-static bool
-is_dense(const BitWrite *write, size_t chunk)
-{
-	return write->bit_counts != NULL && write->bit_counts[chunk] >= write->threshold;
+	return store->layout->locate(store->layout, layer, store_mark(store, marks, position), cells);
 }
 
 static void
-set_sparse_bits(const BitWrite *write)
+set_single_bits(StoreCall *call, const Layer *layer, Marks marks)
 {
-	const Layer *layer = write->layer;
 	BitList list = bit_list_create(
-		Min(write->marks.count, BITS_PER_BATCH / layer->hashes + 1) * layer->hashes + MAX_HASHES,
-		false);
+		Min(marks.count, BITS_PER_BATCH / layer->hashes + 1) * layer->hashes + MAX_HASHES, false);
 	uint32 cells[MAX_HASHES];
 
-	for (int i = 0; i < write->marks.count; i++)
+	for (int i = 0; i < marks.count; i++)
 	{
-		uint32 block = locate_mark(write, i, cells);
+		uint32 block = locate_mark(call->store, layer, marks, i, cells);
 
 		for (int h = 0; h < layer->hashes; h++)
+			bit_list_add(&list, block, cells[h]);
+		if (list.count >= BITS_PER_BATCH || i == marks.count - 1)
 		{
-			if (!is_dense(write, chunk_of(layer, block, cells[h])))
-				bit_list_add(&list, block, cells[h]);
-		}
-		if (list.count >= BITS_PER_BATCH || i == write->marks.count - 1)
-		{
-			pfree(flat_exchange_bits(write->call, layer, list, REDIS_WRITES, NULL));
+			pfree(flat_exchange_bits(call, layer, list, REDIS_WRITES, NULL));
 			list.count = 0;
 		}
 	}
 }
 
-/* Bits are gathered before they are set, so that their cache misses overlap. */
+/*
+ * Set the marks' bits in "count" chunks from the "first" on, which lie "stride" bytes apart.  Bits
+ * are gathered before they are set, so that their cache misses overlap.
+ */
 static void
-fill_bitmaps(const BitWrite *write)
+fill_bitmaps(const Store *store, const Layer *layer, Marks marks, size_t first, size_t count,
+             size_t stride, uint8 *bitmaps)
 {
-	const Layer layer = *write->layer;
-	uint8 *const *bitmaps = write->bitmaps;
+	size_t per_block = chunks_per_block(layer);
+	int hashes = layer->hashes;
 	uint32 cells[MAX_HASHES];
-	size_t chunks[GATHERED_BITS + MAX_HASHES] = {0};
-	uint32 offsets[GATHERED_BITS + MAX_HASHES] = {0};
+	size_t bits[GATHERED_BITS + MAX_HASHES] = {0};
 	int gathered = 0;
 
-	for (int i = 0; i < write->marks.count; i++)
+	for (int i = 0; i < marks.count; i++)
 	{
-		uint32 block = locate_mark(write, i, cells);
+		size_t start = (locate_mark(store, layer, marks, i, cells) * per_block - first) * stride *
+		               BITS_PER_BYTE;
 
-		/* No branch: whether a bit belongs to this pass cannot be predicted. */
-		for (int h = 0; h < layer.hashes; h++)
+		/* No branch: whether a bit belongs to this pass cannot be predicted.  Earlier ones wrap. */
+		for (int h = 0; h < hashes; h++)
 		{
-			chunks[gathered] = chunk_of(&layer, block, cells[h]);
-			offsets[gathered] = cells[h] % (CHUNK_BYTES * BITS_PER_BYTE);
-			gathered += bitmaps[chunks[gathered]] != NULL;
+			bits[gathered] = start + cells[h];
+			gathered += bits[gathered] < count * stride * BITS_PER_BYTE;
 		}
-		if (gathered < GATHERED_BITS && i < write->marks.count - 1)
+		if (gathered < GATHERED_BITS && i < marks.count - 1)
 			continue;
 		for (int g = 0; g < gathered; g++)
-			__builtin_prefetch(bitmaps[chunks[g]] + offsets[g] / BITS_PER_BYTE);
+			__builtin_prefetch(bitmaps + bits[g] / BITS_PER_BYTE);
 		for (int g = 0; g < gathered; g++)
-			cell_raise(bitmaps[chunks[g]], offsets[g], 1);
+			cell_raise(bitmaps + bits[g] / BITS_PER_BYTE, bits[g] % BITS_PER_BYTE, 1);
 		gathered = 0;
 	}
 }
 
-/* Merge the dense chunks, in as many passes over the marks as the memory requires. */
+/* This makes as many passes over the marks as the memory requires. */
 static void
-merge_dense_chunks(BitWrite *write)
+merge_bitmaps(StoreCall *call, const Layer *layer, Marks marks)
 {
-	const Layer *layer = write->layer;
-	int64 chunks = layer_chunks(layer);
-	size_t chunk_bytes = Min(layer->block_bytes, CHUNK_BYTES);
-	size_t allowance = Max(MIN_BITMAP_BYTES, (size_t) write->marks.count * 8);
-	size_t capacity = Max(allowance, write->call->bitmap_memory) / chunk_bytes;
-	size_t dense = chunks_with_bits(write, write->threshold);
-	RedisBatch *batch = redis_batch_create(&write->call->redis, REDIS_WRITES);
-	uint8 *space;
+	size_t chunks = layer_chunks(layer);
+	size_t stride = Min(layer->block_bytes, CHUNK_BYTES);
+	size_t allowance = Max(MIN_BITMAP_BYTES, (size_t) marks.count * 8);
+	size_t per_pass = Min(Max(allowance, call->bitmap_memory) / stride, chunks);
+	uint8 *bitmaps = memory_alloc_large(CurrentMemoryContext, per_pass * stride, 0);
+	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_WRITES);
 
-	capacity = Min(capacity, dense);
-	space = memory_alloc_large(CurrentMemoryContext, capacity * chunk_bytes, 0);
-	write->bitmaps = palloc0(chunks * sizeof(uint8 *));
-
-	for (int64 first = 0, end = 0; dense > 0; dense -= Min(capacity, dense))
+	for (size_t first = 0; first < chunks; first += per_pass)
 	{
-		for (size_t used = 0; used < capacity && end < chunks; end++)
+		size_t count = Min(per_pass, chunks - first);
+
+		fill_bitmaps(call->store, layer, marks, first, count, stride,
+		             memset(bitmaps, 0, count * stride));
+		for (size_t i = 0; i < count; i++)
 		{
-			if (is_dense(write, end))
-				write->bitmaps[end] = memset(space + used++ * chunk_bytes, 0, chunk_bytes);
-		}
-		fill_bitmaps(write);
-		for (; first < end; first++)
-		{
-			if (write->bitmaps[first] != NULL)
-				flat_request_merge(batch, write->call, layer, layer_chunk(layer, first),
-				                   write->bitmaps[first]);
-			write->bitmaps[first] = NULL;
-			if (redis_batch_is_full(batch) || first == end - 1)
+			const uint8 *bytes = bitmaps + i * stride;
+
+			/* A block that gets no bits may not have been allocated. */
+			if (bytes[0] != 0 || memcmp(bytes, bytes + 1, stride - 1) != 0)
+				flat_request_merge(batch, call, layer, layer_chunk(layer, (int64) (first + i)),
+				                   bytes);
+			if (redis_batch_is_full(batch) || i == count - 1)
 				flat_run_merges(batch);
 		}
 	}
@@ -544,17 +452,12 @@ merge_dense_chunks(BitWrite *write)
 static void
 flat_add(StoreCall *call, Marks marks)
 {
-	BitWrite write = {call, &call->generation->definition.layers[0], .marks = marks};
-	bool all_dense = false;
+	const Layer *layer = &call->generation->definition.layers[0];
 
-	if (may_merge(write.layer, marks))
-	{
-		choose_dense_chunks(&write);
-		all_dense = chunks_with_bits(&write, write.threshold) == layer_chunks(write.layer);
-		merge_dense_chunks(&write);
-	}
-	if (!all_dense)
-		set_sparse_bits(&write);
+	if (is_dense(layer, marks))
+		merge_bitmaps(call, layer, marks);
+	else
+		set_single_bits(call, layer, marks);
 }
 
 /* ----

@@ -7,6 +7,9 @@
  * one costs Redis ten times as much as replacing the window that they lie in.  So, but for claims
  * and removals, the new bytes are computed here: a window for each value, or the whole block if it
  * gets many.  They are put in place if no other writer has got in between.
+ *
+ * Starting a script costs as much as replacing a window, so outside a cluster one script serves
+ * many blocks.
  */
 #include "postgres.h"
 
@@ -78,45 +81,76 @@ layer_update_note_fill(LayerUpdate *update, double cells)
 	update->blocks_visited++;
 }
 
-/* ARGV: size, the trailer as seen, and offsets and bytes in turn.  Returns whether it wrote. */
-static const char patch_script[] =
-	"local k, call = KEYS[1], redis.call\n"
-	"if call('GETRANGE', k, ARGV[1], '-1') ~= ARGV[2] then return 0 end\n"
-	"for i = 3, #ARGV, 2 do call('SETRANGE', k, ARGV[i], ARGV[i + 1]) end\n"
-	"return 1";
-
-/* The ranges that follow must include a new trailer. */
-static void
-request_patch(RedisBatch *batch, StoreCall *call, const Layer *layer, uint32 block,
-              const uint8 *seen_trailer)
+static inline bool
+can_name_many_blocks(const StoreCall *call)
 {
-	redis_script(batch, patch_script, 1, block_key(call, layer, block));
-	redis_arg_int(batch, layer->block_bytes);
-	redis_arg(batch, seen_trailer, TRAILER_BYTES);
+	return !call->store->needs_one_key && !redis_may_be_cluster(&call->redis);
 }
 
-static inline void
-add_range(RedisBatch *batch, BlockRange range)
+/*
+ * ARGV: size, and for each block the trailer as seen, the new one, a count, and that many offsets
+ * and bytes in turn.  Returns whether it wrote to each.
+ */
+static const char patch_script[] =
+	"local k, call, a, i, wrote = KEYS, redis.call, ARGV, 2, {}\n"
+	"for n = 1, #k do\n"
+	" local last = i + 2 + 2 * a[i + 2]\n"
+	" wrote[n] = 0\n"
+	" if call('GETRANGE', k[n], a[1], '-1') == a[i] then\n"
+	"  for j = i + 3, last, 2 do call('SETRANGE', k[n], a[j], a[j + 1]) end\n"
+	"  call('SETRANGE', k[n], a[1], a[i + 1])\n"
+	"  wrote[n] = 1\n"
+	" end\n"
+	" i = last + 1\n"
+	"end\n"
+	"return wrote";
+
+/* Add one block's arguments to that script.  Empty ranges are left out. */
+static void
+add_patch(RedisBatch *batch, const uint8 *seen_trailer, const uint8 *new_trailer,
+          const BlockRange *ranges, int count)
 {
-	redis_arg_int(batch, range.offset);
-	redis_arg(batch, range.bytes, range.length);
+	int used = 0;
+
+	for (int i = 0; i < count; i++)
+		used += ranges[i].length > 0;
+	redis_arg(batch, seen_trailer, TRAILER_BYTES);
+	redis_arg(batch, new_trailer, TRAILER_BYTES);
+	redis_arg_int(batch, used);
+	for (int i = 0; i < count; i++)
+	{
+		if (ranges[i].length == 0)
+			continue;
+		redis_arg_int(batch, ranges[i].offset);
+		redis_arg(batch, ranges[i].bytes, ranges[i].length);
+	}
 }
 
 /* ----
  * Checking, before a commit, that Redis would take a write to a sized filter.
  *
- * Reading a block's trailer shows that the block is whole.  Writing a trailer
- * back shows that its server takes our scripts and has memory for them.  For a
- * small write the same exchange reads each mark's window, which spares the write a
- * round trip, unless the copy that sessions share has them.
+ * Writing a trailer back shows that its server takes our scripts and has memory for them.  For a
+ * small write the same exchange reads each block's trailer and each mark's window, which spares the
+ * write a round trip, unless the copy that sessions share has them.  Of the other blocks, a few
+ * trailers tell how full the layer is, and the rest need only exist.
  * ----
  */
+
+/* What the check asks about a block. */
+typedef enum BlockCheck
+{
+	CHECK_NOTHING,
+	CHECK_EXISTS,
+	CHECK_TRAILER,
+	CHECK_WINDOWS /* and the trailer */
+} BlockCheck;
 
 /* What the check found of one layer. */
 typedef struct SeenLayer
 {
 	uint64 layer_id;
-	uint8 (*trailers)[TRAILER_BYTES]; /* by block, for those that a mark falls in */
+	uint8 *checks;                    /* a BlockCheck for each block */
+	uint8 (*trailers)[TRAILER_BYTES]; /* by block */
 	uint8 *windows;                   /* by position among the marks, or NULL */
 	LayerCopy *copy;                  /* pinned for as long as this lasts, or NULL */
 	MemoryContextCallback on_release;
@@ -127,6 +161,9 @@ typedef struct SeenLayer
 
 /* A write from an older copy would too often find its windows changed. */
 #define MAX_COPY_AGE_US (250 * US_PER_MS)
+
+#define SAMPLED_TRAILERS 8
+#define KEYS_PER_EXISTS 1024
 
 /* One byte more than a trailer, to notice a block that is too long. */
 #define TRAILER_READ_BYTES (TRAILER_BYTES + 1)
@@ -140,15 +177,91 @@ static const char rewrite_trailer_script[] =
 	"end\n"
 	"return trailer";
 
-/* Outside a cluster all blocks are on one server, so only the first is written back. */
+static SeenLayer *
+see_layer(const Layer *layer)
+{
+	SeenLayer *seen = palloc0(sizeof(SeenLayer));
+
+	seen->layer_id = layer->id;
+	seen->checks = palloc0(layer->blocks);
+	seen->trailers = palloc((size_t) layer->blocks * TRAILER_BYTES);
+	return seen;
+}
+
 static void
-request_trailers(RedisBatch *batch, StoreCall *call, const Layer *layer, const bool *wanted)
+release_copy(void *copy)
+{
+	layer_copy_release(copy);
+}
+
+/* Decide what to ask about each block that the marks fall in.  "room" is for their windows. */
+static SeenLayer *
+plan_check(StoreCall *call, const Layer *layer, Marks marks, size_t room, bool may_skip_trailers)
+{
+	const bool *touched = layer_touched_blocks(call, layer, marks);
+	MemoryContext caller =
+		MemoryContextSwitchTo(call->seen_context ? call->seen_context : CurrentMemoryContext);
+	SeenLayer *seen = see_layer(layer);
+	size_t bytes = (size_t) marks.count * window_bytes(layer);
+	bool reads_windows = call->seen_context != NULL && bytes <= room &&
+	                     marks.count < (int64) layer_dense_values(layer) * layer->blocks;
+	int64 since_us = clock_us() - MAX_COPY_AGE_US;
+	int count = 0;
+
+	if (call->seen_context != NULL)
+		seen->copy = layer_copy_find(call->store->copy_tag, layer);
+	if (seen->copy != NULL)
+	{
+		seen->on_release = (MemoryContextCallback){.func = release_copy, .arg = seen->copy};
+		MemoryContextRegisterResetCallback(CurrentMemoryContext, &seen->on_release);
+	}
+	for (uint32 block = 0; block < layer->blocks; block++)
+	{
+		if (!touched[block])
+			continue;
+		seen->checks[block] =
+			may_skip_trailers && ++count > SAMPLED_TRAILERS ? CHECK_EXISTS : CHECK_TRAILER;
+		if (!reads_windows ||
+		    (seen->copy != NULL &&
+		     layer_copy_read(seen->copy, block, since_us, seen->trailers[block], NULL, 0)))
+			continue;
+		seen->checks[block] = CHECK_WINDOWS;
+		if (seen->windows == NULL)
+			seen->windows = palloc(bytes);
+	}
+	MemoryContextSwitchTo(caller);
+	return seen;
+}
+
+static void
+request_window(RedisBatch *batch, StoreCall *call, const Layer *layer, Window window, uint8 *bytes)
+{
+	request_range(batch, block_key(call, layer, window.block), window.offset, window_bytes(layer));
+	redis_reply_into(batch, bytes, window_bytes(layer));
+}
+
+void
+sized_request_windows(RedisBatch *batch, StoreCall *call, const Layer *layer, Marks marks,
+                      uint8 *windows)
+{
+	for (int i = 0; i < marks.count; i++)
+		request_window(batch, call, layer, window_of(layer, store_mark(call->store, marks, i)),
+		               windows + (size_t) i * window_bytes(layer));
+}
+
+/*
+ * Outside a cluster all blocks are on one server, so only the first trailer is written back.  If a
+ * trailer is later found unchanged, so are the windows that were read after it.
+ */
+static void
+request_check(RedisBatch *batch, StoreCall *call, const Layer *layer, Marks marks,
+              const SeenLayer *seen)
 {
 	bool may_be_cluster = redis_may_be_cluster(&call->redis);
 
 	for (uint32 block = 0; block < layer->blocks; block++)
 	{
-		if (!wanted[block])
+		if (seen->checks[block] < CHECK_TRAILER)
 			continue;
 		if (may_be_cluster || redis_batch_length(batch) == 0)
 		{
@@ -159,12 +272,20 @@ request_trailers(RedisBatch *batch, StoreCall *call, const Layer *layer, const b
 			request_range(batch, block_key(call, layer, block), layer->block_bytes,
 			              TRAILER_READ_BYTES);
 	}
+	for (int i = 0; seen->windows != NULL && i < marks.count; i++)
+	{
+		Window window = window_of(layer, store_mark(call->store, marks, i));
+
+		if (seen->checks[window.block] == CHECK_WINDOWS)
+			request_window(batch, call, layer, window,
+			               seen->windows + (size_t) i * window_bytes(layer));
+	}
 }
 
-/* Take the replies from *request on.  "seen" may be NULL.  False if the layer is retired. */
+/* Take the replies from *request on.  False if the layer is retired. */
 static bool
-receive_trailers(const RedisBatch *batch, int *request, StoreCall *call, const Layer *layer,
-                 const bool *wanted, SeenLayer *seen, double *fill)
+receive_check(const RedisBatch *batch, int *request, StoreCall *call, const Layer *layer,
+              Marks marks, SeenLayer *seen, double *fill)
 {
 	int received = 0;
 
@@ -172,76 +293,93 @@ receive_trailers(const RedisBatch *batch, int *request, StoreCall *call, const L
 	for (uint32 block = 0; block < layer->blocks; block++)
 	{
 		const RedisReply *reply;
-		Trailer trailer;
 
-		if (!wanted[block])
+		if (seen->checks[block] < CHECK_TRAILER)
 			continue;
 		reply = redis_reply_string(batch, (*request)++, TRAILER_READ_BYTES);
 		if (reply->length != TRAILER_BYTES)
 			return sized_block_missing(call, layer->id, block);
-		trailer = trailer_read((const uint8 *) reply->string);
-		*fill += (trailer.fill / cells_per_block(layer) - *fill) / ++received;
-		if (seen != NULL)
-			memcpy(seen->trailers[block], reply->string, TRAILER_BYTES);
+		memcpy(seen->trailers[block], reply->string, TRAILER_BYTES);
+		*fill += (trailer_read(seen->trailers[block]).fill / cells_per_block(layer) - *fill) /
+		         ++received;
+	}
+	for (int i = 0; seen->windows != NULL && i < marks.count; i++)
+	{
+		uint32 block = window_of(layer, store_mark(call->store, marks, i)).block;
+
+		if (seen->checks[block] == CHECK_WINDOWS &&
+		    redis_reply_string(batch, (*request)++, window_bytes(layer))->length <
+		        window_bytes(layer))
+			return sized_block_missing(call, layer->id, block);
 	}
 	return true;
 }
 
-static void
-release_copy(void *copy)
+/* Returns how many blocks are asked for. */
+static int
+request_existence(RedisBatch *batch, StoreCall *call, const Layer *layer, const SeenLayer *seen)
 {
-	layer_copy_release(copy);
-}
+	int count = 0;
 
-static SeenLayer *
-see_layer(const StoreCall *call, const Layer *layer, int layer_count, Marks marks)
-{
-	size_t bytes = (size_t) marks.count * window_bytes(layer);
-	SeenLayer *seen = palloc0(sizeof(SeenLayer));
-	uint8 trailer[TRAILER_BYTES];
-
-	seen->layer_id = layer->id;
-	seen->trailers = palloc((size_t) layer->blocks * TRAILER_BYTES);
-	seen->copy = layer_copy_find(call->store->copy_tag, layer);
-	if (seen->copy != NULL)
+	for (uint32 block = 0; block < layer->blocks; block++)
 	{
-		seen->on_release = (MemoryContextCallback){.func = release_copy, .arg = seen->copy};
-		MemoryContextRegisterResetCallback(CurrentMemoryContext, &seen->on_release);
-		if (layer_copy_read(seen->copy, 0, clock_us() - MAX_COPY_AGE_US, trailer, NULL, 0))
-			return seen;
+		if (seen->checks[block] != CHECK_EXISTS)
+			continue;
+		if (count++ % KEYS_PER_EXISTS == 0)
+			redis_command(batch, "EXISTS", block_key(call, layer, block));
+		else
+			redis_arg_text(batch, block_key(call, layer, block));
+		redis_allow_error(batch);
 	}
-	if (bytes * layer_count <= MAX_SEEN_BYTES &&
-	    marks.count < (int64) layer_dense_values(layer) * layer->blocks)
-		seen->windows = palloc(bytes);
-	return seen;
-}
-
-void
-sized_request_windows(RedisBatch *batch, StoreCall *call, const Layer *layer, Marks marks,
-                      uint8 *windows)
-{
-	size_t size = window_bytes(layer);
-
-	for (int i = 0; i < marks.count; i++)
-	{
-		Window window = window_of(layer, store_mark(call->store, marks, i));
-
-		request_range(batch, block_key(call, layer, window.block), window.offset, size);
-		redis_reply_into(batch, windows + i * size, size);
-	}
+	return count;
 }
 
 static bool
-receive_windows(const RedisBatch *batch, int *request, StoreCall *call, const Layer *layer,
-                Marks marks)
+check_layers(StoreCall *call, const Layer *layers, int layer_count, Marks marks, double *fill,
+             bool may_skip_trailers)
 {
-	size_t size = window_bytes(layer);
+	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_WRITES);
+	List *seen = NIL;
+	int64 missing = 0;
+	int request = 0;
+	int definition;
 
-	for (int i = 0; i < marks.count; i++)
+	for (int l = 0; l < layer_count; l++)
 	{
-		if (redis_reply_string(batch, (*request)++, size)->length < size)
-			return sized_block_missing(call, layer->id,
-			                           window_of(layer, store_mark(call->store, marks, i)).block);
+		seen = lappend(seen, plan_check(call, &layers[l], marks, MAX_SEEN_BYTES / layer_count,
+		                                may_skip_trailers));
+		request_check(batch, call, &layers[l], marks, llast(seen));
+	}
+	for (int l = 0; l < layer_count; l++)
+		missing += request_existence(batch, call, &layers[l], list_nth(seen, l));
+	definition = sized_request_definition(batch, call);
+	redis_batch_run(batch);
+	if (!sized_receive_definition(call, batch, definition))
+		return false;
+
+	for (int l = 0; l < layer_count; l++)
+	{
+		if (!receive_check(batch, &request, call, &layers[l], marks, list_nth(seen, l), fill))
+			return false;
+	}
+	for (; request < definition; request++)
+	{
+		if (redis_reply(batch, request)->type == REPLY_ERROR)
+			call->store->needs_one_key = true;
+		else
+			missing -= redis_reply_integer(batch, request, 0, KEYS_PER_EXISTS);
+	}
+	redis_batch_free(batch);
+
+	/* The trailers will tell which block it is, and what that means. */
+	if (missing != 0)
+		return check_layers(call, layers, layer_count, marks, fill, false);
+	if (call->seen_context != NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(call->seen_context);
+
+		call->seen_layers = list_copy(seen);
+		MemoryContextSwitchTo(caller);
 	}
 	return true;
 }
@@ -249,45 +387,7 @@ receive_windows(const RedisBatch *batch, int *request, StoreCall *call, const La
 bool
 sized_check_write(StoreCall *call, const Layer *layers, int layer_count, Marks marks, double *fill)
 {
-	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_WRITES);
-	List *seen_layers = NIL;
-	SeenLayer *seen[MAX_LAYERS] = {0};
-	bool *touched[MAX_LAYERS];
-	int request;
-
-	for (int l = 0; call->seen_context != NULL && l < layer_count; l++)
-	{
-		MemoryContext caller = MemoryContextSwitchTo(call->seen_context);
-
-		seen[l] = see_layer(call, &layers[l], layer_count, marks);
-		seen_layers = lappend(seen_layers, seen[l]);
-		MemoryContextSwitchTo(caller);
-	}
-
-	/* If a trailer is later found unchanged, so are the windows that were read after it. */
-	for (int l = 0; l < layer_count; l++)
-	{
-		touched[l] = layer_touched_blocks(call, &layers[l], marks);
-		request_trailers(batch, call, &layers[l], touched[l]);
-		if (seen[l] != NULL && seen[l]->windows != NULL)
-			sized_request_windows(batch, call, &layers[l], marks, seen[l]->windows);
-	}
-	request = sized_request_definition(batch, call);
-	redis_batch_run(batch);
-	if (!sized_receive_definition(call, batch, request))
-		return false;
-
-	request = 0;
-	for (int l = 0; l < layer_count; l++)
-	{
-		if (!receive_trailers(batch, &request, call, &layers[l], touched[l], seen[l], fill) ||
-		    (seen[l] != NULL && seen[l]->windows != NULL &&
-		     !receive_windows(batch, &request, call, &layers[l], marks)))
-			return false;
-	}
-	redis_batch_free(batch);
-	call->seen_layers = seen_layers;
-	return true;
+	return check_layers(call, layers, layer_count, marks, fill, can_name_many_blocks(call));
 }
 
 /* What the check of this call's write read of a layer, or NULL. */
@@ -308,12 +408,15 @@ void
 sized_check_blocks(StoreCall *call, const Layer *layer, const bool *wanted)
 {
 	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_WRITES);
+	SeenLayer *seen = see_layer(layer);
 	int request = 0;
 	double fill;
 
-	request_trailers(batch, call, layer, wanted);
+	for (uint32 block = 0; block < layer->blocks; block++)
+		seen->checks[block] = wanted[block] ? CHECK_TRAILER : CHECK_NOTHING;
+	request_check(batch, call, layer, (Marks){0}, seen);
 	redis_batch_run(batch);
-	receive_trailers(batch, &request, call, layer, wanted, NULL, &fill);
+	receive_check(batch, &request, call, layer, (Marks){0}, seen, &fill);
 	redis_batch_free(batch);
 }
 
@@ -344,8 +447,9 @@ static const char swap_windows_script[] = READ_TRAILER
 	"if done > 0 then redis.call('SETRANGE', key, size, struct.pack('>I4I4I4', fill, stamp, sealed)) end\n"
 	"return {done, fill, sealed, old_fill, old_stamp}";
 
-/* Of windows in one round trip.  Much more would no longer fit in the processor's cache. */
-#define BYTES_PER_TURN (256 * 1024)
+/* Of windows in one round trip, and in one script.  Redis starts on one while we build the next. */
+#define BYTES_PER_TURN (1024 * 1024)
+#define WINDOWS_PER_SCRIPT 32
 
 /* The change to one block.  The arrays go by the members of its group. */
 typedef struct Patch
@@ -353,28 +457,29 @@ typedef struct Patch
 	BlockMarks group;
 	uint8 trailer[TRAILER_BYTES]; /* as it was seen */
 	BlockRange *old;
-	BlockRange *new;
-	int *fresh; /* cells that each sets */
+	BlockRange *new; /* with a length of 0 if it is the same */
+	int *fresh;      /* cells that each sets */
 
 	Trailer after; /* once the first "done" members are written */
 	int done;
-	int request; /* -1 if it needs none */
 } Patch;
 
-static Patch
-begin_patch(const LayerUpdate *update, BlockMarks group, uint8 **space)
+static Patch *
+begin_patch(const LayerUpdate *update, BlockMarks group)
 {
-	uint32 size = window_bytes(&update->layer);
-	BlockRange *ranges = palloc(group.count * (2 * sizeof(BlockRange) + sizeof(int)));
-	Patch patch = {group, .old = ranges, .new = ranges + group.count,
-	               .fresh = (int *) (ranges + 2 * (size_t) group.count), .request = -1};
+	size_t size = window_bytes(&update->layer);
+	Patch *patch = palloc(sizeof(Patch) + group.count * (2 * sizeof(BlockRange) + sizeof(int)));
+	BlockRange *ranges = (BlockRange *) (patch + 1);
+	uint8 *space = palloc(2 * size * group.count);
 
-	for (int i = 0; i < group.count; i++, *space += 2 * (size_t) size)
+	*patch = (Patch){group, .old = ranges, .new = ranges + group.count,
+	                 .fresh = (int *) (ranges + 2 * (size_t) group.count)};
+	for (int i = 0; i < group.count; i++, space += 2 * size)
 	{
 		const uint8 *mark = store_mark(update->call->store, update->marks, group.positions[i]);
 
-		patch.old[i] = (BlockRange){window_of(&update->layer, mark).offset, size, *space};
-		patch.new[i] = (BlockRange){patch.old[i].offset, size, *space + size};
+		patch->old[i] = (BlockRange){window_of(&update->layer, mark).offset, size, space};
+		patch->new[i] = (BlockRange){patch->old[i].offset, size, space + size};
 	}
 	return patch;
 }
@@ -387,7 +492,7 @@ recall_windows(const SeenLayer *seen, Patch *patch, int64 now_us)
 
 	if (seen == NULL)
 		return false;
-	if (seen->windows == NULL)
+	if (seen->checks[group->block] != CHECK_WINDOWS)
 		return seen->copy != NULL &&
 		       layer_copy_read(seen->copy, group->block, now_us - MAX_COPY_AGE_US, patch->trailer,
 		                       patch->old, group->count);
@@ -401,38 +506,35 @@ recall_windows(const SeenLayer *seen, Patch *patch, int64 now_us)
 
 /* Otherwise from Redis.  Returns false if a block is short. */
 static bool
-find_windows(const LayerUpdate *update, const SeenLayer *seen, Patch *patches, int count)
+read_windows(const LayerUpdate *update, List *patches)
 {
 	const Layer *layer = &update->layer;
 	RedisBatch *batch = redis_batch_create(&update->call->redis, REDIS_READS);
-	int64 now_us = clock_us();
+	int request = 0;
 	bool whole = true;
+	ListCell *cell;
 
-	for (Patch *patch = patches; patch < patches + count; patch++)
+	foreach(cell, patches)
 	{
-		const char *key;
+		Patch *patch = lfirst(cell);
+		uint32 block = patch->group.block;
 
-		if (recall_windows(seen, patch, now_us))
-			continue;
-		key = block_key(update->call, layer, patch->group.block);
-		patch->request = request_range(batch, key, layer->block_bytes, TRAILER_BYTES);
+		request_range(batch, block_key(update->call, layer, block), layer->block_bytes,
+		              TRAILER_BYTES);
 		redis_reply_into(batch, patch->trailer, TRAILER_BYTES);
 		for (const BlockRange *old = patch->old; old < patch->old + patch->group.count; old++)
-		{
-			request_range(batch, key, old->offset, old->length);
-			redis_reply_into(batch, old->bytes, old->length);
-		}
+			request_window(batch, update->call, layer, (Window){block, .offset = old->offset},
+			               old->bytes);
 	}
 	redis_batch_run(batch);
-	for (Patch *patch = patches; patch < patches + count; patch++)
+	foreach(cell, patches)
 	{
-		for (int i = 0; patch->request >= 0 && i <= patch->group.count; i++)
+		for (int i = 0; i <= ((Patch *) lfirst(cell))->group.count; i++)
 		{
 			uint32 length = i == 0 ? TRAILER_BYTES : window_bytes(layer);
 
-			whole &= redis_reply_string(batch, patch->request + i, length)->length == length;
+			whole &= redis_reply_string(batch, request++, length)->length == length;
 		}
-		patch->request = -1;
 	}
 	redis_batch_free(batch);
 	return whole;
@@ -472,9 +574,11 @@ compute_windows(LayerUpdate *update, Patch *patch)
 		memcpy(patch->new[i].bytes, old->bytes, old->length);
 		patch->fresh[i] = window_add(layer, pattern, patch->new[i].bytes);
 		update->outcomes[position] = patch->fresh[i] > 0 ? OUTCOME_CHANGED : OUTCOME_PRESENT;
+		if (patch->fresh[i] == 0 && layer->cell_bits == 1)
+			patch->new[i].length = 0;
 		if (patch->after.sealed)
 			continue;
-		changes |= patch->fresh[i] > 0 || layer->cell_bits > 1;
+		changes |= patch->new[i].length > 0;
 		patch->after.fill += patch->fresh[i];
 		patch->after.sealed = layer->limit > 0 && patch->after.fill >= layer->limit;
 		patch->done++;
@@ -483,29 +587,41 @@ compute_windows(LayerUpdate *update, Patch *patch)
 	return changes;
 }
 
+/* One script for all of these patches.  If it fails, they count as refused. */
 static void
-request_new_windows(RedisBatch *batch, const LayerUpdate *update, Patch *patch)
+request_patches(RedisBatch *batch, const LayerUpdate *update, List *patches)
 {
-	uint8 trailer[TRAILER_BYTES];
+	const Layer *layer = &update->layer;
+	ListCell *cell;
 
-	patch->request = redis_batch_length(batch);
-	request_patch(batch, update->call, &update->layer, patch->group.block, patch->trailer);
-	for (int i = 0; i < patch->done; i++)
+	foreach(cell, patches)
 	{
-		if (patch->fresh[i] > 0 || update->layer.cell_bits > 1)
-			add_range(batch, patch->new[i]);
+		const char *key = block_key(update->call, layer, ((Patch *) lfirst(cell))->group.block);
+
+		if (foreach_current_index(cell) == 0)
+			redis_script(batch, patch_script, list_length(patches), key);
+		else
+			redis_arg_text(batch, key);
 	}
-	trailer_write(patch->after, trailer);
-	add_range(batch, (BlockRange){update->layer.block_bytes, TRAILER_BYTES, trailer});
+	redis_arg_int(batch, layer->block_bytes);
+	foreach(cell, patches)
+	{
+		const Patch *patch = lfirst(cell);
+		uint8 trailer[TRAILER_BYTES];
+
+		trailer_write(patch->after, trailer);
+		add_patch(batch, patch->trailer, trailer, patch->new, patch->done);
+	}
+	if (list_length(patches) > 1)
+		redis_allow_error(batch);
 }
 
 static void
-request_swap(RedisBatch *batch, const LayerUpdate *update, Patch *patch)
+request_swap(RedisBatch *batch, const LayerUpdate *update, const Patch *patch)
 {
 	const Layer *layer = &update->layer;
 
-	patch->request = redis_script(batch, swap_windows_script, 1,
-	                              block_key(update->call, layer, patch->group.block));
+	redis_script(batch, swap_windows_script, 1, block_key(update->call, layer, patch->group.block));
 	redis_arg_int(batch, layer->block_bytes);
 	redis_arg_int(batch, patch->after.changes);
 	redis_arg_int(batch, layer->limit);
@@ -523,19 +639,19 @@ request_swap(RedisBatch *batch, const LayerUpdate *update, Patch *patch)
 
 /* If the block is gone, nothing is done, and the next try will tell why. */
 static void
-receive_swap(const RedisBatch *batch, Patch *patch)
+receive_swap(const RedisBatch *batch, int request, Patch *patch)
 {
 	const RedisReply *reply;
 
 	patch->done = 0;
-	if (redis_reply(batch, patch->request)->type == REPLY_INTEGER)
+	if (redis_reply(batch, request)->type == REPLY_INTEGER)
 	{
-		redis_reply_integer(batch, patch->request, -1, -1);
+		redis_reply_integer(batch, request, -1, -1);
 		return;
 	}
-	reply = redis_reply_integers(batch, patch->request, 5, PG_UINT32_MAX);
+	reply = redis_reply_integers(batch, request, 5, PG_UINT32_MAX);
 	if (reply[0].integer > patch->group.count)
-		redis_reply_unexpected(batch, patch->request);
+		redis_reply_unexpected(batch, request);
 	patch->done = (int) reply[0].integer;
 	patch->after.fill = (uint32) reply[1].integer;
 	patch->after.sealed = (uint32) reply[2].integer;
@@ -555,30 +671,75 @@ note_patch(LayerUpdate *update, const SeenLayer *seen, const Patch *patch)
 		                 patch->done);
 }
 
-static void
-apply_patches(LayerUpdate *update, const SeenLayer *seen, Patch *patches, int count)
+/* Returns the patches that Redis refused.  "scripts" has a List of patches for each request. */
+static List *
+receive_patches(const RedisBatch *batch, LayerUpdate *update, const SeenLayer *seen, List *scripts)
+{
+	List *refused = NIL;
+
+	for (int request = 0; request < list_length(scripts); request++)
+	{
+		List *patches = list_nth(scripts, request);
+		const RedisReply *wrote = NULL;
+		ListCell *cell;
+
+		if (redis_reply(batch, request)->type == REPLY_ERROR)
+			update->call->store->needs_one_key = true;
+		else
+			wrote = redis_reply_integers(batch, request, list_length(patches), 1);
+		foreach(cell, patches)
+		{
+			if (wrote != NULL && wrote[foreach_current_index(cell)].integer == 1)
+				note_patch(update, seen, lfirst(cell));
+			else
+				refused = lappend(refused, lfirst(cell));
+		}
+	}
+	return refused;
+}
+
+/*
+ * Write the patches that have their old windows or, with "recall", can get them without Redis.
+ * Returns the others.  A script that fails may have written some blocks, so counters go singly.
+ */
+static List *
+apply_patches(LayerUpdate *update, const SeenLayer *seen, List *patches, bool recall)
 {
 	StoreCall *call = update->call;
 	RedisEffect effect = layer_write_effect(&update->layer, false);
 	RedisBatch *batch = redis_batch_create(&call->redis, effect);
-	List *refused = NIL;
+	int per_script = effect == REDIS_WRITES && can_name_many_blocks(call) ? WINDOWS_PER_SCRIPT : 1;
+	int64 now_us = clock_us();
+	List *unknown = NIL;
+	List *scripts = NIL;
+	List *refused;
 	ListCell *cell;
 
-	for (Patch *patch = patches; patch < patches + count; patch++)
+	for (int next = 0; next < list_length(patches);)
 	{
-		if (compute_windows(update, patch))
-			request_new_windows(batch, update, patch);
+		List *script = NIL;
+
+		for (int windows = 0; windows < per_script && next < list_length(patches); next++)
+		{
+			Patch *patch = list_nth(patches, next);
+
+			if (recall && !recall_windows(seen, patch, now_us))
+				unknown = lappend(unknown, patch);
+			else if (compute_windows(update, patch))
+			{
+				script = lappend(script, patch);
+				windows += patch->done;
+			}
+		}
+		if (script == NIL)
+			break;
+		request_patches(batch, update, script);
+		scripts = lappend(scripts, script);
 	}
-	if (redis_batch_length(batch) > 0 && effect == REDIS_WRITES)
+	if (scripts != NIL && effect == REDIS_WRITES)
 		skipped_join_write(batch, call);
 	redis_batch_run(batch);
-	for (Patch *patch = patches; patch < patches + count; patch++)
-	{
-		if (patch->request >= 0 && redis_reply_integer(batch, patch->request, 0, 1) == 1)
-			note_patch(update, seen, patch);
-		else if (patch->request >= 0)
-			refused = lappend(refused, patch);
-	}
+	refused = receive_patches(batch, update, seen, scripts);
 
 	redis_batch_reset(batch);
 	foreach(cell, refused)
@@ -586,10 +747,11 @@ apply_patches(LayerUpdate *update, const SeenLayer *seen, Patch *patches, int co
 	redis_batch_run(batch);
 	foreach(cell, refused)
 	{
-		receive_swap(batch, lfirst(cell));
+		receive_swap(batch, foreach_current_index(cell), lfirst(cell));
 		note_patch(update, seen, lfirst(cell));
 	}
 	redis_batch_free(batch);
+	return unknown;
 }
 
 /*
@@ -606,22 +768,23 @@ sized_update_windows(LayerUpdate *update, BlockMarks *groups, int group_count)
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
 	int unfinished = 0;
 
-	for (int first = 0, count; first < group_count; first += count, MemoryContextReset(scratch))
+	for (int next = 0; next < group_count; MemoryContextReset(scratch))
 	{
-		size_t bytes = 0;
-		uint8 *space;
-		Patch *patches;
+		List *patches = NIL;
+		List *unknown;
+		ListCell *cell;
 
-		for (count = 0; first + count < group_count && bytes < BYTES_PER_TURN; count++)
-			bytes += (size_t) groups[first + count].count * window_bytes(&update->layer);
-		space = palloc(2 * bytes);
-		patches = palloc(count * sizeof(Patch));
-		for (int i = 0; i < count; i++)
-			patches[i] = begin_patch(update, groups[first + i], &space);
-		if (find_windows(update, seen, patches, count))
-			apply_patches(update, seen, patches, count);
-		for (const Patch *patch = patches; patch < patches + count; patch++)
+		for (size_t bytes = 0; next < group_count && bytes < BYTES_PER_TURN; next++)
 		{
+			patches = lappend(patches, begin_patch(update, groups[next]));
+			bytes += (size_t) groups[next].count * window_bytes(&update->layer);
+		}
+		unknown = apply_patches(update, seen, patches, true);
+		if (unknown != NIL && read_windows(update, unknown))
+			apply_patches(update, seen, unknown, false);
+		foreach(cell, patches)
+		{
+			const Patch *patch = lfirst(cell);
 			BlockMarks group = patch->group;
 
 			if (patch->done < group.count)
@@ -843,13 +1006,14 @@ static void
 request_block_write(RedisBatch *batch, StoreCall *call, const Layer *layer, const LocalBlock *local,
                     bool force)
 {
-	BlockRange whole = {0, layer->block_bytes + TRAILER_BYTES, local->bytes};
 	const char *key = block_key(call, layer, local->block);
 
 	if (!local->refused)
 	{
-		request_patch(batch, call, layer, local->block, local->seen_trailer);
-		add_range(batch, whole);
+		redis_script(batch, patch_script, 1, key);
+		redis_arg_int(batch, layer->block_bytes);
+		add_patch(batch, local->seen_trailer, local->bytes + layer->block_bytes,
+		          &(BlockRange){0, layer->block_bytes, local->bytes}, 1);
 		return;
 	}
 	redis_script(batch, union_script, 2, key);
@@ -857,7 +1021,7 @@ request_block_write(RedisBatch *batch, StoreCall *call, const Layer *layer, cons
 	redis_arg_int(batch, layer->block_bytes);
 	redis_arg_int(batch, next_stamp());
 	redis_arg_int(batch, force ? 0 : layer->limit);
-	redis_arg(batch, whole.bytes, whole.length);
+	redis_arg(batch, local->bytes, layer->block_bytes + TRAILER_BYTES);
 
 	/* It needs more rights than were checked before the commit, and there is another way. */
 	redis_allow_error(batch);
@@ -888,8 +1052,11 @@ write_local_blocks(StoreCall *call, const Layer *layer, LocalBlock *locals, int 
 		{
 			if (!(round == 0 ? locals[i].changed : locals[i].refused))
 				continue;
-			locals[i].refused = redis_reply(batch, request)->type == REPLY_ERROR ||
-			                    redis_reply_integer(batch, request, -1, 1) != 1;
+			if (round == 0)
+				locals[i].refused = redis_reply_integers(batch, request, 1, 1)->integer == 0;
+			else
+				locals[i].refused = redis_reply(batch, request)->type == REPLY_ERROR ||
+				                    redis_reply_integer(batch, request, -1, 1) != 1;
 			request++;
 			if (round == 0 && !locals[i].refused && seen != NULL && seen->copy != NULL)
 				layer_copy_write(seen->copy, locals[i].block, locals[i].seen_trailer,

@@ -161,6 +161,7 @@ typedef struct Store
 	FilterOptions options; /* of the first table that named these keys */
 	char *key;             /* in UTF-8; options.key, for messages, is in the database's encoding */
 	uint64 copy_tag;       /* names the copies that sessions share, or is 0 */
+	bool needs_one_key;    /* a command on several blocks has failed, as behind a sharding proxy */
 	MemoryContext context;
 	void *state;                  /* private to the methods */
 	struct FlatLimit *flat_limit; /* private to capacity.c */

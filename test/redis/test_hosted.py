@@ -105,6 +105,26 @@ def test_no_command_has_more_arguments_than_elasticache_serverless_takes(db, red
         assert db.value(f"SELECT true = ALL (bf_claim_many('f', array({values(1, 2000)})))")
 
 
+@pytest.mark.parametrize("name", [b"EVAL", b"EXISTS"])
+def test_proxy_that_shards_keys_is_soon_asked_for_one_block_at_a_time(db, redis, name):
+    refusals = []
+
+    def names_many_keys(words):
+        if words[0] == name and (int(words[2]) if name == b"EVAL" else len(words) - 1) > 1:
+            refusals.append(words)
+            return True
+
+    with refusing(redis, names_many_keys, "CROSSSLOT Keys don't hash to the same slot") as service:
+        create_server(db, url=service.url)
+        db.run("SELECT bf_create('f', 1e6, server => 's'); SET bloomredis.cache_size = 0")
+        rows = 20 if name == b"EVAL" else 2500
+        for first in (1, rows + 1):
+            db.run(f"INSERT INTO f {values(first, first + rows - 1)}")
+        assert len(refusals) == 1
+        assert db.stats()["marks_unsent"] == 0 and db.notices() == []
+        assert count(db, "bf_exists", 1, 2 * rows + 100) == 2 * rows
+
+
 @pytest.mark.parametrize("layout", ["classic", "sized"])
 @pytest.mark.parametrize("options, sqlstate, cause", [
     (("--rename-command", "WAIT", ""), "HV000", "unknown command"),

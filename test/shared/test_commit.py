@@ -39,6 +39,15 @@ def test_refusal_aborts_the_commit(db, redis, pages, sqlstate, command, rows):
     assert db.notices() == []
 
 
+@pytest.mark.parametrize("rows, copy_cost", [(500, "1e6"), (500, 0), (3000, "1e6")])
+def test_any_lost_block_aborts_the_commit(db, redis, rows, copy_cost):
+    db.run(f"SELECT bf_create('seen', 5e5); SET bloomredis.copy_cost = {copy_cost}")
+    last = max(redis.client.keys("*seen:????????????????:*"), key=lambda key: (len(key), key))
+    db.run(f"BEGIN; SELECT count(bf_insert('seen', {URL})) FROM generate_series(1, {rows}) n")
+    redis.client.delete(last)
+    refused(db, "55000", "COMMIT")
+
+
 def test_unreachable_redis_aborts_the_commit(db, redis, pages):
     begin_load(db)
     redis.kill()
@@ -85,7 +94,7 @@ def test_asynchronous_commit_is_flushed_before_marking(db, postgres, crawler, pa
     dict(action="corrupt", data=b"?\r\n"),
     dict(action="corrupt", data=b"-ERR \xff\xe5\xb8\x83 %s%n\r\n"),
 ], ids=lambda fault: fault["action"])
-def test_failed_write_is_finished_by_the_next_statement(db, proxy, crawler, pages, fault):
+def test_failed_write_is_finished_by_the_next_statement(db, postgres, proxy, crawler, pages, fault):
     # No character of the last reply has a place in this encoding.
     db.run("SET bloomredis.timeout = '1s'; SET client_encoding = 'LATIN2'")
     begin_load(db)
@@ -94,6 +103,7 @@ def test_failed_write_is_finished_by_the_next_statement(db, proxy, crawler, page
         proxy.inject(Fault(match=WRITE_AFTER_COMMIT, **fault))
     db.run("COMMIT")
     assert db.notices() == []
+    assert f'[{db.pid}] LOG:  the transaction committed, but filter "seen"' in postgres.log()
     assert db.value("SELECT count(*) FROM pages") == 1
 
     proxy.disconnect()
