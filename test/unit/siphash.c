@@ -2,20 +2,18 @@
  * siphash.c
  *	  Each way of computing many SipHashes that this processor has, against libcrypto.
  */
-#include "unit.h"
+#include "many_hashes.h"
 
 #include "bloom/format.h"
 #include "bloom/siphash.h"
 
 #include <openssl/evp.h>
 
-#define LONGEST 600
-
 static const uint8_t key_bytes[] = {0x00, 0x01, 0x02, 0x03, 0x04, 0x05, 0x06, 0x07,
                                     0x08, 0x09, 0x0a, 0x0b, 0xfc, 0xfd, 0xfe, 0xff};
 
-static SizedMark
-libcrypto_hash(const HashInput *input)
+static void
+libcrypto_hash(const HashInput *input, uint8_t *mark)
 {
 	EVP_PKEY *key = EVP_PKEY_new_raw_private_key(EVP_PKEY_SIPHASH, NULL, key_bytes, SIPHASH_BYTES);
 	EVP_MD_CTX *context = EVP_MD_CTX_new();
@@ -30,47 +28,20 @@ libcrypto_hash(const HashInput *input)
 	EVP_PKEY_free(key);
 	hash.low = __builtin_bswap64(take_field(&next, 8));
 	hash.high = __builtin_bswap64(take_field(&next, 8));
-	return hash;
+	memcpy(mark, &hash, sizeof(hash));
 }
 
-/* Values of the lengths first, first + stride and so on.  Each is alone in its memory. */
-static bool
-agrees_with_libcrypto(VectorWidth width, int count, int first, int stride)
+static void
+hash_many(VectorWidth width, const HashInput *inputs, int count, uint8_t *marks)
 {
-	HashInput *inputs = calloc(count, sizeof(HashInput));
-	SizedMark *hashes = calloc(count, sizeof(SizedMark));
-	uint32_t noise = count;
-	HashKey key;
-	bool agrees = hash_key_parse("000102030405060708090a0bfcfdfeff", &key) != NULL;
+	HashKey key = {0};
 
-	for (int i = 0; i < count; i++)
-		inputs[i] = random_input((first + i * stride) % LONGEST, &noise);
-	siphash_many(width, key, inputs, count, (uint8_t *) hashes);
-	for (int i = 0; i < count; i++)
-	{
-		SizedMark expected = libcrypto_hash(&inputs[i]);
-
-		agrees &= expected.low == hashes[i].low && expected.high == hashes[i].high;
-		free((char *) inputs[i].bytes);
-	}
-	free(hashes);
-	free(inputs);
-	return agrees;
+	hash_key_parse("000102030405060708090a0bfcfdfeff", &key);
+	siphash_many(width, key, inputs, count, marks);
 }
 
 int
 main(void)
 {
-	for (VectorWidth width = VECTOR_NONE; width <= vector_width(); width++)
-	{
-		bool every_count = true;
-
-		ok(agrees_with_libcrypto(width, LONGEST, 0, 1), "width %d: every length", width);
-		ok(agrees_with_libcrypto(width, LONGEST, 0, 397), "width %d: mixed lengths", width);
-		ok(agrees_with_libcrypto(width, 40, LONGEST - 1, 0), "width %d: long values", width);
-		for (int count = 1; count <= 50; count++)
-			every_count &= agrees_with_libcrypto(width, count, 50, 7);
-		ok(every_count, "width %d: every number of values", width);
-	}
-	return done_testing();
+	return test_hasher((Hasher){hash_many, libcrypto_hash});
 }

@@ -37,17 +37,6 @@ done_testing(void)
 	return tests_failed > 0;
 }
 
-/* The caller frees its bytes. */
-static inline HashInput
-random_input(size_t length, uint32_t *noise)
-{
-	char *bytes = malloc(length + (length == 0));
-
-	for (size_t b = 0; b < length; b++, *noise = *noise * 1664525 + 1013904223)
-		bytes[b] = (char) (*noise >> 24);
-	return (HashInput){bytes, length, false};
-}
-
 static inline MarkStatus
 mark_text(const Layout *layout, const char *text, uint8_t *mark)
 {
