@@ -286,7 +286,7 @@ pipeline_send(Delivery *delivery, Pipeline *pipeline)
 
 /* Handle an error reply.  Returns true if the caller asked to get it as the answer. */
 static bool
-handle_error_reply(Delivery *delivery, Request *request, RedirectSource *source)
+handle_error_reply(Delivery *delivery, Request *request)
 {
 	const char *text = request->target.reply.string;
 	Failure *failure = &delivery->failure;
@@ -303,7 +303,7 @@ handle_error_reply(Delivery *delivery, Request *request, RedirectSource *source)
 	if (failure->kind == FAILURE_DENIED && request->key_length >= 0)
 		failure_set(failure, FAILURE_DENIED, request->node->name,
 		            "For key \"%.200s\", Redis said: %s", request_key(request), text);
-	request->redirect = cluster_redirect(delivery->client, source, text);
+	request->redirect = cluster_redirect(delivery->client->server, request->node, text);
 	handle_refusal(delivery);
 	return false;
 }
@@ -367,7 +367,6 @@ static void
 pipeline_check_replies(Delivery *delivery, const Pipeline *pipeline)
 {
 	RedisNode *node = pipeline->node;
-	RedirectSource source = {.node = node};
 	int answered = 0;
 	bool log_in_again = false;
 
@@ -377,8 +376,7 @@ pipeline_check_replies(Delivery *delivery, const Pipeline *pipeline)
 
 		if (request->answered_in > 0 || request->node != node)
 			continue;
-		if (request->target.reply.type != REPLY_ERROR ||
-		    handle_error_reply(delivery, request, &source))
+		if (request->target.reply.type != REPLY_ERROR || handle_error_reply(delivery, request))
 		{
 			request->answered_in = delivery->round;
 			answered++;
