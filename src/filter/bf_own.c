@@ -4,9 +4,12 @@
  */
 #include "postgres.h"
 
+#include "access/table.h"
 #include "commands/defrem.h"
+#include "commands/tablecmds.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
+#include "utils/lsyscache.h"
 
 #include "owned/owned_lifecycle.h"
 #include "owned/publish.h"
@@ -48,9 +51,15 @@ filter_own(const Handle *handle)
 	Oid table_id = handle->table_id;
 	const Source *source = open_ownable_source(handle);
 	const Definition *definition = &source->definition;
+	const Layer *newest = &definition->layers[definition->layer_count - 1];
+	Relation table = table_open(table_id, NoLock);
 	ChunkCells *chunk = palloc(sizeof(ChunkCells));
 	Rebuild *rebuild;
 	ListCell *cell;
+
+	/* A running INSERT would go on adding to the shared filter. */
+	CheckTableNotInUse(table, "bf_own");
+	table_close(table, NoLock);
 
 	/* The definition in Redis may have been replaced since the table was made. */
 	foreach(cell, sized_shape_options(&definition->shape))
@@ -59,13 +68,16 @@ filter_own(const Handle *handle)
 	table_set_option(table_id, "generation", NULL);
 	table_set_option(table_id, "database", NULL);
 	table_set_option(table_id, "registered", NULL);
-	owned_convert(table_id);
-	publish_target_adopt(table_id, NULL);
-	publish_target_replace(table_id, definition->layers[definition->layer_count - 1].id);
+	table_set_option(table_id, "storage",
+	                 owned_choose_storage_name(get_rel_namespace(table_id), handle->name));
+	table_set_option(table_id, "owned", "true");
+	table_set_option(table_id, "replaces", psprintf("%016llx", (unsigned long long) newest->id));
+	link_follow(table_id); /* it has storage already if it was owned before */
+	publish_adopt(table_id);
+	owned_truncate(table_id);
 
 	rebuild = rebuild_begin(table_id, &definition->shape);
-	for (const Layer *layer = definition->layers;
-	     layer < definition->layers + definition->layer_count; layer++)
+	for (const Layer *layer = definition->layers; layer <= newest; layer++)
 	{
 		if (layer_has_expired(source->generation, layer))
 			continue;

@@ -19,6 +19,7 @@
 #include "options/catalog.h"
 #include "options/options.h"
 #include "owned/owned_lifecycle.h"
+#include "owned/publish.h"
 #include "shared/lifecycle.h"
 #include "util/compat.h"
 
@@ -120,49 +121,77 @@ options_like(List *options, Oid other_id)
 	return options_append(options, "hash_key", hash_key_option(shape.hash_key));
 }
 
-/* Make a filter that takes a key for itself: a sized or a native one. */
+/* Give a sized or native filter its defaults, and check its options. */
+static FilterOptions
+complete_options(NewTable *table, const char *what)
+{
+	Oid schema_id = RangeVarGetCreationNamespace(table->name);
+	FilterOptions options;
+
+	/* A shared filter's keys would outlast the session, and an owned one's worker cannot see it. */
+	if (isAnyTempNamespace(schema_id))
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+		                errmsg("%s filter cannot be temporary", what),
+		                errhint("Create it in another schema, or use bf_agg.")));
+	if (option_text(table->options, "key", NULL) == NULL)
+		table->options =
+			options_append(table->options, "key", ddl_default_key(schema_id, table->name->relname));
+	if (OidIsValid(table->like_id))
+		table->options = options_like(table->options, table->like_id);
+
+	/* A native table may lack an error rate, but a new filter may not. */
+	if (option_text(table->options, "error_rate", NULL) == NULL)
+		table->options =
+			options_append(table->options, "error_rate", CppAsString2(DEFAULT_ERROR_RATE));
+	filter_options_parse(table->options, &options);
+
+	/* Store the shape in full, in a form that does not depend on IntervalStyle. */
+	table->options = options_append(NIL, "layout", pstrdup(layout_names[options.kind]));
+	table->options = options_append(table->options, "key", options.key);
+	table->options =
+		list_concat(table->options, options.kind == LAYOUT_SIZED
+	                                    ? sized_shape_options(&options.sized)
+	                                    : native_shape_options(&options.sized, options.expansion));
+	return options;
+}
+
+/* Make a shared filter that takes a key for itself: a sized or a native one. */
 static Oid
 create_reserved(NewTable table, LayoutKind kind)
 {
-	FilterOptions options;
+	FilterOptions options = complete_options(&table, psprintf("a %s", layout_names[kind]));
 	Oid table_id;
 
-	if (isTempNamespace(RangeVarGetCreationNamespace(table.name)))
-		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-		                errmsg("a %s filter cannot be temporary", layout_names[kind]),
-		                errdetail("Its keys would outlast the session."),
-		                errhint("Create it in another schema, or use bf_agg.")));
-
-	if (option_text(table.options, "key", NULL) == NULL)
-		table.options = options_append(
-			table.options, "key",
-			ddl_default_key(RangeVarGetCreationNamespace(table.name), table.name->relname));
-
-	if (OidIsValid(table.like_id))
-		table.options = options_like(table.options, table.like_id);
-
-	/* A native table may lack an error rate, but a new filter may not. */
-	if (option_text(table.options, "error_rate", NULL) == NULL)
-		table.options =
-			options_append(table.options, "error_rate", CppAsString2(DEFAULT_ERROR_RATE));
-
-	/* Store the shape in full, in a form that does not depend on IntervalStyle. */
-	filter_options_parse(table.options, &options);
-	table.options = options_append(NIL, "layout", pstrdup(layout_names[kind]));
-	table.options = options_append(table.options, "key", options.key);
 	table.options = options_append(table.options, "on_error", options.pass ? "pass" : "raise");
-	table.options =
-		list_concat(table.options, kind == LAYOUT_SIZED
-	                                   ? sized_shape_options(&options.sized)
-	                                   : native_shape_options(&options.sized, options.expansion));
 	if (kind == LAYOUT_SIZED)
 		table.options =
 			options_append(table.options, "hash_key",
 		                   hash_key_option(options.states_hash_key ? options.sized.hash_key
 		                                                           : database_hash_key()));
-
 	table_id = create_table(&table);
 	shared_create(handle_get(table_id, GetUserId()));
+	return table_id;
+}
+
+/* A key, or a server that has Redis, has the filter published. */
+static Oid
+create_owned(NewTable table)
+{
+	Oid schema_id = RangeVarGetCreationNamespace(table.name);
+	char *storage = owned_choose_storage_name(schema_id, table.name->relname);
+	bool publishes = table.server != NULL || option_text(table.options, "key", NULL) != NULL;
+	Oid table_id;
+
+	table.options = options_append(table.options, "storage", storage);
+	complete_options(&table, "an owned");
+	table.options = options_append(table.options, "owned", "true");
+	table.options = options_append(table.options, "storage", storage);
+	if (table.server == NULL)
+		table.server = publishes ? "bf_server" : server_for_unpublished();
+	table_id = ddl_create_filter(schema_id, table.name->relname, table.server, table.options);
+	if (publishes && !server_is_local(GetForeignTable(table_id)->serverid))
+		publish_adopt(table_id);
+	owned_truncate(table_id);
 	return table_id;
 }
 
@@ -178,51 +207,39 @@ bf_create_native(PG_FUNCTION_ARGS)
 	PG_RETURN_OID(create_reserved(table_from_arguments(fcinfo, LAYOUT_NATIVE), LAYOUT_NATIVE));
 }
 
-/* Another table with this server and key, and which may write there, or InvalidOid. */
-static Oid
-find_table_with_key(Oid table_id, Oid server_id, const char *key)
+/* Redis is not asked until the worker publishes, but a clash in this database is refused now. */
+static void
+require_free_key(const Link *link)
 {
-	List *tables = filter_tables(server_id);
+	List *tables = filter_tables(link->server_id);
 	ListCell *cell;
 
 	foreach(cell, tables)
 	{
 		const ForeignTable *other = lfirst(cell);
 		List *options = other->options;
+		bool writes_to_redis = option_bool(options, "owned", false)
+		                           ? option_text(options, "publisher", NULL) != NULL
+		                           : !option_bool(options, "published", false);
 
-		if (other->relid != table_id && strcmp(option_text(options, "key", ""), key) == 0 &&
-		    !option_bool(options, "published", false) &&
-		    (!option_bool(options, "owned", false) ||
-		     option_text(options, "publisher", NULL) != NULL))
-			return other->relid;
+		if (other->relid != link->table_id && writes_to_redis &&
+		    strcmp(option_text(options, "key", ""), link->key) == 0)
+			ereport(ERROR,
+			        (errcode(ERRCODE_DUPLICATE_OBJECT),
+			         errmsg("Redis key \"%s\" is already in use", link->key),
+			         errdetail("Filter %s has it.", relation_sql_name(other->relid)),
+			         errhint("Choose another with key => '...', or drop that filter first.")));
 	}
-	return InvalidOid;
-}
-
-/* Redis is not asked until the worker publishes, but a clash in this database is refused now. */
-static void
-require_free_key(Oid table_id)
-{
-	const ForeignTable *table = GetForeignTable(table_id);
-	const char *key = option_text(table->options, "key", "");
-	Oid other_id = find_table_with_key(table_id, table->serverid, key);
-
-	if (OidIsValid(other_id))
-		ereport(ERROR, (errcode(ERRCODE_DUPLICATE_OBJECT),
-		                errmsg("Redis key \"%s\" is already in use", key),
-		                errdetail("Filter %s has it.", relation_sql_name(other_id)),
-		                errhint("Choose another with key => '...', or drop that filter first.")));
 }
 
 Datum
 bf_create_owned(PG_FUNCTION_ARGS)
 {
-	NewTable table = table_from_arguments(fcinfo, LAYOUT_SIZED);
-	Oid table_id = owned_create(RangeVarGetCreationNamespace(table.name), table.name->relname,
-	                            table.server, table.options);
+	Oid table_id = create_owned(table_from_arguments(fcinfo, LAYOUT_SIZED));
+	Link link;
 
-	if (option_text(GetForeignTable(table_id)->options, "publisher", NULL) != NULL)
-		require_free_key(table_id);
+	if (link_read(table_id, &link) && link.is_published)
+		require_free_key(&link);
 	PG_RETURN_OID(table_id);
 }
 
@@ -232,11 +249,10 @@ filter_create(Oid schema_id, const char *name, const char *server, List *options
 	NewTable table = {makeRangeVar(get_namespace_name(schema_id), pstrdup(name), -1), server,
 	                  .options = list_copy(options)};
 
-	if (option_bool(options, "owned", false))
-		return owned_create(schema_id, name, server, options);
 	if (option_text(options, "layout", NULL) == NULL)
 		table.options = options_append(table.options, "layout", "sized");
-	return create_reserved(table, LAYOUT_SIZED);
+	return option_bool(options, "owned", false) ? create_owned(table)
+	                                            : create_reserved(table, LAYOUT_SIZED);
 }
 
 Datum

@@ -14,6 +14,7 @@
 #include "owned/owned_changes.h"
 #include "owned/owned_commit.h"
 #include "owned/owned_lifecycle.h"
+#include "owned/publish.h"
 #include "owned/rebuild.h"
 #include "owned/storage.h"
 #include "owned/storage_triggers.h"
@@ -40,7 +41,7 @@ end_transaction(bool committed)
 	owned_end_transaction(committed);
 	shared_end_transaction(committed);
 	pending_end_transaction(committed);
-	owned_publish_end_transaction(committed);
+	publish_end_transaction(committed);
 	alter_end_transaction();
 	handles_end_transaction();
 	counters_end_transaction();
@@ -88,7 +89,7 @@ void
 filters_init(void)
 {
 	handles_init();
-	owned_publish_init();
+	publish_init();
 	RegisterXactCallback(on_transaction, NULL);
 	RegisterSubXactCallback(on_subtransaction, NULL);
 }

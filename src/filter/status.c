@@ -21,15 +21,12 @@
 #include "utils/timestamp.h"
 
 #include "filter/filter.h"
-#include "filter/handle.h"
-#include "options/catalog.h"
 #include "options/settings.h"
+#include "owned/link.h"
 #include "owned/owned_filter.h"
-#include "owned/publish.h"
 #include "owned/workers.h"
 #include "shared/register.h"
 #include "shared/store_call.h"
-#include "shmem/counters.h"
 #include "store/capacity.h"
 #include "util/clock.h"
 #include "util/subtransaction.h"
@@ -56,24 +53,37 @@ typedef enum FilterState
 	STATE_LOST
 } FilterState;
 
+typedef enum Column
+{
+	COLUMN_KIND,
+	COLUMN_STATE,
+	COLUMN_DETAIL,
+	COLUMN_REMEDY,
+	COLUMN_ESTIMATED_COUNT,
+	COLUMN_FULLNESS,
+	COLUMN_CURRENT_ERROR_RATE,
+	COLUMN_PUBLISH_LAG,
+	COLUMN_COUNTERS, /* one for each Counter, in their order */
+	COLUMN_LATENCY_MS = COLUMN_COUNTERS + COUNTER_KINDS,
+	COLUMN_MEMORY,
+	COLUMN_PUBLISHER,
+	COLUMNS
+} Column;
+
 typedef struct Report
 {
+	Oid table_id;
 	const char *name; /* qualified and quoted, for remedies */
-	bool is_gone;     /* it has been dropped, or is not a filter */
+	FmgrInfo *site;   /* whose fn_extra lists the deployments that have failed during the query */
+	void (*examine_guard)(Oid table_id);
+
+	bool is_gone; /* it has been dropped, or is not a filter */
 	FilterState state;
 	const char *detail; /* every problem found, the most serious first */
 	const char *remedy; /* for the most serious */
-
 	CounterTotals totals;
-	bool has_info;
-	FilterInfo info;
-
-	/* Each of these is NULL, or negative, where it does not apply or is not known. */
-	const char *kind;
-	double latency_ms;
-	int64 lag_us;
-	const char *memory;
-	const char *publisher;
+	Datum values[COLUMNS];
+	bool nulls[COLUMNS];
 } Report;
 
 /* When a classic filter that has no error rate of its own counts as full. */
@@ -101,6 +111,20 @@ static const char *const filter_state_names[] = {
 	[STATE_REWOUND] = "rewound",
 	[STATE_LOST] = "lost",
 };
+
+static void
+set_value(Report *report, int column, Datum value)
+{
+	report->values[column] = value;
+	report->nulls[column] = false;
+}
+
+static void
+set_text(Report *report, Column column, const char *text)
+{
+	if (text != NULL)
+		set_value(report, column, CStringGetTextDatum(text));
+}
 
 static void
 report_problem(Report *report, FilterState state, const char *detail, const char *remedy)
@@ -162,8 +186,11 @@ report_info(Report *report, const FilterOptions *options, const FilterInfo *info
 
 		limit = sizing_occupancy(shape, rate, &layer, info->count, 0).limit;
 	}
-	report->has_info = true;
-	report->info = *info;
+	set_value(report, COLUMN_ESTIMATED_COUNT, Int64GetDatum(llround(info->count)));
+	if (shape->capacity > 0)
+		set_value(report, COLUMN_FULLNESS, Float8GetDatum(info->count / (double) shape->capacity));
+	if (!info->rate_unknown)
+		set_value(report, COLUMN_CURRENT_ERROR_RATE, Float8GetDatum(info->error_rate));
 	report_pending_change(report, options, *shape);
 	if (limit > 0 && info->count >= fraction * limit)
 		report_problem(report, STATE_FULL,
@@ -198,7 +225,7 @@ examine_memory(const Mirror *mirror, Report *report)
 
 	for (int l = 0; l < mirror->layer_count; l++)
 		file_bytes += mirror->layers[l].region.id.file != 0 ? mirror->layers[l].region.id.size : 0;
-	report->memory = in_file || file_bytes > 0 ? "file" : "shared";
+	set_text(report, COLUMN_MEMORY, in_file || file_bytes > 0 ? "file" : "shared");
 	if (file_bytes >= SMALL_REGION_BYTES)
 		report_problem(report, STATE_DEGRADED,
 		               "Shared memory had no room for it, so it is kept in a mapped file.",
@@ -206,12 +233,18 @@ examine_memory(const Mirror *mirror, Report *report)
 }
 
 static void
-examine_workers(Report *report)
+examine_worker(Oid table_id, Report *report)
 {
-	/* If the last try to start a worker failed, try again: a slot may be free by now. */
-	bool has_worker = !workers_lack_room() || worker_launch(MyDatabaseId, LAUNCHED_BY_TIMER);
+	Problem problem = schedule_get(table_id).checkpoint_problem;
 
-	report->publisher = has_worker ? "worker" : "backends";
+	/* If the last try to start a worker failed, try again: a slot may be free by now. */
+	bool has_worker = !workers_lack_room() || workers_ensure();
+
+	if (problem.sqlstate != 0)
+		report_problem(report, STATE_DEGRADED,
+		               psprintf("The worker cannot compact its storage: %s", problem.text),
+		               "Remove the cause that the detail names.  The worker keeps trying.");
+	set_text(report, COLUMN_PUBLISHER, has_worker ? "worker" : "backends");
 	if (!has_worker)
 		report_problem(report, STATE_DEGRADED,
 		               "No background worker can start, so backends publish and checkpoint as "
@@ -223,49 +256,40 @@ static void
 examine_copy(Oid table_id, Report *report)
 {
 	const char *call = psprintf("SELECT bf_publish(%s);", quote_literal_cstr(report->name));
-	ScheduleEntry item;
-	const PublishState *state = &item.state;
+	ScheduleEntry entry = schedule_get(table_id);
+	const Problem *problem = &entry.state.problem;
+	Interval *lag = palloc0(sizeof(Interval));
 
-	if (!schedule_get(table_id, &item))
+	/* The schedule has lost the filter, as in a restart, or there was no room for a worker. */
+	if (entry.due_us == NEVER_US && !OidIsValid(entry.state.place.server_id))
 	{
 		worker_request(table_id);
-		schedule_get(table_id, &item);
+		entry = schedule_get(table_id);
 	}
-	else if (clock_reached(item.due_us))
-		worker_launch(MyDatabaseId, LAUNCHED_BY_TIMER); /* there may have been no room for one */
-	report->lag_us = item.unsent_since_us != 0 ? clock_us() - item.unsent_since_us : 0;
+	else if (clock_reached(entry.due_us))
+		workers_ensure();
+	lag->time = entry.unsent_since_us != 0 ? clock_us() - entry.unsent_since_us : 0;
+	set_value(report, COLUMN_PUBLISH_LAG, IntervalPGetDatum(lag));
 
-	if (state->status == PUBLISH_STATUS_DISPLACED)
-		report_problem(report, STATE_DISPLACED, state->problem, state->remedy);
-	else if (state->status == PUBLISH_STATUS_FAILING)
+	if (problem->sqlstate == ERRCODE_DUPLICATE_OBJECT)
+		report_problem(report, STATE_DISPLACED, problem->text, problem->remedy);
+	else if (problem->sqlstate != 0)
 		report_problem(report, STATE_LAGGING,
-		               psprintf("Its answers are right, but publishing fails: %s", state->problem),
-		               state->remedy[0] != '\0' ? state->remedy : call);
-	else if (report->lag_us >= LAGGING_US)
+		               psprintf("Its answers are right, but publishing fails: %s", problem->text),
+		               problem->remedy[0] != '\0' ? problem->remedy : call);
+	else if (lag->time >= LAGGING_US)
 		report_problem(report, STATE_LAGGING,
 		               psprintf("Redis lacks what was committed in the last %.0f seconds.",
-		                        (double) report->lag_us / US_PER_SECOND),
+		                        (double) lag->time / US_PER_SECOND),
 		               call);
 
-	if (state->contended_at_us != 0 &&
-	    !clock_reached(state->contended_at_us + CONTENTION_MEMORY_US))
+	if (entry.state.contended_at_us != 0 &&
+	    !clock_reached(entry.state.contended_at_us + CONTENTION_MEMORY_US))
 		report_problem(report, STATE_CONTENDED,
 		               "A physical copy of this database publishes to the same key.  Each gives "
 		               "right answers, but the copy in Redis changes between the two.",
 		               psprintf("On the copy, run: SELECT bf_publish(%s, key => 'another');",
 		                        quote_literal_cstr(report->name)));
-}
-
-static void
-examine_checkpoints(Oid table_id, Report *report)
-{
-	ScheduleEntry item;
-
-	if (schedule_get(table_id, &item) && item.maintenance_problem[0] != '\0')
-		report_problem(
-			report, STATE_DEGRADED,
-			psprintf("The worker cannot compact its storage: %s", item.maintenance_problem),
-			"Remove the cause that the detail names.  The worker keeps trying.");
 }
 
 /* Does not contact Redis.  Raises an error if the filter cannot be loaded. */
@@ -275,7 +299,7 @@ status_examine_owned(const Handle *handle, Report *report)
 	const char *literal = quote_literal_cstr(report->name);
 	FilterInfo info = filter_describe(handle);
 	const OwnedFilter *filter = owned_open(handle->table_id);
-	PublishTarget target;
+	Link link;
 
 	report_info(report, &handle->options, &info,
 	            psprintf("If it guards a table: CALL bf_rebuild(%s, capacity => %.0f);  Otherwise "
@@ -293,10 +317,10 @@ status_examine_owned(const Handle *handle, Report *report)
 		return;
 
 	workers_attach();
-	publish_target_read(handle->table_id, &target);
-	if (target.is_adopted)
+	link_read(handle->table_id, &link);
+	if (link.is_adopted)
 		examine_copy(handle->table_id, report);
-	else if (target.is_wanted)
+	else if (link.is_published)
 		report_problem(
 			report, STATE_COPY,
 			"Its database was restored, upgraded or made from a template, and so it writes nothing "
@@ -304,22 +328,14 @@ status_examine_owned(const Handle *handle, Report *report)
 			psprintf("To publish it beside the original: SELECT bf_publish(%s, key => 'another');  "
 		             "If the original is gone: SELECT bf_publish(%s, key => %s);  "
 		             "If nobody reads it in Redis: SELECT bf_unpublish(%s);",
-		             literal, literal, quote_literal_cstr(target.place.key), literal));
-	examine_checkpoints(handle->table_id, report);
-	examine_workers(report);
+		             literal, literal, quote_literal_cstr(link.key), literal));
+	examine_worker(handle->table_id, report);
 }
 
 /* ----
  * Examining a shared filter for bf_status.
  * ----
  */
-
-/* The Redis deployments that have failed during one query. */
-typedef struct Failures
-{
-	MemoryContext context;
-	List *list;
-} Failures;
 
 /* The other filters' rows should not wait as long for a sick Redis as a load would. */
 #define FIRST_TIMEOUT_MS 1500
@@ -380,11 +396,11 @@ examine_store(StoreCall *call, void *argument)
 }
 
 static KeyspaceFailure *
-find_failure(const Failures *failures, const char *keyspace)
+find_failure(const List *failures, const char *keyspace)
 {
 	ListCell *cell;
 
-	foreach(cell, failures->list)
+	foreach(cell, failures)
 	{
 		if (strcmp(((KeyspaceFailure *) lfirst(cell))->keyspace, keyspace) == 0)
 			return lfirst(cell);
@@ -393,9 +409,9 @@ find_failure(const Failures *failures, const char *keyspace)
 }
 
 static void
-add_failure(Failures *failures, const char *keyspace, const ErrorData *error)
+add_failure(FmgrInfo *site, const char *keyspace, const ErrorData *error)
 {
-	MemoryContext caller = MemoryContextSwitchTo(failures->context);
+	MemoryContext caller = MemoryContextSwitchTo(site->fn_mcxt);
 	KeyspaceFailure *failure = palloc0(sizeof(KeyspaceFailure));
 
 	failure->keyspace = pstrdup(keyspace);
@@ -403,14 +419,14 @@ add_failure(Failures *failures, const char *keyspace, const ErrorData *error)
 	failure->error.message = pstrdup(error->message);
 	failure->error.detail = error->detail != NULL ? pstrdup(error->detail) : NULL;
 	failure->error.hint = error->hint != NULL ? pstrdup(error->hint) : NULL;
-	failures->list = lappend(failures->list, failure);
+	site->fn_extra = lappend(site->fn_extra, failure);
 	MemoryContextSwitchTo(caller);
 }
 
 static const ErrorData *
-try_to_examine(const Handle *handle, Failures *failures, Examination *found)
+try_to_examine(const Handle *handle, FmgrInfo *site, Examination *found)
 {
-	KeyspaceFailure *earlier = find_failure(failures, handle->deployment->keyspace);
+	KeyspaceFailure *earlier = find_failure(site->fn_extra, handle->deployment->keyspace);
 	int timeout_ms = Min(filter_settings.timeout_ms, FIRST_TIMEOUT_MS);
 	int64 started_us = clock_us();
 	Handle uncounted = *handle;
@@ -426,7 +442,7 @@ try_to_examine(const Handle *handle, Failures *failures, Examination *found)
 		return error;
 	if (earlier == NULL)
 	{
-		add_failure(failures, handle->deployment->keyspace, error);
+		add_failure(site, handle->deployment->keyspace, error);
 		return error;
 	}
 	earlier->spent_us += clock_us() - started_us;
@@ -464,10 +480,10 @@ report_failure(const Handle *handle, const ErrorData *error, Report *report)
 
 /* A failure of Redis goes into the report.  Any other error is raised. */
 static void
-status_examine_shared(const Handle *handle, Failures *failures, Report *report)
+status_examine_shared(const Handle *handle, Report *report)
 {
 	Examination found = {handle, .info.shape = handle->options.sized};
-	const ErrorData *error = try_to_examine(handle, failures, &found);
+	const ErrorData *error = try_to_examine(handle, report->site, &found);
 	int64 failed_at_us = report->totals.failed_at_us;
 
 	/* Every database has bf_default, and one that only has owned filters may have no Redis. */
@@ -481,7 +497,7 @@ status_examine_shared(const Handle *handle, Failures *failures, Report *report)
 		report_failure(handle, error, report);
 		return;
 	}
-	report->latency_ms = found.latency_ms;
+	set_value(report, COLUMN_LATENCY_MS, Float8GetDatum(found.latency_ms));
 	report_info(report, &handle->options, &found.info,
 	            found.is_published
 	                ? "Rebuild it with a larger capacity, in the database that owns it."
@@ -516,34 +532,6 @@ status_examine_shared(const Handle *handle, Failures *failures, Report *report)
 /* The longest wait for a lock on an owned filter's storage or mirror. */
 #define LOCK_TIMEOUT "250ms"
 
-typedef enum Column
-{
-	COLUMN_KIND,
-	COLUMN_STATE,
-	COLUMN_DETAIL,
-	COLUMN_REMEDY,
-	COLUMN_ESTIMATED_COUNT,
-	COLUMN_FULLNESS,
-	COLUMN_CURRENT_ERROR_RATE,
-	COLUMN_PUBLISH_LAG,
-	COLUMN_LOOKUPS,
-	COLUMN_ROWS_SKIPPED,
-	COLUMN_ROWS_PASSED,
-	COLUMN_OUTAGES,
-	COLUMN_ROUND_TRIPS,
-	COLUMN_WAIT_MS,
-	COLUMN_LATENCY_MS,
-	COLUMN_MEMORY,
-	COLUMN_PUBLISHER,
-	COLUMNS
-} Column;
-
-typedef struct Row
-{
-	Datum values[COLUMNS];
-	bool nulls[COLUMNS];
-} Row;
-
 static void
 report_locked(Report *report)
 {
@@ -553,20 +541,11 @@ report_locked(Report *report)
 	               "If this lasts, find that session in pg_locks.");
 }
 
-typedef struct StatusCall
-{
-	Oid table_id;
-	Failures *failures;
-	void (*examine_guard)(Oid table_id);
-	Report *report;
-} StatusCall;
-
 static void
 examine(void *argument)
 {
-	const StatusCall *call = argument;
-	Oid table_id = call->table_id;
-	Report *report = call->report;
+	Report *report = argument;
+	Oid table_id = report->table_id;
 	const Handle *handle;
 
 	report->totals = counters_read(counters_open(table_id));
@@ -583,70 +562,12 @@ examine(void *argument)
 	set_config_option("lock_timeout", LOCK_TIMEOUT, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_LOCAL,
 	                  true, 0, false);
 	handle = handle_get(table_id, GetUserId());
-	report->kind = handle->options.owned ? "owned" : "shared";
+	set_text(report, COLUMN_KIND, handle->options.owned ? "owned" : "shared");
 	if (handle->options.owned)
 		status_examine_owned(handle, report);
 	else
-		status_examine_shared(handle, call->failures, report);
-	call->examine_guard(table_id);
-}
-
-static void
-examine_safely(StatusCall call)
-{
-	ErrorData *error = subtransaction_try(examine, &call, false);
-	Report *report = call.report;
-
-	if (error != NULL && (error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE ||
-	                      error->sqlerrcode == ERRCODE_T_R_DEADLOCK_DETECTED))
-		report_locked(report);
-	else if (error != NULL)
-		report_error(report,
-		             error->sqlerrcode == ERRCODE_DATA_CORRUPTED ? STATE_LOST : STATE_FAILING,
-		             error);
-}
-
-static void
-set_value(Row *row, Column column, bool is_known, Datum value)
-{
-	row->values[column] = value;
-	row->nulls[column] = !is_known;
-}
-
-static void
-set_text(Row *row, Column column, const char *text)
-{
-	set_value(row, column, text != NULL, text != NULL ? CStringGetTextDatum(text) : 0);
-}
-
-static void
-fill_row(Row *row, const Report *report)
-{
-	const FilterInfo *info = &report->info;
-	const int64 *counts = report->totals.counts;
-	Interval *lag = palloc0(sizeof(Interval));
-
-	lag->time = report->lag_us;
-	set_text(row, COLUMN_KIND, report->kind);
-	set_text(row, COLUMN_STATE, filter_state_names[report->state]);
-	set_text(row, COLUMN_DETAIL, report->detail);
-	set_text(row, COLUMN_REMEDY, report->remedy);
-	set_value(row, COLUMN_ESTIMATED_COUNT, report->has_info, Int64GetDatum(llround(info->count)));
-	set_value(row, COLUMN_FULLNESS, info->shape.capacity > 0,
-	          Float8GetDatum(info->count / (double) Max(info->shape.capacity, 1)));
-	set_value(row, COLUMN_CURRENT_ERROR_RATE, report->has_info && !info->rate_unknown,
-	          Float8GetDatum(info->error_rate));
-	set_value(row, COLUMN_PUBLISH_LAG, report->lag_us >= 0, IntervalPGetDatum(lag));
-	set_value(row, COLUMN_LOOKUPS, true, Int64GetDatum(counts[COUNTER_LOOKUPS]));
-	set_value(row, COLUMN_ROWS_SKIPPED, true, Int64GetDatum(counts[COUNTER_ROWS_SKIPPED]));
-	set_value(row, COLUMN_ROWS_PASSED, true, Int64GetDatum(counts[COUNTER_ROWS_PASSED]));
-	set_value(row, COLUMN_OUTAGES, true, Int64GetDatum(counts[COUNTER_OUTAGES]));
-	set_value(row, COLUMN_ROUND_TRIPS, true, Int64GetDatum(counts[COUNTER_ROUND_TRIPS]));
-	set_value(row, COLUMN_WAIT_MS, true,
-	          Float8GetDatum((double) counts[COUNTER_WAIT_US] / US_PER_MS));
-	set_value(row, COLUMN_LATENCY_MS, report->latency_ms >= 0, Float8GetDatum(report->latency_ms));
-	set_text(row, COLUMN_MEMORY, report->memory);
-	set_text(row, COLUMN_PUBLISHER, report->publisher);
+		status_examine_shared(handle, report);
+	report->examine_guard(table_id);
 }
 
 /* All columns are NULL for a filter that has gone, or that the caller has no right on. */
@@ -654,34 +575,40 @@ Datum
 filter_status_row(FunctionCallInfo fcinfo, void (*examine_guard)(Oid table_id))
 {
 	Oid table_id = PG_GETARG_OID(0);
-	Failures *failures = fcinfo->flinfo->fn_extra;
-	Report *report = palloc(sizeof(Report));
+	Report report = {table_id, .site = fcinfo->flinfo, .examine_guard = examine_guard};
+	const int64 *counts = report.totals.counts;
 	bool is_missing = false;
+	ErrorData *error;
 	TupleDesc columns;
-	Row row;
 
-	if (PG_ARGISNULL(0))
+	if (PG_ARGISNULL(0) ||
+	    pg_class_aclcheck_ext(table_id, GetUserId(), ANY_RIGHT, &is_missing) != ACLCHECK_OK)
 		PG_RETURN_NULL();
-	*report = (Report){relation_sql_name(table_id), .latency_ms = -1, .lag_us = -1};
-	if (pg_class_aclcheck_ext(table_id, GetUserId(), ANY_RIGHT, &is_missing) != ACLCHECK_OK)
+	report.name = relation_sql_name(table_id);
+	memset(report.nulls, true, sizeof(report.nulls));
+	error = subtransaction_try(examine, &report, false);
+	if (report.is_gone)
 		PG_RETURN_NULL();
-	if (failures == NULL)
-	{
-		failures = MemoryContextAllocZero(fcinfo->flinfo->fn_mcxt, sizeof(Failures));
-		failures->context = fcinfo->flinfo->fn_mcxt;
-		fcinfo->flinfo->fn_extra = failures;
-	}
-
-	examine_safely((StatusCall){table_id, failures, examine_guard, report});
-	if (report->is_gone)
-		PG_RETURN_NULL();
+	if (error != NULL && (error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE ||
+	                      error->sqlerrcode == ERRCODE_T_R_DEADLOCK_DETECTED))
+		report_locked(&report);
+	else if (error != NULL)
+		report_error(&report,
+		             error->sqlerrcode == ERRCODE_DATA_CORRUPTED ? STATE_LOST : STATE_FAILING,
+		             error);
 	if (!PG_ARGISNULL(1))
-		report_problem(report, STATE_UNGUARDED, "Rows can reach its table unchecked.",
+		report_problem(&report, STATE_UNGUARDED, "Rows can reach its table unchecked.",
 		               text_to_cstring(PG_GETARG_TEXT_PP(1)));
 
-	fill_row(&row, report);
+	set_text(&report, COLUMN_STATE, filter_state_names[report.state]);
+	set_text(&report, COLUMN_DETAIL, report.detail);
+	set_text(&report, COLUMN_REMEDY, report.remedy);
+	for (int c = 0; c < COUNTER_KINDS; c++)
+		set_value(&report, COLUMN_COUNTERS + c,
+		          c == COUNTER_WAIT_US ? Float8GetDatum((double) counts[c] / US_PER_MS)
+		                               : Int64GetDatum(counts[c]));
 	if (get_call_result_type(fcinfo, NULL, &columns) != TYPEFUNC_COMPOSITE)
 		elog(ERROR, "return type must be a row type");
 	PG_RETURN_DATUM(
-		HeapTupleGetDatum(heap_form_tuple(BlessTupleDesc(columns), row.values, row.nulls)));
+		HeapTupleGetDatum(heap_form_tuple(BlessTupleDesc(columns), report.values, report.nulls)));
 }

@@ -4,66 +4,46 @@
  */
 #include "postgres.h"
 
-#include "miscadmin.h"
+#include "access/xact.h"
 #include "storage/lmgr.h"
 #include "utils/acl.h"
 #include "utils/lsyscache.h"
 
 #include "filter/handle.h"
-#include "options/catalog.h"
 #include "owned/owned_filter.h"
 #include "owned/publish.h"
-#include "owned/workers.h"
 #include "util/argument.h"
 #include "util/compat.h"
 
 BF_FUNCTION_INFO_V1(bf_publish);
 BF_FUNCTION_INFO_V1(bf_unpublish);
 
-static void
-check_key(const char *key)
+static Link
+read_owned_filter(Oid table_id)
 {
-	if (key[0] == '\0' || strlen(key) > MAX_KEY_BYTES)
-		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("invalid length of key"),
-		                errhint("It must be from 1 to %d bytes long.", MAX_KEY_BYTES)));
-}
-
-static PublishTarget
-read_target(Oid table_id)
-{
-	PublishTarget target;
+	Link link;
 
 	table_require_filter(table_id);
-	if (!publish_target_read(table_id, &target))
+	if (!link_read(table_id, &link))
 		ereport(ERROR, (errcode(ERRCODE_WRONG_OBJECT_TYPE),
 		                errmsg("filter \"%s\" is not an owned filter", get_rel_name(table_id)),
 		                errdetail("A shared filter is in Redis as soon as a commit returns."),
 		                errhint("bf_own makes a shared sized filter owned.")));
-	return target;
-}
-
-static void
-require_committed(Oid table_id)
-{
-	if (publish_target_is_uncommitted(table_id))
-		ereport(ERROR, (errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
-		                errmsg("cannot publish filter \"%s\" in the transaction that created, "
-		                       "emptied or altered it",
-		                       get_rel_name(table_id)),
-		                errhint("Commit first.")));
+	return link;
 }
 
 /* Naming the key is what allows taking it from another owned filter. */
 static ErrorData *
-run_pass(Oid table_id, const PublishTarget *target, const char *key)
+publish_now(const Link *link, bool names_key)
 {
-	PublishJob *job =
-		publish_prepare(table_id, target, key != NULL ? PUBLISH_TAKE_OVER : PUBLISH_THOROUGH);
+	PublishJob *job = publish_prepare(link, names_key ? PUBLISH_TAKE_OVER : PUBLISH_THOROUGH);
 	ErrorData *error;
 
 	do
-		error = publish_run(job, &owned_open_settled(table_id)->mirror);
-	while (job->is_outdated);
+	{
+		job->mirror = &owned_open_settled(link->table_id)->mirror;
+		error = publish_run(job);
+	} while (error == NULL && job->is_outdated);
 	return error;
 }
 
@@ -73,34 +53,33 @@ run_pass(Oid table_id, const PublishTarget *target, const char *key)
  * transaction commits, and the new one if it does not.
  */
 static void
-move_copy(Oid table_id, const PublishTarget *old, const char *key)
+move_copy(const Link *old, const char *key)
 {
-	PublishTarget moved = *old;
-	ScheduleEntry item;
+	Oid table_id = old->table_id;
+	Link moved = *old;
 	ErrorData *error;
 
 	table_require_own_filter(table_id, "publish it");
 	PreventCommandIfReadOnly("bf_publish()");
-	if (server_is_local(old->place.server_id))
-		moved.place.server_id = server_find_usable("bf_server");
+	moved.is_adopted = true;
+	if (server_is_local(old->server_id))
+		moved.server_id = server_find_usable("bf_server");
 	if (key != NULL)
-		strlcpy(moved.place.key, key, sizeof(moved.place.key));
-	if (old->is_adopted)
-		schedule_note_place(table_id, &old->place);
+		moved.key = key;
+	publish_note_place(old);
 	worker_request(table_id);
-	error = run_pass(table_id, &moved, key);
+	error = publish_now(&moved, key != NULL);
 	if (error != NULL)
 	{
-		schedule_get(table_id, &item);
-		publish_state_move(&item.state, old->is_adopted ? &old->place : NULL);
-		schedule_put_state(table_id, &item.state);
+		publish_note_place(old);
 		ReThrowError(error);
 	}
 	worker_request(table_id);
 	LockRelationOid(table_id, AccessExclusiveLock);
-	if (moved.place.server_id != old->place.server_id)
-		table_set_server(table_id, moved.place.server_id);
-	publish_target_adopt(table_id, key);
+	if (moved.server_id != old->server_id)
+		table_set_server(table_id, moved.server_id);
+	table_set_option(table_id, "key", moved.key);
+	publish_adopt(table_id);
 	publish_queue_add(table_id);
 }
 
@@ -109,36 +88,41 @@ bf_publish(PG_FUNCTION_ARGS)
 {
 	Oid table_id = filter_argument(fcinfo, 0);
 	char *key = text_argument(fcinfo, 1);
-	PublishTarget target;
 	ErrorData *error;
+	Link link;
 
 	PreventCommandDuringRecovery("bf_publish()");
 	table_require_filter(table_id);
 	if (key != NULL)
-	{
 		table_require_own_filter(table_id, "choose its key");
-		check_key(key);
-	}
 	else if (!object_ownercheck_relation(table_id, GetUserId()))
 		handle_open(table_id, GetUserId(), ACL_INSERT);
+	if (key != NULL && (key[0] == '\0' || strlen(key) > MAX_KEY_BYTES))
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("invalid length of key"),
+		                errhint("It must be from 1 to %d bytes long.", MAX_KEY_BYTES)));
 
 	workers_attach();
 	LockRelationOid(table_id, AccessShareLock);
 	owned_lock(table_id, OWNED_LOCK_PUBLISH);
-	target = read_target(table_id);
-	require_committed(table_id);
-	if (!target.is_adopted || (key != NULL && strcmp(key, target.place.key) != 0))
-		move_copy(table_id, &target, key);
-	else
+	link = read_owned_filter(table_id);
+	if (TransactionIdIsCurrentTransactionId(directory_source(table_id, InvalidOid).version))
+		ereport(ERROR, (errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
+		                errmsg("cannot publish filter \"%s\" in the transaction that created, "
+		                       "emptied or altered it",
+		                       link.name),
+		                errhint("Commit first.")));
+	if (!link.is_adopted || (key != NULL && strcmp(key, link.key) != 0))
 	{
-		error = run_pass(table_id, &target, key);
-		owned_unlock(table_id, OWNED_LOCK_PUBLISH);
-		if (error != NULL)
-			ReThrowError(error);
-
-		/* The pass has scheduled an audit.  Start a worker, which starts the timer for it. */
-		worker_launch(MyDatabaseId, LAUNCHED_BY_TIMER);
+		move_copy(&link, key);
+		PG_RETURN_VOID();
 	}
+	error = publish_now(&link, key != NULL);
+	owned_unlock(table_id, OWNED_LOCK_PUBLISH);
+
+	/* The job has scheduled an audit, or another try. */
+	workers_ensure();
+	if (error != NULL)
+		ReThrowError(error);
 	PG_RETURN_VOID();
 }
 
@@ -147,17 +131,15 @@ Datum
 bf_unpublish(PG_FUNCTION_ARGS)
 {
 	Oid table_id = filter_argument(fcinfo, 0);
-	PublishTarget target;
+	Link link;
 
 	PreventCommandIfReadOnly("bf_unpublish()");
 	table_require_own_filter(table_id, "stop publishing it");
 	LockRelationOid(table_id, AccessExclusiveLock);
-	target = read_target(table_id);
-	if (!target.is_wanted)
+	link = read_owned_filter(table_id);
+	if (!link.is_published)
 		PG_RETURN_VOID();
-	publish_queue_add(table_id);
-	if (target.is_adopted)
-		schedule_note_place(table_id, &target.place);
+	publish_expect_removal(&link);
 	table_set_option(table_id, "publisher", NULL);
 	table_set_option(table_id, "replaces", NULL);
 	PG_RETURN_VOID();

@@ -33,17 +33,6 @@
  */
 #define MIN_REPLICATED_JOURNAL_BYTES (64 * 1024 * 1024)
 
-typedef struct Checkpoint
-{
-	Mirror *mirror;
-	int64 oldest_slice;
-	Record header;
-	uint64 journal_bytes;
-	uint64 ended_writer;    /* the last writer that was found to have ended */
-	bool *kept[MAX_LAYERS]; /* for each row of a layer's base: it is stored as the mirror has it */
-	SizedMark hashes[RECORD_MAX_HASHES];
-} Checkpoint;
-
 static bool
 has_standby_without_feedback(void)
 {
@@ -106,28 +95,35 @@ writer_has_ended(uint64 writer)
 	return true;
 }
 
-/* Delete a header, or a journal row whose bits the mirror has, and carry over its totals. */
-static void
-fold_row(Storage *storage, const StorageRow *row, void *argument)
+/*
+ * Delete the headers, and the journal rows whose bits the mirror has, and carry their totals over
+ * to the new header.  Returns the room that those journal rows took.
+ */
+static uint64
+fold_journal(Storage *storage, Record *header)
 {
-	Checkpoint *checkpoint = argument;
-	Record record;
+	uint64 ended_writer = 0;
+	uint64 journal_bytes = 0;
 
-	if (row->kind == RECORD_BASE)
-		return;
-	if (row->kind != RECORD_HEADER)
+	for (StorageRow *row = storage_scan(storage); storage_next(row);)
 	{
-		if (row->writer != checkpoint->ended_writer && !writer_has_ended(row->writer))
-			return;
-		checkpoint->ended_writer = row->writer;
-		checkpoint->journal_bytes += storage_row_bytes(row->data.length);
+		if (row->record.kind == RECORD_BASE)
+			continue;
+		if (row->record.kind != RECORD_HEADER)
+		{
+			if (row->writer != ended_writer && !writer_has_ended(row->writer))
+				continue;
+			ended_writer = row->writer;
+			journal_bytes += row->bytes;
+		}
+		if (row->status == RECORD_OK)
+		{
+			header->skipped += row->record.skipped;
+			header->header.complete |= row->record.header.complete;
+		}
+		storage_delete(row);
 	}
-	if (record_parse(row->kind, row->data, &record, checkpoint->hashes) == RECORD_OK)
-	{
-		checkpoint->header.skipped += record.skipped;
-		checkpoint->header.header.complete |= record.header.complete;
-	}
-	storage_delete(storage, row);
+	return journal_bytes;
 }
 
 static uint64
@@ -136,62 +132,60 @@ row_length(const Layer *layer, uint64 offset)
 	return Min(layer_bytes(layer) - offset, RECORD_MAX_PAYLOAD);
 }
 
-/* Keep a base row that equals the mirror, and delete any other. */
-static void
-review_base_row(Storage *storage, const StorageRow *row, void *argument)
+/* Numbers the rows that a base of the mirror can have. */
+static int
+row_number(const Mirror *mirror, const MirrorLayer *layer, uint64 offset)
 {
-	Checkpoint *checkpoint = argument;
-	const MirrorLayer *layer = NULL;
-	Record record;
-
-	if (row->kind != RECORD_BASE)
-		return;
-	if (record_parse(row->kind, row->data, &record, checkpoint->hashes) == RECORD_OK &&
-	    record.layer.slice >= checkpoint->oldest_slice && record.offset % RECORD_MAX_PAYLOAD == 0 &&
-	    record.cells.length == row_length(&record.layer, record.offset))
-		layer = mirror_find_layer(checkpoint->mirror, &record.layer);
-
-	if (layer != NULL)
-	{
-		bool *kept_rows = checkpoint->kept[layer - checkpoint->mirror->layers];
-		bool *kept = &kept_rows[record.offset / RECORD_MAX_PAYLOAD];
-
-		if (!*kept &&
-		    memcmp(record.cells.bytes, layer->cells + record.offset, record.cells.length) == 0)
-		{
-			*kept = true;
-			checkpoint->header.header.base_rows++;
-			return;
-		}
-	}
-	storage_delete(storage, row);
+	for (const MirrorLayer *before = mirror->layers; before < layer; before++)
+		offset += layer_bytes(&before->layer) + RECORD_MAX_PAYLOAD;
+	return (int) (offset / RECORD_MAX_PAYLOAD);
 }
 
-static void
-write_base(Storage *storage, Checkpoint *checkpoint)
+/* The number of a base row that is just as a checkpoint would write it now, or else -1. */
+static int
+find_unchanged_row(Mirror *mirror, const StorageRow *row)
 {
-	const Mirror *mirror = checkpoint->mirror;
+	const Record *record = &row->record;
+	const MirrorLayer *layer = mirror_find_layer(mirror, &record->layer);
 
-	for (int l = 0; l < mirror->layer_count; l++)
-		checkpoint->kept[l] =
-			palloc0(layer_bytes(&mirror->layers[l].layer) / RECORD_MAX_PAYLOAD + 1);
-	storage_scan(storage, review_base_row, checkpoint);
+	if (row->status != RECORD_OK || layer == NULL || record->offset % RECORD_MAX_PAYLOAD != 0 ||
+	    record->cells.length != row_length(&layer->layer, record->offset) ||
+	    memcmp(record->cells.bytes, layer->cells + record->offset, record->cells.length) != 0)
+		return -1;
+	return row_number(mirror, layer, record->offset);
+}
 
-	for (int l = 0; l < mirror->layer_count; l++)
+/* Make the base equal to the mirror, and return how many rows it has.  Full layers stay as is. */
+static uint64
+write_base(Storage *storage, Mirror *mirror)
+{
+	Bitmapset *kept = NULL;
+	uint64 rows;
+
+	for (StorageRow *row = storage_scan(storage); storage_next(row);)
 	{
-		const Layer *layer = &mirror->layers[l].layer;
+		int number;
 
-		for (uint64 offset = 0;
-		     layer->slice >= checkpoint->oldest_slice && offset < layer_bytes(layer);
-		     offset += RECORD_MAX_PAYLOAD)
-		{
-			if (!checkpoint->kept[l][offset / RECORD_MAX_PAYLOAD])
-				storage_insert_cells(storage, RECORD_BASE, layer, offset,
-				                     mirror->layers[l].cells + offset, row_length(layer, offset),
-				                     &checkpoint->header.header.base_rows);
-		}
-		pfree(checkpoint->kept[l]);
+		if (row->record.kind != RECORD_BASE)
+			continue;
+		number = find_unchanged_row(mirror, row);
+		if (number >= 0 && !bms_is_member(number, kept))
+			kept = bms_add_member(kept, number);
+		else
+			storage_delete(row);
 	}
+	rows = bms_num_members(kept);
+	for (MirrorLayer *layer = mirror->layers; layer < mirror->layers + mirror->layer_count; layer++)
+	{
+		for (uint64 offset = 0; offset < layer_bytes(&layer->layer); offset += RECORD_MAX_PAYLOAD)
+		{
+			if (!bms_is_member(row_number(mirror, layer, offset), kept))
+				storage_insert_cells(storage, RECORD_BASE, &layer->layer, offset,
+				                     layer->cells + offset, row_length(&layer->layer, offset),
+				                     &rows);
+		}
+	}
+	return rows;
 }
 
 /* If the transaction aborts, the count is too low, and the next checkpoint comes later. */
@@ -207,7 +201,8 @@ shrink_journal(MirrorShared *shared, uint64 bytes)
 bool
 checkpoint_run(OwnedFilter *filter)
 {
-	Checkpoint checkpoint = {.mirror = &filter->mirror, .header.kind = RECORD_HEADER};
+	Record header = {.kind = RECORD_HEADER};
+	uint64 journal_bytes;
 	Storage storage;
 
 	if (!owned_try_lock(filter->table_id, OWNED_LOCK_REBUILD, ShareLock) ||
@@ -222,17 +217,15 @@ checkpoint_run(OwnedFilter *filter)
 	owned_unlock(filter->table_id, OWNED_LOCK_MIRROR);
 
 	storage.key = filter->layout.key;
-	checkpoint.oldest_slice = mirror_oldest_slice(&filter->mirror);
-	checkpoint.header.header = (StorageHeader){.generation = filter->mirror.shared->generation,
-	                                           .shape = filter->mirror.shared->shape,
-	                                           .complete = owned_is_complete(filter)};
-	storage_scan(&storage, fold_row, &checkpoint);
-	write_base(&storage, &checkpoint);
-	storage_insert(&storage, &checkpoint.header);
+	header.header = (StorageHeader){filter->mirror.shared->generation, filter->mirror.shared->shape,
+	                                .complete = owned_is_complete(filter)};
+	journal_bytes = fold_journal(&storage, &header);
+	header.header.base_rows = write_base(&storage, &filter->mirror);
+	storage_insert(&storage, &header);
 	storage_close(&storage);
 
 	CommandCounterIncrement();
-	shrink_journal(filter->mirror.shared, checkpoint.journal_bytes);
+	shrink_journal(filter->mirror.shared, journal_bytes);
 	pg_atomic_write_u32(&filter->mirror.shared->unvacuumed, GetTopTransactionId());
 	return true;
 }

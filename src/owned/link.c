@@ -7,12 +7,11 @@
 #include "access/genam.h"
 #include "access/htup_details.h"
 #include "access/relation.h"
-#include "access/reloptions.h"
 #include "access/table.h"
 #include "access/xact.h"
+#include "access/xlog.h"
 #include "catalog/dependency.h"
 #include "catalog/pg_depend.h"
-#include "catalog/pg_foreign_table.h"
 #include "commands/tablecmds.h"
 #include "commands/trigger.h"
 #include "foreign/foreign.h"
@@ -66,40 +65,37 @@ read_class(Oid table_id, FormData_pg_class *class)
 	return true;
 }
 
-/* The table need not be locked.  Returns NIL if it is gone. */
-static List *
-read_options(Oid table_id)
+char *
+link_token(Oid table_id)
 {
-	HeapTuple row = SearchSysCache1(FOREIGNTABLEREL, ObjectIdGetDatum(table_id));
-	List *options;
-	Datum stored;
-	bool is_null;
-
-	if (!HeapTupleIsValid(row))
-		return NIL;
-	stored = SysCacheGetAttr(FOREIGNTABLEREL, row, Anum_pg_foreign_table_ftoptions, &is_null);
-	options = is_null ? NIL : untransformRelOptions(stored);
-	ReleaseSysCache(row);
-	return options;
+	return psprintf(UINT64_FORMAT ".%u.%u", GetSystemIdentifier(), MyDatabaseId, table_id);
 }
 
-/* Fill in all but the shape.  Returns false unless the table is an owned filter. */
-static bool
-read_link(Oid table_id, Link *link)
+bool
+link_read(Oid table_id, Link *link)
 {
-	List *options = read_options(table_id);
+	const ForeignTable *table = table_is_filter(table_id) ? GetForeignTable(table_id) : NULL;
 	FormData_pg_class class;
+	const char *publisher;
 
-	if (!option_bool(options, "owned", false) || !read_class(table_id, &class))
+	*link = (Link){.table_id = table_id};
+	if (table == NULL || !option_bool(table->options, "owned", false) ||
+	    !read_class(table_id, &class))
 		return false;
-	*link = (Link){.table_id = table_id,
-	               .name = pstrdup(NameStr(class.relname)),
-	               .schema_id = class.relnamespace,
-	               .owner_id = class.relowner,
-	               .is_published = option_text(options, "publisher", NULL) != NULL,
-	               .storage_name = option_text(options, "storage", ""),
-	               .lost = option_bool(options, "storage_lost", false)};
+	link->name = pstrdup(NameStr(class.relname));
+	link->schema_id = class.relnamespace;
+	link->owner_id = class.relowner;
+	link->server_id = table->serverid;
+	link->key = option_text(table->options, "key", "");
+	link->storage_name = option_text(table->options, "storage", "");
 	link->storage_id = get_relname_relid(link->storage_name, link->schema_id);
+	link->lost = option_bool(table->options, "storage_lost", false);
+
+	/* The owner can set any option, but bf_local has nowhere to publish to. */
+	publisher = option_text(table->options, "publisher", NULL);
+	link->is_published = publisher != NULL && !server_is_local(table->serverid);
+	link->is_adopted = link->is_published && strcmp(publisher, link_token(table_id)) == 0;
+	link->replaces = strtoull(option_text(table->options, "replaces", "0"), NULL, 16);
 	return true;
 }
 
@@ -146,19 +142,6 @@ may_use_storage(const Link *link)
 	return read_class(link->storage_id, &class) && class.relowner == link->owner_id;
 }
 
-/* A change that no event trigger saw leaves the option naming a table that is not there. */
-static void
-prefer_dependent_storage(Link *link)
-{
-	Oid storage_id = find_dependency(link->table_id, true);
-	char *name = get_rel_name(storage_id);
-
-	if (name == NULL)
-		return;
-	link->storage_id = storage_id;
-	link->storage_name = name;
-}
-
 Link
 link_open(Oid table_id, LOCKMODE lock)
 {
@@ -169,10 +152,19 @@ link_open(Oid table_id, LOCKMODE lock)
 	/* The name may mean another table by the time that we have the lock. */
 	for (;; locked_id = link.storage_id)
 	{
-		if (!read_link(table_id, &link))
+		Oid dependent_id = find_dependency(table_id, true);
+		char *dependent_name = get_rel_name(dependent_id);
+
+		if (!link_read(table_id, &link))
 			ereport(ERROR, (errcode(ERRCODE_WRONG_OBJECT_TYPE),
 			                errmsg("table with OID %u is not an owned filter", table_id)));
-		prefer_dependent_storage(&link);
+
+		/* A change that no event trigger saw leaves the option naming a table that is not there. */
+		if (dependent_name != NULL)
+		{
+			link.storage_id = dependent_id;
+			link.storage_name = dependent_name;
+		}
 		if (link.storage_id == locked_id)
 			break;
 		if (OidIsValid(locked_id))
@@ -188,7 +180,7 @@ link_open(Oid table_id, LOCKMODE lock)
 		if (OidIsValid(link.storage_id))
 			LockRelationOid(link.storage_id, lock);
 	}
-	filter_options_parse(read_options(table_id), &options);
+	filter_options_parse(GetForeignTable(table_id)->options, &options);
 	link.shape = options.sized;
 	link.states_hash_key = options.states_hash_key;
 	return link;
@@ -227,7 +219,7 @@ link_restore(Oid table_id)
 	Relation storage;
 	Link link;
 
-	if (OidIsValid(find_dependency(table_id, true)) || !read_link(table_id, &link) ||
+	if (OidIsValid(find_dependency(table_id, true)) || !link_read(table_id, &link) ||
 	    !OidIsValid(link.storage_id) || !may_use_storage(&link) ||
 	    !ConditionalLockRelationOid(table_id, link.lost ? AccessExclusiveLock : AccessShareLock) ||
 	    !ConditionalLockRelationOid(link.storage_id, AccessShareLock) ||
@@ -287,8 +279,7 @@ names_storage(Oid table_id, Oid storage_id)
 {
 	Link link;
 
-	return table_is_filter(table_id) && read_link(table_id, &link) &&
-	       link.storage_id == storage_id && may_use_storage(&link);
+	return link_read(table_id, &link) && link.storage_id == storage_id && may_use_storage(&link);
 }
 
 Oid
@@ -301,7 +292,7 @@ link_find_filter(Oid storage_id)
 	Link link;
 
 	if (OidIsValid(table_id))
-		return read_link(table_id, &link) ? table_id : InvalidOid;
+		return link_read(table_id, &link) ? table_id : InvalidOid;
 
 	/* A restore has yet to make the dependency, and pg_upgrade does not keep it. */
 	name = get_rel_name(storage_id);
@@ -323,8 +314,7 @@ link_find_filter_of_relation(Oid relation_id)
 	Link link;
 
 	if (get_rel_relkind(relation_id) == RELKIND_FOREIGN_TABLE)
-		return table_is_filter(relation_id) && read_link(relation_id, &link) ? relation_id
-		                                                                     : InvalidOid;
+		return link_read(relation_id, &link) ? relation_id : InvalidOid;
 	if (get_attnum(relation_id, "writer") == 1 || OidIsValid(find_dependency(relation_id, false)))
 		return link_find_filter(relation_id);
 	return InvalidOid;
@@ -334,7 +324,7 @@ link_find_filter_of_relation(Oid relation_id)
 static bool
 has_drifted(Oid table_id, Oid storage_id, Link *link, FormData_pg_class *storage)
 {
-	return read_link(table_id, link) && read_class(storage_id, storage) &&
+	return link_read(table_id, link) && read_class(storage_id, storage) &&
 	       (link->storage_id != storage_id || link->owner_id != storage->relowner);
 }
 

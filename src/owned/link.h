@@ -19,14 +19,30 @@ typedef struct Link
 	char *name;
 	Oid schema_id;
 	Oid owner_id;
-	SizedShape shape; /* as the options have it; contents keep the shape that they began with */
+	Oid server_id;
+	const char *key;
 
-	bool states_hash_key;
-	bool is_published;
 	char *storage_name;
 	Oid storage_id; /* InvalidOid if there is no such table */
 	bool lost;      /* if so: it was dropped, and not just left out of a dump */
+
+	bool is_published; /* that has been asked for, here or in the original of this database */
+	bool is_adopted;   /* and here: false in a restored or template copy, until bf_publish() */
+	uint64 replaces;   /* a layer of the shared filter that bf_own() converted, or 0 */
+
+	/* Only link_open() sets these. */
+	SizedShape shape; /* as the options have it; contents keep the shape that they began with */
+	bool states_hash_key;
 } Link;
+
+/* Describe a table, which need not be locked.  Returns false unless it is an owned filter. */
+extern bool link_read(Oid table_id, Link *link);
+
+/*
+ * The token that names a filter of this database in Redis.  A dump or a template carries it along
+ * in the option "publisher", where it then no longer matches.
+ */
+extern char *link_token(Oid table_id);
 
 /* Describe a locked filter, and lock its storage.  Raises an error if that is not the filter's. */
 extern Link link_open(Oid table_id, LOCKMODE lock);
@@ -40,8 +56,7 @@ extern void link_create_storage(Link *link);
 /* The filter whose storage a table is, or InvalidOid. */
 extern Oid link_find_filter(Oid storage_id);
 
-/* The owned filter that a relation is, or is the storage of.  InvalidOid, quickly, for any other.
- */
+/* The owned filter that a relation is, or is the storage of.  Quick for any other relation. */
 extern Oid link_find_filter_of_relation(Oid relation_id);
 
 /* The tables of this database's owned filters, unlocked. */

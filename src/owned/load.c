@@ -18,47 +18,29 @@
 /* Enough to judge how full a layer is to about a thousandth. */
 #define FILL_SAMPLE_BYTES ((uint64) 4 * 1024 * 1024)
 
-typedef struct MirrorLoad
+/* What the rows of a storage add up to. */
+typedef struct Totals
 {
-	Mirror *mirror;
-	List *queues;  /* a MirrorQueue for each layer that has met journal hashes */
-	bool is_whole; /* false when catching up, which has too few hashes to queue */
-	List *headers; /* of StorageHeaders */
-	bool has_rows; /* other than headers; if so, the first of them has... */
-	uint64 key_word;
 	uint64 base_rows_listed;
 	uint64 base_rows;
 	uint64 journal_bytes;
 	uint64 skipped;
-	SizedMark hashes[RECORD_MAX_HASHES];
-} MirrorLoad;
+} Totals;
 
-static void
-load_header(Storage *storage, const StorageRow *row, void *argument)
+/* Find the first word of the hash key that the values are stored under, if there are any. */
+static bool
+find_key_word(Storage *storage, uint64 *key_word)
 {
-	MirrorLoad *load = argument;
-	StorageHeader *header = palloc(sizeof(StorageHeader));
-	Record record;
-
-	storage_parse(storage, row, &record, load->hashes);
-	*header = record.header;
-	load->headers = lappend(load->headers, header);
-	load->mirror->shared->complete |= header->complete;
-	load->base_rows_listed += header->base_rows;
-	load->skipped += record.skipped;
-}
-
-static void
-note_first_key(Storage *storage, const StorageRow *row, void *argument)
-{
-	MirrorLoad *load = argument;
-	Record record;
-
-	if (load->has_rows || row->kind == RECORD_HEADER)
-		return;
-	storage_parse(storage, row, &record, load->hashes);
-	load->has_rows = true;
-	load->key_word = record.key_word;
+	for (StorageRow *row = storage_scan(storage); storage_next(row);)
+	{
+		if (storage_record(row)->kind != RECORD_HEADER)
+		{
+			*key_word = row->record.key_word;
+			storage_end_scan(row);
+			return true;
+		}
+	}
+	return false;
 }
 
 /*
@@ -67,128 +49,112 @@ note_first_key(Storage *storage, const StorageRow *row, void *argument)
  * dump that is restored into a new, empty filter brings its own hash key, which must win.
  */
 static void
-choose_header(MirrorLoad *load, Storage *storage)
+choose_header(MirrorShared *shared, Storage *storage)
 {
-	MirrorShared *shared = load->mirror->shared;
-	ListCell *cell;
+	uint64 key_word = 0;
+	bool has_values = find_key_word(storage, &key_word);
+	int64 best_rank = 0;
 
-	foreach(cell, load->headers)
+	for (StorageRow *row = storage_scan_headers(storage); storage_next(row);)
 	{
-		const SizedShape *first = &((StorageHeader *) linitial(load->headers))->shape;
-		const SizedShape *shape = &((StorageHeader *) lfirst(cell))->shape;
+		const StorageHeader *header = &storage_record(row)->header;
+		int64 rank = header->shape.capacity;
 
-		if (shape->ttl_ms != first->ttl_ms)
+		if (has_values && header->shape.hash_key.words[0] == key_word)
+			rank += (int64) MAX_CAPACITY;
+		if (shared->has_header && header->shape.ttl_ms != shared->shape.ttl_ms)
 			storage_report_damage(storage->filter_name,
 			                      "It has the rows of two filters that differ in their ttl.");
-		if (!load->has_rows && !hash_keys_equal(shape->hash_key, first->hash_key))
-			storage_scan_checked(storage, note_first_key, load);
-	}
-	foreach(cell, load->headers)
-	{
-		const StorageHeader *header = lfirst(cell);
-
-		if (load->has_rows && header->shape.hash_key.words[0] != load->key_word)
-			continue;
-		if (!shared->has_header || header->shape.capacity > shared->shape.capacity ||
-		    (header->shape.capacity == shared->shape.capacity &&
-		     header->generation > shared->generation))
+		if (rank > best_rank || (rank == best_rank && header->generation > shared->generation))
 		{
+			best_rank = rank;
 			shared->shape = header->shape;
 			shared->generation = header->generation;
+			shared->has_header = true;
 		}
-		shared->has_header = true;
-	}
-}
-
-static MirrorQueue *
-get_queue(MirrorLoad *load, const Layer *layer)
-{
-	ListCell *cell;
-
-	foreach(cell, load->queues)
-	{
-		if (layer_compare(&((MirrorQueue *) lfirst(cell))->layer, layer) == 0)
-			return lfirst(cell);
-	}
-	load->queues = lappend(load->queues, mirror_queue_create(layer));
-	return llast(load->queues);
-}
-
-/* A layer may have expired since its hashes were queued. */
-static void
-flush_queues(MirrorLoad *load)
-{
-	ListCell *cell;
-
-	foreach(cell, load->queues)
-	{
-		MirrorQueue *queue = lfirst(cell);
-		MirrorLayer *layer = mirror_find_layer(load->mirror, &queue->layer);
-
-		if (layer != NULL)
-			mirror_queue_flush(queue, load->mirror, layer);
-		mirror_queue_free(queue);
 	}
 }
 
 static void
-load_row(Storage *storage, const StorageRow *row, void *argument)
+load_values(Mirror *mirror, const Storage *storage, const Record *record)
 {
-	MirrorLoad *load = argument;
-	MirrorLayer *layer;
-	Record record;
+	MirrorLayer *layer = mirror_find_layer(mirror, &record->layer);
 
-	storage_parse(storage, row, &record, load->hashes);
-	if (record.kind == RECORD_HEADER)
-		return;
-	if (load->mirror->shared->has_header &&
-	    record.key_word != load->mirror->shared->shape.hash_key.words[0])
+	if (mirror->shared->has_header && record->key_word != mirror->shared->shape.hash_key.words[0])
 		storage_report_damage(
 			storage->filter_name,
 			"It has the rows of two filters that differ in their hash key, as after a "
 			"data-only restore into a filter that was not empty.");
-	if (record.kind == RECORD_BASE)
-		load->base_rows++;
-	else
-		load->journal_bytes += storage_row_bytes(row->data.length);
-	load->skipped += record.skipped;
-	if (record.layer.slice < mirror_oldest_slice(load->mirror))
+	if (record->layer.slice < mirror_oldest_slice(mirror))
 		return;
-
-	layer = mirror_find_layer(load->mirror, &record.layer);
 	if (layer == NULL)
 	{
-		layer = mirror_add_layer(load->mirror, &record.layer);
-		if (load->is_whole)
-			region_prefault(&layer->region);
+		layer = mirror_add_layer(mirror, &record->layer);
+		region_prefault(&layer->region);
 	}
-	if (record.kind != RECORD_HASHES)
-		cells_union(layer->cells + record.offset, record.cells.bytes, record.cells.length, 1);
-	else if (load->is_whole)
-		mirror_queue_add(get_queue(load, &layer->layer), load->mirror, layer, record.hashes,
-		                 record.hash_count);
+	if (record->kind == RECORD_HASHES)
+		mirror_set(mirror, layer, record->hashes, record->hash_count);
 	else
-		mirror_set(load->mirror, layer, record.hashes, record.hash_count);
+		cells_union(layer->cells + record->offset, record->cells.bytes, record->cells.length, 1);
 }
 
-/* Read this before taking a snapshot.  It rises as transactions become visible. */
-static uint64
-completion_count(void)
+static Totals
+load_rows(Mirror *mirror, const Storage *storage, StorageRow *row)
 {
-	return *(volatile uint64 *) &TransamVariables->xactCompletionCount;
+	Totals totals = {0};
+
+	while (storage_next(row))
+	{
+		const Record *record = storage_record(row);
+
+		totals.skipped += record->skipped;
+		totals.base_rows_listed += record->header.base_rows;
+		if (record->kind == RECORD_HEADER)
+		{
+			mirror->shared->complete |= record->header.complete;
+			continue;
+		}
+		if (record->kind == RECORD_BASE)
+			totals.base_rows++;
+		else
+			totals.journal_bytes += row->bytes;
+		load_values(mirror, storage, record);
+	}
+	return totals;
+}
+
+static void
+load_storage(Mirror *mirror, Storage *storage)
+{
+	MirrorShared *shared = mirror->shared;
+	Totals totals;
+
+	choose_header(shared, storage);
+	totals = load_rows(mirror, storage, storage_scan(storage));
+	storage_check_pages(storage);
+	if (!shared->has_header && totals.base_rows + totals.journal_bytes > 0)
+		storage_report_damage(storage->filter_name, "Its header row is missing.");
+	if (totals.base_rows != totals.base_rows_listed)
+		storage_report_damage(storage->filter_name,
+		                      psprintf("It has " UINT64_FORMAT
+		                               " rows of cells, and should have " UINT64_FORMAT ".",
+		                               totals.base_rows, totals.base_rows_listed));
+	cursor_from_snapshot(&shared->cursor, storage->snapshot);
+	pg_atomic_write_u64(&shared->journal_bytes, totals.journal_bytes);
+	pg_atomic_write_u64(&shared->skipped, totals.skipped);
 }
 
 /* PostgreSQL's errors for a bad page or a lost file name neither the filter nor a remedy. */
 static void
-read_rows(MirrorLoad *load, Storage *storage)
+load_or_explain(Mirror *mirror, const Link *link)
 {
 	MemoryContext caller = CurrentMemoryContext;
+	Storage storage;
 
+	storage_open(&storage, link->storage_id, link->name, AccessShareLock);
 	PG_TRY();
 	{
-		storage_scan_headers(storage, load_header, load);
-		choose_header(load, storage);
-		storage_scan_checked(storage, load_row, load);
+		load_storage(mirror, &storage);
 	}
 	PG_CATCH();
 	{
@@ -200,46 +166,30 @@ read_rows(MirrorLoad *load, Storage *storage)
 		                            error->sqlerrcode != ERRCODE_UNDEFINED_FILE))
 			PG_RE_THROW();
 		FlushErrorState();
-		storage_report_unreadable(storage, psprintf("Reading it failed: %s.", error->message));
+		storage_report_unreadable(&storage, psprintf("Reading it failed: %s.", error->message));
 	}
 	PG_END_TRY();
+	storage_close(&storage);
 }
 
-static void
-load_storage(MirrorLoad *load, const Link *link)
+/* Read this before taking a snapshot.  It rises as transactions become visible. */
+static uint64
+completion_count(void)
 {
-	MirrorShared *shared = load->mirror->shared;
-	Storage storage;
-
-	storage_open(&storage, link->storage_id, link->name, AccessShareLock);
-	read_rows(load, &storage);
-	flush_queues(load);
-	cursor_from_snapshot(&shared->cursor, storage.snapshot);
-	storage_close(&storage);
-
-	if (!shared->has_header && load->base_rows + load->journal_bytes > 0)
-		storage_report_damage(link->name, "Its header row is missing.");
-	if (load->base_rows != load->base_rows_listed)
-		storage_report_damage(link->name,
-		                      psprintf("It has " UINT64_FORMAT
-		                               " rows of cells, and should have " UINT64_FORMAT ".",
-		                               load->base_rows, load->base_rows_listed));
+	return *(volatile uint64 *) &TransamVariables->xactCompletionCount;
 }
 
 void
 load_mirror(Mirror *mirror, const Link *link)
 {
 	MirrorShared *shared = mirror->shared;
-	MirrorLoad load = {.mirror = mirror, .is_whole = true};
 
 	shared->serial = random_id();
 	shared->generation = random_id();
 	shared->shape = link->shape;
 	pg_atomic_write_u64(&shared->completions, completion_count());
 	if (OidIsValid(link->storage_id))
-		load_storage(&load, link);
-	pg_atomic_write_u64(&shared->journal_bytes, load.journal_bytes);
-	pg_atomic_write_u64(&shared->skipped, load.skipped);
+		load_or_explain(mirror, link);
 
 	for (int l = 0; l < mirror->layer_count; l++)
 	{
@@ -262,28 +212,21 @@ load_is_behind(const Mirror *mirror)
 	return pg_atomic_read_u64(&mirror->shared->completions) != completion_count();
 }
 
-static void
-note_completeness(Storage *storage, const StorageRow *row, void *argument)
-{
-	MirrorLoad *load = argument;
-	Record record;
-
-	storage_parse(storage, row, &record, load->hashes);
-	load->mirror->shared->complete |= record.header.complete;
-}
-
 void
 load_catch_up(Mirror *mirror, Oid storage_id, const char *filter_name)
 {
 	uint64 completions = completion_count();
-	MirrorLoad load = {.mirror = mirror};
+	StorageCursor cursor = mirror->shared->cursor;
 	Storage storage;
 
 	storage_open(&storage, storage_id, filter_name, AccessShareLock);
-	storage_scan_since(&storage, &mirror->shared->cursor, load_row, &load);
+	load_rows(mirror, &storage, storage_scan_since(&storage, &cursor));
 	if (!mirror->shared->complete)
-		storage_scan_headers(&storage, note_completeness, &load);
+		load_rows(mirror, &storage, storage_scan_headers(&storage));
 	storage_close(&storage);
+
+	/* Not before, or a look-up that is cancelled would leave rows unread. */
+	mirror->shared->cursor = cursor;
 	pg_write_barrier();
 	pg_atomic_write_u64(&mirror->shared->completions, completions);
 }

@@ -21,17 +21,15 @@
 /* ----
  * An owned filter's committed bits in shared memory, in the layers and blocks of a sized filter.
  *
- * Bits are only ever set, so readers take no lock.  A committing transaction sets them under the
- * block's lock.  A loader needs none: it has the filter's OWNED_LOCK_MIRROR, and no transaction
- * commits to a mirror that is not loaded yet, or is on a standby.
+ * Bits are only ever set, so readers take no lock.  A committing transaction sets them under
+ * cells_lock, a few hundred values at a time.  A loader needs none: it has the filter's
+ * OWNED_LOCK_MIRROR, and no transaction commits to a mirror that is not loaded, or is on a standby.
  *
  * The list of layers changes only under OWNED_LOCK_MIRROR and the mirror's own lock, and is copied
  * under the latter.  A layer's memory is erased only after the version has been raised, so a
  * reader that finds the version unchanged afterwards has read real cells.
  * ----
  */
-
-#define SET_PREFETCH_DISTANCE 4
 
 static uint64
 records_offset(const Layer *layer)
@@ -61,8 +59,7 @@ mirror_create(Mirror *mirror)
 	pg_atomic_init_u64(&shared->skipped_unsaved, 0);
 	pg_atomic_init_u64(&shared->completions, 0);
 	area_init_lock(&shared->lock);
-	for (int i = 0; i < MIRROR_BLOCK_LOCKS; i++)
-		area_init_lock(&shared->block_locks[i].lock);
+	area_init_lock(&shared->cells_lock);
 	*mirror = (Mirror){.shared = shared, .region = region};
 }
 
@@ -194,9 +191,7 @@ mirror_refresh(Mirror *mirror)
 		if (map_layers(mirror, layers, count))
 			mirror->version = version;
 		else if (pg_atomic_read_u32(&shared->version) == version)
-			ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-			                errmsg("the shared memory of an owned filter has been removed"),
-			                errhint("Restart the server.  Nothing that was committed is lost.")));
+			regions_report_removed();
 	}
 	return true;
 }
@@ -228,6 +223,7 @@ mirror_add_layer(Mirror *mirror, const Layer *layer)
 	SharedLayer added = {.layer = *layer};
 	Region region;
 
+	Assert(!shared->retired);
 	mirror_drop_expired(mirror);
 	if (mirror_find_layer(mirror, layer) != NULL)
 		return mirror_find_layer(mirror, layer);
@@ -270,45 +266,17 @@ mirror_drop_expired(Mirror *mirror)
 	mirror_refresh(mirror);
 }
 
-static inline Window
-window_of_hash(const Layer *layer, const SizedMark *hash)
-{
-	return window_of(layer, (const uint8 *) hash);
-}
-
-/* A block's lock is taken once for each run of values that lie in that block. */
 void
 mirror_set(Mirror *mirror, MirrorLayer *layer, const SizedMark *hashes, int count)
 {
-	const Layer geometry = layer->layer; /* so that stores to cells don't force reloads */
-	uint8 *cells = layer->cells;
-	int prefetched = 0;
+	const Layer geometry = layer->layer; /* so that stores to the counts don't force reloads */
 
-	for (int next = 0; next < count;)
-	{
-		uint32 block = window_of_hash(&geometry, &hashes[next]).block;
-		LWLock *lock = &mirror->shared->block_locks[block % MIRROR_BLOCK_LOCKS].lock;
-
-		LWLockAcquire(lock, LW_EXCLUSIVE);
-		for (; next < count; next++)
-		{
-			Window window = window_of_hash(&geometry, &hashes[next]);
-
-			if (window.block != block)
-				break;
-			for (; prefetched < count && prefetched <= next + SET_PREFETCH_DISTANCE; prefetched++)
-			{
-				Window ahead = window_of_hash(&geometry, &hashes[prefetched]);
-
-				window_prefetch(&geometry, ahead.pattern,
-				                cells + window_position(&geometry, ahead));
-			}
-			window_add(&geometry, window.pattern, cells + window_position(&geometry, window));
-		}
-		pg_write_barrier();
-		layer->counters->changes[block]++;
-		LWLockRelease(lock);
-	}
+	LWLockAcquire(&mirror->shared->cells_lock, LW_EXCLUSIVE);
+	layer_set(&geometry, layer->cells, 0, hashes, count);
+	pg_write_barrier();
+	for (int i = 0; i < count; i++)
+		layer->counters->changes[window_of(&geometry, (const uint8 *) &hashes[i]).block]++;
+	LWLockRelease(&mirror->shared->cells_lock);
 }
 
 /* The newest layer is the largest, and so the likeliest to have the value. */
@@ -338,7 +306,7 @@ mirror_prefetch_window(const Mirror *mirror, SizedMark hash)
 	if (mirror->layer_count > 0)
 	{
 		const MirrorLayer *newest = &mirror->layers[mirror->layer_count - 1];
-		Window window = window_of_hash(&newest->layer, &hash);
+		Window window = window_of(&newest->layer, (const uint8 *) &hash);
 
 		window_prefetch(&newest->layer, window.pattern,
 		                newest->cells + window_position(&newest->layer, window));
@@ -356,6 +324,12 @@ mirror_definition(const Mirror *mirror, Definition *definition)
 	{
 		if (mirror->layers[l].layer.slice >= oldest_slice)
 			definition->layers[definition->layer_count++] = mirror->layers[l].layer;
+	}
+	if (definition->layer_count == 0)
+	{
+		definition->layers[0] = layer_plan(&definition->shape, 0, 0);
+		definition->layers[0].id = layer_id(definition->generation, &definition->layers[0]);
+		definition->layer_count = 1;
 	}
 }
 
@@ -382,69 +356,6 @@ mirror_bytes(const Mirror *mirror)
 			bytes += layer_bytes(&mirror->layers[l].layer);
 	}
 	return bytes;
-}
-
-/* ----
- * Setting very many values in a mirror's layer, a block at a time.
- * ----
- */
-
-#define LAYER_BYTES_PER_QUEUED_VALUE 256
-
-MirrorQueue *
-mirror_queue_create(const Layer *layer)
-{
-	MirrorQueue *queue = palloc(sizeof(MirrorQueue));
-	size_t blocks = layer->blocks;
-
-	queue->layer = *layer;
-	queue->capacity = (int) Max(layer->block_bytes / LAYER_BYTES_PER_QUEUED_VALUE, 1);
-	queue->lengths = palloc_extended(blocks * sizeof(int), MCXT_ALLOC_HUGE | MCXT_ALLOC_ZERO);
-	queue->hashes = palloc_extended(blocks * queue->capacity * sizeof(SizedMark), MCXT_ALLOC_HUGE);
-	return queue;
-}
-
-void
-mirror_queue_free(MirrorQueue *queue)
-{
-	pfree(queue->hashes);
-	pfree(queue->lengths);
-	pfree(queue);
-}
-
-static inline SizedMark *
-queued_hashes(const MirrorQueue *queue, uint32 block)
-{
-	return queue->hashes + (size_t) block * queue->capacity;
-}
-
-static void
-flush_block(MirrorQueue *queue, Mirror *mirror, MirrorLayer *layer, uint32 block)
-{
-	mirror_set(mirror, layer, queued_hashes(queue, block), queue->lengths[block]);
-	queue->lengths[block] = 0;
-}
-
-void
-mirror_queue_add(MirrorQueue *queue, Mirror *mirror, MirrorLayer *layer, const SizedMark *hashes,
-                 int count)
-{
-	Assert(layer_compare(&queue->layer, &layer->layer) == 0);
-	for (int i = 0; i < count; i++)
-	{
-		uint32 block = window_of(&queue->layer, (const uint8 *) &hashes[i]).block;
-
-		queued_hashes(queue, block)[queue->lengths[block]++] = hashes[i];
-		if (queue->lengths[block] == queue->capacity)
-			flush_block(queue, mirror, layer, block);
-	}
-}
-
-void
-mirror_queue_flush(MirrorQueue *queue, Mirror *mirror, MirrorLayer *layer)
-{
-	for (uint32 block = 0; block < queue->layer.blocks; block++)
-		flush_block(queue, mirror, layer, block);
 }
 
 /* ----
@@ -610,19 +521,6 @@ directory_discard(Oid table_id)
 		remove_entry(&entry);
 }
 
-/* A copy of the whole list, for all databases. */
-static DirectoryEntry *
-directory_list(int *count)
-{
-	Directory *directory = lock_directory(LW_SHARED);
-	size_t size = directory->count * sizeof(DirectoryEntry);
-	DirectoryEntry *entries = memcpy(palloc(size), directory->entries, size);
-
-	*count = directory->count;
-	LWLockRelease(&directory->lock);
-	return entries;
-}
-
 static bool
 is_orphan(const DirectoryEntry *entry)
 {
@@ -644,13 +542,15 @@ is_orphan(const DirectoryEntry *entry)
 void
 directory_sweep(void)
 {
-	int count;
-	DirectoryEntry *entries;
+	Directory *directory = lock_directory(LW_SHARED);
+	int count = directory->count;
+	DirectoryEntry *entries = palloc(count * sizeof(DirectoryEntry));
 
+	memcpy(entries, directory->entries, count * sizeof(DirectoryEntry));
+	LWLockRelease(&directory->lock);
 	sweep_is_due = false;
-	entries = directory_list(&count);
 
-	/* After the list, so that we know of every database that is on it. */
+	/* After the copy, so that we know of every database that is on the list. */
 	AcceptInvalidationMessages();
 	for (int i = 0; i < count; i++)
 	{

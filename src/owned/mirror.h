@@ -45,8 +45,6 @@ block_record_bytes(const Layer *layer)
 	return sizeof(BlockRecord) + block_pages(layer) * sizeof(uint64);
 }
 
-#define MIRROR_BLOCK_LOCKS 64
-
 /* The start of a layer's region.  The publisher's BlockRecords follow, and then the cells. */
 typedef struct LayerCounters
 {
@@ -91,7 +89,7 @@ typedef struct MirrorShared
 	int layer_count;
 	SharedLayer layers[MAX_LAYERS];
 
-	LWLockPadded block_locks[MIRROR_BLOCK_LOCKS];
+	LWLock cells_lock;
 } MirrorShared;
 
 typedef struct MirrorLayer
@@ -145,7 +143,7 @@ extern MirrorLayer *mirror_find_layer(Mirror *mirror, const Layer *layer);
 extern MirrorLayer *mirror_add_layer(Mirror *mirror, const Layer *layer);
 extern void mirror_drop_expired(Mirror *mirror);
 
-/* Set the bits of committed values in a layer.  Raises no error. */
+/* Set the bits of at most RECORD_MAX_HASHES committed values in a layer.  Raises no error. */
 extern void mirror_set(Mirror *mirror, MirrorLayer *layer, const SizedMark *hashes, int count);
 
 /* Whether a layer of that slice or a later one has the value.  These take no lock. */
@@ -155,7 +153,7 @@ extern void mirror_prefetch(const Mirror *mirror, SizedMark hash);
 /* Start to load all of the value's cells in the newest layer. */
 extern void mirror_prefetch_window(const Mirror *mirror, SizedMark hash);
 
-/* The view's live layers as a definition.  There may be none. */
+/* The view's live layers as a definition.  If there are none, it has one that is long expired. */
 extern void mirror_definition(const Mirror *mirror, Definition *definition);
 
 /*
@@ -166,29 +164,6 @@ extern uint32 mirror_read_block(const MirrorLayer *layer, uint32 block, uint8 *c
 
 /* The size of the live layers' cells. */
 extern uint64 mirror_bytes(const Mirror *mirror);
-
-/*
- * Setting very many values in a mirror's layer, a block at a time.
- *
- * Values in the order in which they came each miss the cache many times.  A queue holds them back
- * until a block has enough to share its misses.  It takes a sixteenth of the layer's size.
- */
-
-typedef struct MirrorQueue
-{
-	Layer layer;
-	int capacity; /* for each block */
-	int *lengths;
-	SizedMark *hashes;
-} MirrorQueue;
-
-extern MirrorQueue *mirror_queue_create(const Layer *layer);
-extern void mirror_queue_free(MirrorQueue *queue);
-
-/* As mirror_set(), but the bits may not be set until the queue is flushed.  Neither can fail. */
-extern void mirror_queue_add(MirrorQueue *queue, Mirror *mirror, MirrorLayer *layer,
-                             const SizedMark *hashes, int count);
-extern void mirror_queue_flush(MirrorQueue *queue, Mirror *mirror, MirrorLayer *layer);
 
 /* What a mirror was loaded from.  It is the filter's only while all of this stays the same. */
 typedef struct MirrorSource

@@ -1,214 +1,26 @@
 /*
  * owned_commit.c
- *	  Taking a transaction's changes to owned filters into their journals, mirrors and copies.
- */
-#include "postgres.h"
-
-#include "catalog/objectaccess.h"
-#include "catalog/pg_class.h"
-#include "miscadmin.h"
-#include "replication/logicalworker.h"
-#include "storage/lmgr.h"
-#include "utils/memutils.h"
-#include "utils/syscache.h"
-
-#include "options/settings.h"
-#include "owned/checkpoint.h"
-#include "owned/mirror.h"
-#include "owned/owned_changes.h"
-#include "owned/owned_commit.h"
-#include "owned/owned_filter.h"
-#include "owned/publish.h"
-#include "owned/storage.h"
-#include "owned/storage_triggers.h"
-#include "owned/workers.h"
-#include "shared/store_call.h"
-#include "store/published.h"
-#include "util/clock.h"
-#include "util/subtransaction.h"
-
-/* ----
- * Getting a transaction's changes to owned filters published once it has committed.
- *
- * Normally that only takes a note for the worker.  If no worker can be started, the backend runs
- * the pass itself after its commit, having read the catalogs before.
- * ----
- */
-
-/* A commit should not wait long for Redis.  One that is slower needs a worker, or bf_publish. */
-#define FALLBACK_TIMEOUT_MS 250
-
-/* A pass that this backend is to run after its commit. */
-typedef struct Fallback
-{
-	PublishJob *job;
-	Mirror *mirror;       /* NULL to remove the copy of a filter that is dropped or unpublished */
-	StoreCall *abandoned; /* to remove the copy at a former place, or NULL */
-} Fallback;
-
-/* In the transaction's memory. */
-static List *fallbacks;
-
-static object_access_hook_type next_object_access;
-
-/* Once a filter is dropped, the catalogs no longer say where it was published. */
-static void
-on_object_access(ObjectAccessType access, Oid class_id, Oid object_id, int part, void *argument)
-{
-	PublishTarget target;
-
-	if (next_object_access != NULL)
-		next_object_access(access, class_id, object_id, part, argument);
-	if (access != OAT_DROP || class_id != RelationRelationId || part != 0 ||
-	    !publish_target_read(object_id, &target) || !target.is_adopted)
-		return;
-	publish_queue_add(object_id);
-	schedule_note_place(object_id, &target.place);
-}
-
-void
-owned_publish_init(void)
-{
-	next_object_access = object_access_hook;
-	object_access_hook = on_object_access;
-}
-
-/*
- * Whether to leave this commit unpublished for now.  With no worker it then waits for the next
- * commit, so we do that only after a pass that was slow or failed.
- */
-static bool
-should_rest(const ScheduleEntry *item)
-{
-	return (item->failures > 0 || item->state.is_costly) && !clock_reached(item->resting_until_us);
-}
-
-/* A former place gets one try, since it must not hold up one commit after another. */
-static StoreCall *
-open_abandoned(const PublishJob *job)
-{
-	PublishState state = job->state;
-	StoreCall *call;
-
-	if (!OidIsValid(state.abandoned.server_id))
-		return NULL;
-	state.abandoned = (Place){0};
-	schedule_put_state(job->table_id, &state);
-	call = publish_open_place(&job->state.abandoned);
-	if (call != NULL)
-		call->redis.timeout_ms = job->call.redis.timeout_ms;
-	return call;
-}
-
-static void
-prepare_fallback(void *argument)
-{
-	Oid table_id = *(Oid *) argument;
-	Fallback *fallback = palloc0(sizeof(Fallback));
-	ScheduleEntry item;
-	PublishTarget target;
-	bool is_withdrawn;
-
-	if (!owned_try_lock(table_id, OWNED_LOCK_PUBLISH, ExclusiveLock) ||
-	    !ConditionalLockRelationOid(table_id, AccessShareLock))
-		return;
-	schedule_get(table_id, &item);
-	is_withdrawn = !publish_target_read(table_id, &target) || !target.is_wanted;
-	if (is_withdrawn)
-	{
-		target = (PublishTarget){.place = item.state.place};
-		if (!SearchSysCacheExists1(FOREIGNSERVEROID, ObjectIdGetDatum(target.place.server_id)))
-			return;
-	}
-	else if (!target.is_adopted || should_rest(&item))
-		return;
-
-	fallback->job = publish_prepare(table_id, &target, PUBLISH_ROUTINE);
-	fallback->job->call.redis.timeout_ms = Min(filter_settings.timeout_ms, FALLBACK_TIMEOUT_MS);
-	fallback->abandoned = open_abandoned(fallback->job);
-	if (!is_withdrawn)
-		fallback->mirror = &owned_open(table_id)->mirror;
-	fallbacks = lappend(fallbacks, fallback);
-}
-
-/*
- * Call this once the transaction's filters are queued, and before it writes their journals.
- * Returns whether a worker is there to publish and checkpoint them.
- */
-static bool
-owned_publish_pre_commit(void)
-{
-	MemoryContext caller = CurrentMemoryContext;
-	ListCell *cell;
-
-	if (publish_queue() == NIL || worker_launch(MyDatabaseId, LAUNCHED_BY_WRITER))
-		return true;
-	MemoryContextSwitchTo(TopTransactionContext);
-	foreach(cell, publish_queue())
-	{
-		/* A wrong URL or mapping, or damaged storage, must not stop the commit. */
-		ErrorData *error = subtransaction_try(prepare_fallback, &lfirst_oid(cell), true);
-
-		if (error != NULL)
-			publish_note_failure(lfirst_oid(cell), error);
-	}
-	MemoryContextSwitchTo(caller);
-	return false;
-}
-
-static void
-run_fallback(void *argument)
-{
-	const Fallback *fallback = argument;
-	PublishJob *job = fallback->job;
-
-	job->started_us = clock_us();
-	if (fallback->mirror == NULL)
-	{
-		published_withdraw(&job->call, job->token);
-		schedule_remove(job->table_id);
-	}
-	else if (publish_run(job, fallback->mirror) != NULL || fallback->abandoned == NULL)
-		return;
-	else
-	{
-		job->state.abandoned = (Place){0};
-		schedule_put_state(job->table_id, &job->state);
-	}
-	if (fallback->abandoned != NULL)
-		published_withdraw(fallback->abandoned, job->token);
-}
-
-void
-owned_publish_end_transaction(bool committed)
-{
-	ListCell *cell;
-
-	if (committed)
-	{
-		foreach(cell, publish_queue())
-			worker_request(lfirst_oid(cell));
-		foreach(cell, fallbacks)
-			after_end_call(run_fallback, lfirst(cell));
-	}
-	publish_queue_clear();
-	fallbacks = NIL;
-}
-
-/* ----
- * Taking a transaction's changes to owned filters into their journals and their mirrors.
+ *	  Taking a transaction's changes to owned filters into their journals and their mirrors.
  *
  * The journal rows commit with the transaction.  The bits are set after that, where an error would
  * be a PANIC, so every layer is chosen and mapped before.  In between, the transaction's rows are
  * visible and its bits are not: MirrorShared.committing then sends look-ups to its entries.
- * ----
  */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "replication/logicalworker.h"
+#include "utils/memutils.h"
+#include "utils/syscache.h"
+
+#include "owned/checkpoint.h"
+#include "owned/owned_changes.h"
+#include "owned/owned_commit.h"
+#include "owned/publish.h"
+#include "owned/storage_triggers.h"
 
 /* A patch is built in this many parts, which bounds its memory to 2 bytes a value. */
 #define PATCH_PARTS 8
-
-/* With a value for this many bytes of a layer, a queue pays, and takes at most 4 bytes a value. */
-#define QUEUE_DENSITY 64
 
 /* A writer runs a checkpoint itself if the worker has let the journal grow this far. */
 #define OVERDUE_URGENCY 2
@@ -218,8 +30,7 @@ typedef struct Placement
 {
 	Layer layer;
 	int first;
-	int count;          /* of entries from there on with ENTRY_ADDS */
-	MirrorQueue *queue; /* or NULL if they are few */
+	int count; /* of entries from there on with ENTRY_ADDS */
 } Placement;
 
 typedef struct OwnedCommit
@@ -363,18 +174,13 @@ write_journal(OwnedCommit *commit, Storage *storage, int64 slice, int count)
 
 	while (count > 0)
 	{
-		Placement *placement = palloc0(sizeof(Placement));
+		Placement *placement = palloc(sizeof(Placement));
 		int taken = count;
-		MirrorLayer *layer;
+		MirrorLayer *layer = growth_reserve(filter, slice, &taken);
 
+		*placement = (Placement){layer->layer, position, taken};
 		commit->placements = lappend(commit->placements, placement);
-		layer = growth_reserve(filter, slice, &taken);
-		*placement = (Placement){layer->layer, position, taken, NULL};
 		growth_refuse_if_full(filter, layer);
-		if (taken > RECORD_MAX_HASHES &&
-		    (uint64) taken * QUEUE_DENSITY > layer_bytes(&layer->layer))
-			placement->queue = mirror_queue_create(&layer->layer);
-
 		if (taken > RECORD_MAX_HASHES && taken * sizeof(SizedMark) > layer_bytes(&layer->layer) &&
 		    owned_try_lock(filter->table_id, OWNED_LOCK_REBUILD, ShareLock))
 			write_patch(commit, storage, placement, &position);
@@ -456,7 +262,7 @@ owned_pre_commit(void)
 		    checkpoint_needs_worker(filter, filter->changes->pending.marks.length))
 			publish_queue_add(filter->table_id);
 	}
-	has_worker = owned_publish_pre_commit();
+	has_worker = publish_pre_commit();
 	foreach(cell, owned_changes_list())
 	{
 		OwnedChanges *changes = lfirst(cell);
@@ -495,80 +301,56 @@ owned_pre_prepare(void)
 	}
 }
 
-/* NULL if the layer has expired since, in which case its memory may have been given back. */
-static MirrorLayer *
-placed_layer(Mirror *mirror, const Placement *placement)
-{
-	if (placement->count == 0 || placement->layer.slice < mirror_oldest_slice(mirror))
-		return NULL;
-	return mirror_find_layer(mirror, &placement->layer);
-}
-
+/* Set the bits of a run that has committed, or give back the room of one that has not. */
 static void
-set_bits(const MarkSet *entries, const Placement *placement, Mirror *mirror, MirrorLayer *layer)
+settle_placement(const OwnedChanges *changes, const Placement *placement, bool committed)
 {
-	SizedMark hashes[RECORD_MAX_HASHES];
+	Mirror *mirror = &changes->filter->mirror;
+	MirrorLayer *layer = mirror_find_layer(mirror, &placement->layer);
 	int position = placement->first;
 
-	for (int left = placement->count; left > 0;)
+	/* If the layer has expired since, its memory may have been given back. */
+	if (layer == NULL || layer->layer.slice < mirror_oldest_slice(mirror))
+		return;
+	if (!committed)
+		pg_atomic_fetch_sub_u64(&layer->counters->values, placement->count);
+	for (int left = placement->count; committed && left > 0;)
 	{
-		int count = take_hashes(entries, &position, &left, hashes);
+		SizedMark hashes[RECORD_MAX_HASHES];
+		int count = take_hashes(&changes->pending.marks, &position, &left, hashes);
 
-		if (placement->queue != NULL)
-			mirror_queue_add(placement->queue, mirror, layer, hashes, count);
-		else
-			mirror_set(mirror, layer, hashes, count);
-	}
-	if (placement->queue != NULL)
-		mirror_queue_flush(placement->queue, mirror, layer);
-}
-
-static void
-finish_commit(const OwnedCommit *commit)
-{
-	const OwnedChanges *changes = commit->changes;
-	Mirror *mirror = &changes->filter->mirror;
-	MirrorShared *shared = mirror->shared;
-	ListCell *cell;
-
-	foreach(cell, commit->placements)
-	{
-		const Placement *placement = lfirst(cell);
-		MirrorLayer *layer = placed_layer(mirror, placement);
-
-		if (layer != NULL)
-			set_bits(&changes->pending.marks, placement, mirror, layer);
-	}
-	if (commit->writes_header)
-		shared->has_header = true;
-	if (changes->pending.complete)
-		shared->complete = true;
-	if (changes->pending.skipped > 0)
-		pg_atomic_fetch_add_u64(&shared->skipped, changes->pending.skipped);
-	if (!commit->saves_skipped)
-		pg_atomic_fetch_add_u64(&shared->skipped_unsaved, changes->pending.skipped);
-	if (commit->placements != NIL)
-	{
-		pg_atomic_fetch_add_u64(&shared->journal_bytes, (int64) commit->journal_bytes);
-		pg_atomic_fetch_add_u64(&shared->commits, 1);
+		mirror_set(mirror, layer, hashes, count);
 	}
 }
 
 static void
-cancel_commit(const OwnedCommit *commit)
+settle_commit(const OwnedCommit *commit, bool committed)
 {
-	Mirror *mirror = &commit->changes->filter->mirror;
+	const Pending *pending = &commit->changes->pending;
+	MirrorShared *shared = commit->changes->filter->mirror.shared;
 	ListCell *cell;
 
 	foreach(cell, commit->placements)
+		settle_placement(commit->changes, lfirst(cell), committed);
+	if (committed)
 	{
-		const Placement *placement = lfirst(cell);
-		MirrorLayer *layer = placed_layer(mirror, placement);
-
-		if (layer != NULL)
-			growth_cancel(layer, placement->count);
+		if (commit->writes_header)
+			shared->has_header = true;
+		if (pending->complete)
+			shared->complete = true;
+		if (pending->skipped > 0)
+			pg_atomic_fetch_add_u64(&shared->skipped, pending->skipped);
+		if (!commit->saves_skipped)
+			pg_atomic_fetch_add_u64(&shared->skipped_unsaved, pending->skipped);
+		if (commit->placements != NIL)
+		{
+			pg_atomic_fetch_add_u64(&shared->journal_bytes, (int64) commit->journal_bytes);
+			pg_atomic_fetch_add_u64(&shared->commits, 1);
+		}
 	}
-	pg_atomic_fetch_add_u64(&mirror->shared->skipped_unsaved, (int64) commit->skipped_adopted);
+	else
+		pg_atomic_fetch_add_u64(&shared->skipped_unsaved, (int64) commit->skipped_adopted);
+	pg_atomic_fetch_sub_u32(&shared->committing, 1);
 }
 
 void
@@ -577,15 +359,7 @@ owned_end_transaction(bool committed)
 	ListCell *cell;
 
 	foreach(cell, commits)
-	{
-		const OwnedCommit *commit = lfirst(cell);
-
-		if (committed)
-			finish_commit(commit);
-		else
-			cancel_commit(commit);
-		pg_atomic_fetch_sub_u32(&commit->changes->filter->mirror.shared->committing, 1);
-	}
+		settle_commit(lfirst(cell), committed);
 	commits = NIL;
 	if (!committed)
 		owned_locks_abort();

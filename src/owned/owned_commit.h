@@ -1,14 +1,9 @@
 /*
  * owned_commit.h
- *	  Taking a transaction's changes to owned filters into their journals, mirrors and copies.
+ *	  Taking a transaction's changes to owned filters into their journals and their mirrors.
  */
 #ifndef OWNED_OWNED_COMMIT_H
 #define OWNED_OWNED_COMMIT_H
-
-extern void owned_publish_init(void);
-
-/* Call this after the commit has set its bits, or after an abort.  It cannot fail. */
-extern void owned_publish_end_transaction(bool committed);
 
 /* Write the journals, and do all else that can fail. */
 extern void owned_pre_commit(void);

@@ -230,9 +230,7 @@ attach_mirror(OwnedFilter *filter, const Link *link)
 			worker_request(filter->table_id);
 	}
 	else if (!mirror_attach(mirror, entry.mirror) || !mirror_refresh(mirror))
-		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-		                errmsg("the shared memory of filter \"%s\" has been removed", link->name),
-		                errhint("Restart the server.  Nothing that was committed is lost.")));
+		regions_report_removed();
 	owned_unlock(filter->table_id, OWNED_LOCK_MIRROR);
 	filter->source = source;
 }
@@ -439,19 +437,6 @@ last_layer(Mirror *mirror, int64 slice)
 	return NULL;
 }
 
-static MirrorLayer *
-add_layer(OwnedFilter *filter, int64 slice, int level)
-{
-	Layer layer = layer_plan(&filter->mirror.shared->shape, slice, level);
-	MirrorLayer *added = NULL;
-
-	owned_lock(filter->table_id, OWNED_LOCK_MIRROR);
-	if (mirror_refresh(&filter->mirror))
-		added = mirror_add_layer(&filter->mirror, &layer);
-	owned_unlock(filter->table_id, OWNED_LOCK_MIRROR);
-	return added;
-}
-
 /* Returns how many of the values the layer has room for. */
 static int
 take_room(MirrorLayer *layer, int count)
@@ -478,19 +463,15 @@ growth_reserve(OwnedFilter *filter, int64 slice, int *count)
 	Assert(*count > 0);
 	while (layer == NULL || (taken = take_room(layer, *count)) == 0)
 	{
-		layer = add_layer(filter, slice, layer == NULL ? 0 : layer->layer.level + 1);
-		if (layer == NULL)
-			elog(ERROR, "mirror of filter \"%s\" was retired under a writer",
-			     NameStr(filter->name));
+		Layer next = layer_plan(&filter->mirror.shared->shape, slice,
+		                        layer == NULL ? 0 : layer->layer.level + 1);
+
+		owned_lock(filter->table_id, OWNED_LOCK_MIRROR);
+		layer = mirror_add_layer(&filter->mirror, &next);
+		owned_unlock(filter->table_id, OWNED_LOCK_MIRROR);
 	}
 	*count = taken;
 	return layer;
-}
-
-void
-growth_cancel(MirrorLayer *layer, int count)
-{
-	pg_atomic_fetch_sub_u64(&layer->counters->values, count);
 }
 
 void
@@ -527,11 +508,4 @@ growth_refuse_if_full(const OwnedFilter *filter, const MirrorLayer *layer)
 	}
 	growth_require_capacity(filter->table_id, &mirror->shared->shape, &layer->layer, values,
 	                        other_error);
-}
-
-void
-growth_ensure_layer(OwnedFilter *filter)
-{
-	for (owned_refresh(filter); mirror_bytes(&filter->mirror) == 0; owned_refresh(filter))
-		add_layer(filter, shape_current_slice(&filter->mirror.shared->shape), 0);
 }

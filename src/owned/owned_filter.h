@@ -60,7 +60,7 @@ typedef struct OwnedFilter
 	bool valid;           /* the fields above reflect the catalogs */
 	uint64 invalidations; /* counts the invalidations received for it */
 
-	struct OwnedChanges *changes; /* this transaction's, or NULL; belongs to xact/ */
+	struct OwnedChanges *changes; /* this transaction's, or NULL */
 } OwnedFilter;
 
 /*
@@ -119,17 +119,11 @@ extern void owned_filters_end_transaction(void);
  */
 extern MirrorLayer *growth_reserve(OwnedFilter *filter, int64 slice, int *count);
 
-/* Give back room that will not be used.  Raises no error. */
-extern void growth_cancel(MirrorLayer *layer, int count);
-
 /* Raise an error if a filter has no growth, and a layer's values would break its error rate. */
 extern void growth_refuse_if_full(const OwnedFilter *filter, const MirrorLayer *layer);
 
 /* The same for contents that are in no mirror.  The last arguments are sizing_occupancy()'s. */
 extern void growth_require_capacity(Oid table_id, const SizedShape *shape, const Layer *layer,
                                     double values, double other_error);
-
-/* Make sure that the filter has a live layer, as a definition must.  The view may change. */
-extern void growth_ensure_layer(OwnedFilter *filter);
 
 #endif

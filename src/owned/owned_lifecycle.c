@@ -5,12 +5,10 @@
 #include "postgres.h"
 
 #include "access/table.h"
-#include "catalog/namespace.h"
 #include "commands/defrem.h"
 #include "commands/tablecmds.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
-#include "utils/lsyscache.h"
 #include "utils/rel.h"
 
 #include "bloom/format.h"
@@ -20,7 +18,6 @@
 #include "owned/owned_changes.h"
 #include "owned/owned_filter.h"
 #include "owned/owned_lifecycle.h"
-#include "owned/publish.h"
 #include "owned/storage.h"
 #include "store/store.h"
 #include "util/compat.h"
@@ -30,16 +27,10 @@
 #define INFO_SAMPLE_BYTES ((uint64) 64 * 1024 * 1024)
 
 /* The name has no OID in it, so a data-only dump finds the table in another database. */
-static char *
-choose_storage_name(Oid schema_id, const char *name)
+char *
+owned_choose_storage_name(Oid schema_id, const char *name)
 {
 	return ChooseRelationName(name, NULL, "storage", schema_id, false);
-}
-
-static void
-delete_row(Storage *storage, const StorageRow *row, void *argument)
-{
-	storage_delete(storage, row);
 }
 
 /* Returns false, having done nothing, if the storage is open, as in a TRUNCATE that lists it. */
@@ -86,7 +77,8 @@ owned_truncate(Oid table_id)
 	{
 		/* Write no header, which that TRUNCATE would remove unnoticed. */
 		storage_open(&storage, link.storage_id, link.name, RowExclusiveLock);
-		storage_scan(&storage, delete_row, NULL);
+		for (StorageRow *row = storage_scan(&storage); storage_next(row);)
+			storage_delete(row);
 		storage_close(&storage);
 		owned_storage_truncated(table_id);
 		return;
@@ -105,60 +97,6 @@ owned_storage_truncated(Oid table_id)
 {
 	owned_reload(table_id);
 	owned_changes_discard(owned_find(table_id));
-}
-
-Oid
-owned_create(Oid schema_id, const char *name, const char *server, List *options)
-{
-	bool publishes = server != NULL || option_text(options, "key", NULL) != NULL;
-	FilterOptions parsed;
-	Oid table_id;
-
-	if (isAnyTempNamespace(schema_id))
-		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-		                errmsg("an owned filter cannot be temporary"),
-		                errhint("Create it in another schema, or use bf_agg.")));
-
-	options = list_copy(options);
-	if (option_text(options, "layout", NULL) == NULL)
-		options = options_append(options, "layout", "sized");
-	if (option_text(options, "key", NULL) == NULL)
-		options = options_append(options, "key", ddl_default_key(schema_id, name));
-	if (option_bool(options, "owned", false))
-		options = options_append(options, "storage", choose_storage_name(schema_id, name));
-	filter_options_parse(options, &parsed);
-
-	/* Store the shape in full, in a form that does not depend on IntervalStyle. */
-	options = options_append(NIL, "layout", "sized");
-	options = options_append(options, "owned", "true");
-	options = options_append(options, "storage", choose_storage_name(schema_id, name));
-	options = options_append(options, "key", parsed.key);
-	options = list_concat(options, sized_shape_options(&parsed.sized));
-
-	if (server == NULL)
-		server = publishes ? "bf_server" : server_for_unpublished();
-	else if (server_is_local(server_find_usable(server)))
-		publishes = false;
-	table_id = ddl_create_filter(schema_id, name, server, options);
-	if (publishes)
-		publish_target_adopt(table_id, NULL);
-	owned_truncate(table_id);
-	return table_id;
-}
-
-void
-owned_convert(Oid table_id)
-{
-	Relation table = table_open(table_id, AccessExclusiveLock);
-
-	/* A running INSERT would go on adding to the shared filter. */
-	CheckTableNotInUse(table, "bf_own");
-	table_close(table, NoLock);
-	table_set_option(table_id, "storage",
-	                 choose_storage_name(get_rel_namespace(table_id), get_rel_name(table_id)));
-	table_set_option(table_id, "owned", "true");
-	link_follow(table_id); /* it has storage already if it was owned before */
-	owned_truncate(table_id);
 }
 
 static void
@@ -244,12 +182,7 @@ owned_export_begin(const Handle *handle)
 		ereport(ERROR, (errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
 		                errmsg("filter \"%s\" has uncommitted changes", handle->name),
 		                errdetail("A copy of it would leave them out."), errhint("Commit first.")));
-	while (definition->layer_count == 0)
-	{
-		growth_ensure_layer(filter);
-		mirror_definition(&filter->mirror, definition);
-	}
-
+	mirror_definition(&filter->mirror, definition);
 	options.sized = definition->shape;
 	shape = shape_describe(&options);
 	export->part.export_id = random_id();

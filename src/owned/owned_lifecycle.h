@@ -5,23 +5,10 @@
 #ifndef OWNED_OWNED_LIFECYCLE_H
 #define OWNED_OWNED_LIFECYCLE_H
 
-#include "nodes/pg_list.h"
-
 #include "filter/handle.h"
 #include "store/store.h"
 
-/*
- * Create an empty owned filter and its storage as the current role, and return its table.
- * "options" are DefElems named as the arguments of bf_create_owned: capacity, error_rate, growth,
- * ttl and key.  Only capacity is required.  A key, or a server that is not NULL, has it published.
- */
-extern Oid owned_create(Oid schema_id, const char *name, const char *server, List *options);
-
-/*
- * Make a shared sized filter's table that of an empty owned filter.  The caller owns the table,
- * and fills the filter through owned/rebuild.h.
- */
-extern void owned_convert(Oid table_id);
+extern char *owned_choose_storage_name(Oid schema_id, const char *name);
 
 /* Empty a filter, damaged or not.  Takes an AccessExclusiveLock; the caller checks the rights. */
 extern void owned_truncate(Oid table_id);

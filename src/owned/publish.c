@@ -7,140 +7,24 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#include "access/htup_details.h"
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "access/xlog_internal.h"
+#include "catalog/objectaccess.h"
 #include "catalog/pg_class.h"
-#include "foreign/foreign.h"
-#include "miscadmin.h"
-#include "utils/lsyscache.h"
+#include "storage/lmgr.h"
+#include "utils/memutils.h"
 #include "utils/syscache.h"
 #include "utils/timestamp.h"
 
-#include "bloom/sized.h"
-#include "options/catalog.h"
-#include "options/deployment.h"
-#include "options/options.h"
 #include "options/settings.h"
-#include "owned/mirror.h"
+#include "owned/owned_filter.h"
 #include "owned/publish.h"
+#include "shared/store_call.h"
 #include "store/open.h"
-#include "store/published.h"
 #include "store/sized_definition.h"
 #include "util/clock.h"
-
-/* ----
- * Where an owned filter is to be published, and whether it may be, from the catalogs.
- * ----
- */
-
-static char *publish_token(Oid table_id);
-
-static Oid
-table_owner(Oid table_id)
-{
-	HeapTuple row = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(table_id));
-
-	if (!HeapTupleIsValid(row))
-		elog(ERROR, "cache lookup failed for relation %u", table_id);
-	return ((Form_pg_class) GETSTRUCT(row))->relowner;
-}
-
-bool
-publish_target_read(Oid table_id, PublishTarget *target)
-{
-	ForeignTable *table;
-	FilterOptions options;
-
-	if (!table_is_filter(table_id))
-		return false;
-	table = GetForeignTable(table_id);
-	if (!option_bool(table->options, "owned", false))
-		return false;
-	filter_options_parse(table->options, &options);
-	*target = (PublishTarget){
-		.place = {table->serverid, table_owner(table_id)},
-		.is_wanted = option_text(table->options, "publisher", NULL) != NULL,
-		.is_adopted =
-			strcmp(option_text(table->options, "publisher", ""), publish_token(table_id)) == 0,
-		.replaces = strtoull(option_text(table->options, "replaces", "0"), NULL, 16),
-	};
-	strlcpy(target->place.key, options.key, sizeof(target->place.key));
-
-	/* Its owner can set any option, but that gives the worker nowhere to publish. */
-	if (server_is_local(table->serverid))
-		target->is_wanted = target->is_adopted = false;
-	return true;
-}
-
-bool
-publish_target_is_uncommitted(Oid table_id)
-{
-	return TransactionIdIsCurrentTransactionId(directory_source(table_id, InvalidOid).version);
-}
-
-/*
- * The owner token of a filter of this database.  A dump or a template carries it along in the
- * option "publisher", where it then no longer matches.
- */
-static char *
-publish_token(Oid table_id)
-{
-	return psprintf(UINT64_FORMAT ".%u.%u", GetSystemIdentifier(), MyDatabaseId, table_id);
-}
-
-/* Whether we know that the token's filter, or its database, is dropped.  Needs a transaction. */
-static bool
-publish_token_is_obsolete(const char *token)
-{
-	char *next;
-	Oid database_id;
-
-	if (strtoull(token, &next, 10) != GetSystemIdentifier() || *next != '.')
-		return false;
-	database_id = (Oid) strtoul(next + 1, &next, 10);
-	if (*next != '.')
-		return false;
-	if (database_id != MyDatabaseId)
-		return !SearchSysCacheExists1(DATABASEOID, ObjectIdGetDatum(database_id));
-	return !SearchSysCacheExists1(RELOID, ObjectIdGetDatum(atooid(next + 1)));
-}
-
-void
-publish_target_adopt(Oid table_id, const char *key)
-{
-	table_set_option(table_id, "publisher", publish_token(table_id));
-	if (key != NULL)
-		table_set_option(table_id, "key", key);
-}
-
-void
-publish_target_replace(Oid table_id, uint64 layer_id)
-{
-	table_set_option(table_id, "replaces", psprintf("%016llx", (unsigned long long) layer_id));
-}
-
-static bool
-places_equal(const Place *a, const Place *b)
-{
-	return a->server_id == b->server_id && strcmp(a->key, b->key) == 0;
-}
-
-void
-publish_state_move(PublishState *state, const Place *place)
-{
-	static const Place nowhere;
-
-	if (place == NULL)
-		place = &nowhere;
-	if (!places_equal(&state->place, place))
-		*state = (PublishState){.abandoned = OidIsValid(state->place.server_id) ? state->place
-		                                                                        : state->abandoned};
-	if (places_equal(&state->abandoned, place))
-		state->abandoned = nowhere;
-	state->place = *place;
-}
+#include "util/subtransaction.h"
 
 /* ----
  * Bringing the blocks of one published layer into line with the mirror.
@@ -151,12 +35,18 @@ publish_state_move(PublishState *state, const Place *place)
  * ----
  */
 
-typedef struct LayerSync
+#define MAX_PAGES (MAX_BLOCK_BYTES / PUBLISH_PAGE_BYTES)
+
+/* Redis runs a pipeline without a pause, and takes up to 0.1 ms to count a block's cells. */
+#define BLOCKS_PER_BATCH 64
+
+typedef struct Sender
 {
 	StoreCall *call;
 	const Mirror *mirror;
-	const MirrorLayer *layer;
-	bool unnamed; /* the definition in Redis does not have the layer yet */
+	const MirrorLayer *source;
+	const Layer *layer; /* the source's */
+	bool unnamed;       /* the definition in Redis does not have it yet */
 
 	/*
 	 * An audit checks the trailer of every block, changed or not.  It also has Redis count the
@@ -165,19 +55,8 @@ typedef struct LayerSync
 	bool audit;
 	uint32 count_stride;
 	uint32 count_phase;
+	bool was_surprised; /* by a block that was not as it had been left */
 
-	int64 surprises; /* counted up for each block that was not as it had been left */
-} LayerSync;
-
-#define MAX_PAGES (MAX_BLOCK_BYTES / PUBLISH_PAGE_BYTES)
-
-/* Redis runs a pipeline without a pause, and takes up to 0.1 ms to count a block's cells. */
-#define BLOCKS_PER_BATCH 64
-
-typedef struct Sender
-{
-	LayerSync *sync;
-	const Layer *layer;
 	uint8 *bytes; /* the block last read from the mirror, with its trailer */
 	Patch patches[MAX_PAGES];
 	int patch_count;
@@ -192,8 +71,7 @@ typedef struct Sender
 static BlockRecord *
 block_record(const Sender *sender, uint32 block)
 {
-	return (BlockRecord *) (sender->sync->layer->records +
-	                        block * block_record_bytes(sender->layer));
+	return (BlockRecord *) (sender->source->records + block * block_record_bytes(sender->layer));
 }
 
 static void
@@ -217,10 +95,10 @@ read_block(Sender *sender, uint32 block)
 {
 	const Layer *layer = sender->layer;
 	BlockRecord *record = block_record(sender, block);
-	uint32 changes = mirror_read_block(sender->sync->layer, block, sender->bytes);
+	uint32 changes = mirror_read_block(sender->source, block, sender->bytes);
 	uint64 hash;
 
-	if (!mirror_is_current(sender->sync->mirror))
+	if (!mirror_is_current(sender->mirror))
 		return false;
 	record->state = BLOCK_WRONG;
 	record->changes = changes;
@@ -272,7 +150,7 @@ run_requests(Sender *sender)
 		bool succeeded = published_request_succeeded(sender->batch, i);
 
 		block_record(sender, sender->blocks[i])->state = succeeded ? BLOCK_SENT : BLOCK_WRONG;
-		sender->sync->surprises += sender->expected[i] && !succeeded;
+		sender->was_surprised |= sender->expected[i] && !succeeded;
 	}
 	redis_batch_reset(sender->batch);
 }
@@ -292,21 +170,20 @@ note_request(Sender *sender, uint32 block, bool expected)
 static bool
 check_blocks(Sender *sender)
 {
-	const LayerSync *sync = sender->sync;
-
-	sender->batch = redis_batch_create(&sync->call->redis, REDIS_READS);
+	sender->batch = redis_batch_create(&sender->call->redis, REDIS_READS);
+	sender->writes = false;
 	for (uint32 block = 0; block < sender->layer->blocks; block++)
 	{
 		const BlockRecord *record = block_record(sender, block);
 		bool is_known = record->state != BLOCK_UNKNOWN;
 
 		CHECK_FOR_INTERRUPTS();
-		if (record->state == BLOCK_WRONG || (is_known && !sync->audit && !sync->unnamed))
+		if (record->state == BLOCK_WRONG || (is_known && !sender->audit && !sender->unnamed))
 			continue;
 		if (!is_known && !read_block(sender, block))
 			return false;
-		published_request_check(sender->batch, sync->call, sender->layer, block, record->trailer,
-		                        !is_known || block % sync->count_stride == sync->count_phase);
+		published_request_check(sender->batch, sender->call, sender->layer, block, record->trailer,
+		                        !is_known || block % sender->count_stride == sender->count_phase);
 		note_request(sender, block, is_known);
 	}
 	run_requests(sender);
@@ -318,10 +195,9 @@ check_blocks(Sender *sender)
 static bool
 send_blocks(Sender *sender, bool changed_too)
 {
-	const LayerSync *sync = sender->sync;
 	const Layer *layer = sender->layer;
 
-	sender->batch = redis_batch_create(&sync->call->redis, REDIS_WRITES);
+	sender->batch = redis_batch_create(&sender->call->redis, REDIS_WRITES);
 	sender->writes = true;
 	for (uint32 block = 0; block < layer->blocks; block++)
 	{
@@ -330,16 +206,17 @@ send_blocks(Sender *sender, bool changed_too)
 		Trailer sent = record->trailer;
 
 		CHECK_FOR_INTERRUPTS();
-		if (was_sent && (!changed_too || record->changes == sync->layer->counters->changes[block]))
+		if (was_sent &&
+		    (!changed_too || record->changes == sender->source->counters->changes[block]))
 			continue;
 		if (!read_block(sender, block))
 			return false;
 		if (was_sent && sender->patch_bytes <= Max(layer->block_bytes / 2, PUBLISH_PAGE_BYTES))
-			published_request_patch(sender->batch, sync->call, layer, block, sent, sender->bytes,
+			published_request_patch(sender->batch, sender->call, layer, block, sent, sender->bytes,
 			                        sender->patches, sender->patch_count);
 		else
-			published_request_write(sender->batch, sync->call, layer, block, sender->bytes,
-			                        sync->unnamed);
+			published_request_write(sender->batch, sender->call, layer, block, sender->bytes,
+			                        sender->unnamed);
 		note_request(sender, block, was_sent);
 	}
 	run_requests(sender);
@@ -356,48 +233,33 @@ require_room(const Sender *sender)
 	for (uint32 block = 0; block < sender->layer->blocks; block++)
 		bytes += block_record(sender, block)->state != BLOCK_SENT ? sender->layer->block_bytes : 0;
 	if (bytes > 0)
-		sized_require_room(sender->sync->call, sender->layer, bytes);
+		sized_require_room(sender->call, sender->layer, bytes);
 }
 
-/*
- * Returns once Redis has all that the layer held at the call, or false if the view of the mirror
- * has gone out of date.  The caller holds the filter's publishing lock.
- */
+/* Returns once Redis has all that the layer held at the call, or false if the view is outdated. */
 static bool
-layer_sync(LayerSync *sync)
+send_layer(Sender *sender)
 {
-	Sender sender = {.sync = sync, .layer = &sync->layer->layer};
 	bool is_current;
 
-	sender.bytes = palloc(sender.layer->block_bytes + TRAILER_BYTES);
-	is_current = check_blocks(&sender);
-	if (is_current && sync->unnamed)
-		require_room(&sender);
+	sender->bytes = palloc(sender->layer->block_bytes + TRAILER_BYTES);
+	is_current = check_blocks(sender);
+	if (is_current && sender->unnamed)
+		require_room(sender);
 
 	/* The second round is for the blocks whose patches Redis refused. */
-	is_current = is_current && send_blocks(&sender, true) && send_blocks(&sender, false);
-	pfree(sender.bytes);
+	is_current = is_current && send_blocks(sender, true) && send_blocks(sender, false);
+	pfree(sender->bytes);
 	return is_current;
 }
 
 /* ----
- * One pass of the publisher over one owned filter.
+ * One pass over one owned filter.
  *
  * A pass checks that the key is the filter's, sends the blocks, and then stores the definition.
  * Each step can be repeated, so a pass that fails is simply run again later.
  * ----
  */
-
-/* Nobody waits for a routine pass, and a worker that waits for Redis holds up DROP DATABASE. */
-#define ROUTINE_TIMEOUT_MS 1500
-
-/* The rest after a pass keeps publishing to a fifth of the time, if that leaves it prompt. */
-#define REST_FACTOR 4
-#define MIN_REST_US (200 * US_PER_MS)
-#define MAX_REST_US (750 * US_PER_MS)
-
-/* Two servers that contend for a key each send much of the filter, so they take turns slowly. */
-#define CONTENDED_REST_US (2 * US_PER_SECOND)
 
 /* How many bytes of cells a routine audit has Redis count.  Later audits count the others. */
 #define COUNTED_BYTES_PER_AUDIT (16 * 1024 * 1024)
@@ -406,50 +268,6 @@ layer_sync(LayerSync *sync)
 #define RIVAL_GRACE_AUDITS 2
 
 #define MAX_ATTEMPTS 20
-
-static void
-open_call(StoreCall *call, Generation *generation, const Place *place, int timeout_ms)
-{
-	FilterOptions options = {.kind = LAYOUT_SIZED, .key = pstrdup(place->key)};
-
-	*call = (StoreCall){
-		.store = store_open(&options, generation),
-		.redis = {deployment_get(place->server_id, place->role_id)->redis, timeout_ms,
-	              STAKE_NOTHING},
-		.generation = generation,
-		.name = options.key,
-		.lease_ms = filter_settings.draft_lease_ms,
-	};
-}
-
-static int
-routine_timeout_ms(void)
-{
-	return Min(filter_settings.timeout_ms, ROUTINE_TIMEOUT_MS);
-}
-
-PublishJob *
-publish_prepare(Oid table_id, const PublishTarget *target, PublishMode mode)
-{
-	PublishJob *job = palloc(sizeof(PublishJob));
-	ScheduleEntry item;
-
-	schedule_get(table_id, &item);
-	*job = (PublishJob){.table_id = table_id,
-	                    .token = publish_token(table_id),
-	                    .target = *target,
-	                    .mode = mode,
-	                    .started_us = clock_us(),
-	                    .state = item.state};
-	open_call(&job->call, &job->generation, &target->place,
-	          mode == PUBLISH_ROUTINE ? routine_timeout_ms() : filter_settings.timeout_ms);
-	job->call.name = get_rel_name(table_id); /* NULL if it is only to be withdrawn */
-
-	/* Before anything is written there, so that the place is cleared even after a cancel. */
-	publish_state_move(&job->state, &target->place);
-	schedule_put_state(table_id, &job->state);
-	return job;
-}
 
 /*
  * Raise an error if the key holds a shared filter, other than the one that bf_own() converted, or
@@ -463,10 +281,10 @@ check_no_other_data(const PublishJob *job, const PublishedKey *found)
 	bool was_ours = found->owner.token[0] != '\0' || job->state.claim_serial != 0;
 
 	if (is_filter ? !definition->published &&
-	                    definition_find_layer(definition, job->target.replaces) == NULL
+	                    definition_find_layer(definition, job->link.replaces) == NULL
 	              : found->definition_text[0] != '\0' && !was_ours)
 		ereport(ERROR, (errcode(ERRCODE_DUPLICATE_OBJECT),
-		                errmsg("Redis key \"%s\" is already in use", job->target.place.key),
+		                errmsg("Redis key \"%s\" is already in use", job->link.key),
 		                errdetail("It holds %s.", is_filter ? "a shared filter" : "other data"),
 		                errhint("Choose another with bf_publish(filter, key), or free this one.%s",
 		                        is_filter ? "  bf_drop frees it, in the database that created or "
@@ -474,10 +292,22 @@ check_no_other_data(const PublishJob *job, const PublishedKey *found)
 		                                  : "")));
 }
 
+/* Whether we know that the token's filter, or its database, is dropped. */
 static bool
 is_obsolete(const char *token)
 {
-	return IsTransactionState() && publish_token_is_obsolete(token);
+	char *next;
+	Oid database_id;
+
+	if (!IsTransactionState() || strtoull(token, &next, 10) != GetSystemIdentifier() ||
+	    *next != '.')
+		return false;
+	database_id = (Oid) strtoul(next + 1, &next, 10);
+	if (*next != '.')
+		return false;
+	if (database_id != MyDatabaseId)
+		return !SearchSysCacheExists1(DATABASEOID, ObjectIdGetDatum(database_id));
+	return !SearchSysCacheExists1(RELOID, ObjectIdGetDatum(atooid(next + 1)));
 }
 
 /*
@@ -491,14 +321,14 @@ check_rival_has_left(PublishJob *job)
 	PublishState *state = &job->state;
 	int64 grace_us = RIVAL_GRACE_AUDITS * (int64) filter_settings.audit_interval_ms * US_PER_MS;
 
-	if (job->mode != PUBLISH_ROUTINE || state->rival[0] == '\0' || is_obsolete(state->rival))
+	if (job->mode > PUBLISH_ROUTINE || state->rival[0] == '\0' || is_obsolete(state->rival))
 		return;
 	if (state->vacant_since_us == 0)
 		state->vacant_since_us = clock_us();
 	if (grace_us == 0 || !clock_reached(state->vacant_since_us + grace_us))
 		ereport(ERROR,
 		        (errcode(ERRCODE_DUPLICATE_OBJECT),
-		         errmsg("Redis key \"%s\" is kept for another filter", job->target.place.key),
+		         errmsg("Redis key \"%s\" is kept for another filter", job->link.key),
 		         errdetail("The owned filter with token %s was published there, and may come back.",
 		                   state->rival),
 		         errhint("To take the key now, call bf_publish.")));
@@ -518,7 +348,7 @@ check_no_other_owner(PublishJob *job, const char *token)
 	strlcpy(job->state.rival, token, sizeof(job->state.rival));
 	job->state.vacant_since_us = 0;
 	ereport(ERROR, (errcode(ERRCODE_DUPLICATE_OBJECT),
-	                errmsg("Redis key \"%s\" is already in use", job->target.place.key),
+	                errmsg("Redis key \"%s\" is already in use", job->link.key),
 	                errdetail("Another owned filter, with token %s, is published there.", token),
 	                errhint("Choose another with bf_publish(filter, key).  Naming this key "
 	                        "there takes it over.")));
@@ -548,60 +378,35 @@ claim_key(PublishJob *job, const PublishedKey *found)
 	claim.serial = Max(found->owner.serial, state->claim_serial) + 1;
 	claim.serial = Max(claim.serial, GetCurrentTimestamp());
 	state->audit_at_us = 0;
-	if (!published_claim(&job->call, found, &claim))
+	if (!published_claim(job->call, found, &claim))
 		return false;
 	state->claim_serial = claim.serial;
 	state->rival[0] = '\0';
 	return true;
 }
 
-/* A definition must have a layer.  With a ttl this one has long expired, and needs no block. */
-static void
-add_empty_layer(StoreCall *call, Definition *definition)
-{
-	Layer *layer = &definition->layers[definition->layer_count++];
-	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_WRITES);
-	uint8 *bytes;
-
-	*layer = (Layer){.id = definition->generation | 1,
-	                 .blocks = 1,
-	                 .hashes = 1,
-	                 .cell_bits = 1,
-	                 .windows = 1,
-	                 .window_shift = MIN_WINDOW_SHIFT};
-	layer->block_bytes = window_bytes(layer);
-	if (definition->shape.ttl_ms > 0)
-		return;
-	bytes = palloc0(layer->block_bytes + TRAILER_BYTES);
-	trailer_write((Trailer){.sealed = 1}, bytes + layer->block_bytes);
-	published_request_write(batch, call, layer, 0, bytes, false);
-	redis_batch_run(batch);
-}
-
 /* Returns false if the layers changed meanwhile, or if Redis turned out to need an audit. */
 static bool
 send_layers(PublishJob *job, const PublishedKey *found, const Mirror *mirror, bool audit)
 {
-	const Definition *definition = &job->generation.definition;
-	LayerSync sync = {.call = &job->call, .mirror = mirror, .audit = audit, .count_stride = 1};
+	Sender sender = {.call = job->call, .mirror = mirror, .audit = audit, .count_stride = 1};
 
-	if (job->mode == PUBLISH_ROUTINE)
-		sync.count_stride += (uint32) (mirror_bytes(mirror) / COUNTED_BYTES_PER_AUDIT);
-	sync.count_phase = job->state.audits % sync.count_stride;
+	if (job->mode <= PUBLISH_ROUTINE)
+		sender.count_stride += (uint32) (mirror_bytes(mirror) / COUNTED_BYTES_PER_AUDIT);
+	sender.count_phase = job->state.audits % sender.count_stride;
 	for (int l = 0; l < mirror->layer_count; l++)
 	{
-		const Layer *layer = &mirror->layers[l].layer;
-
-		if (definition_find_layer(definition, layer->id) == NULL)
+		sender.source = &mirror->layers[l];
+		sender.layer = &mirror->layers[l].layer;
+		if (definition_find_layer(&job->call->generation->definition, sender.layer->id) == NULL)
 			continue;
-		sync.layer = &mirror->layers[l];
-		sync.unnamed = definition_find_layer(&found->definition, layer->id) == NULL;
-		if (!layer_sync(&sync))
+		sender.unnamed = definition_find_layer(&found->definition, sender.layer->id) == NULL;
+		if (!send_layer(&sender))
 			return false;
-		if (sync.unnamed || (audit && job->mode != PUBLISH_ROUTINE))
-			layer_set_lease(&job->call, layer, 0);
+		if (sender.unnamed || job->mode > PUBLISH_ROUTINE)
+			layer_set_lease(job->call, sender.layer, 0);
 	}
-	if (sync.surprises == 0 || audit)
+	if (!sender.was_surprised || audit)
 		return true;
 	job->state.audit_at_us = 0;
 	return false;
@@ -620,9 +425,9 @@ next_audit_us(void)
 static bool
 try_pass(PublishJob *job, const Mirror *mirror)
 {
-	StoreCall *call = &job->call;
+	StoreCall *call = job->call;
 	PublishState *state = &job->state;
-	Definition *definition = &job->generation.definition;
+	Definition *definition = &call->generation->definition;
 	const PublishedKey *found = published_read(call);
 	uint64 connections = redis_connections_made(call->redis.server);
 	bool audit;
@@ -637,8 +442,8 @@ try_pass(PublishJob *job, const Mirror *mirror)
 		wal_flush_all();
 
 	/* If both generations do not fit, the old one goes first: it has values that are gone. */
-	if (state->lacked_room && found->status == DEFINITION_OK &&
-	    found->definition.generation != definition->generation)
+	if (state->problem.sqlstate == ERRCODE_INSUFFICIENT_RESOURCES &&
+	    found->status == DEFINITION_OK && found->definition.generation != definition->generation)
 	{
 		published_clear(call, found);
 		return false;
@@ -651,14 +456,10 @@ try_pass(PublishJob *job, const Mirror *mirror)
 	state->generation = definition->generation;
 
 	/* A new connection may lead to a Redis that has restarted, or to a new primary. */
-	audit = job->mode != PUBLISH_ROUTINE || clock_reached(state->audit_at_us) ||
+	audit = job->mode > PUBLISH_ROUTINE || clock_reached(state->audit_at_us) ||
 	        state->pid != MyProcPid || state->connections != connections ||
 	        !found->definition.published;
-	if (definition->layer_count == 0)
-		add_empty_layer(call, definition);
-	else if (!send_layers(job, found, mirror, audit))
-		return false;
-	if (!published_define(call, found, definition))
+	if (!send_layers(job, found, mirror, audit) || !published_define(call, found, definition))
 		return false;
 
 	state->pid = MyProcPid;
@@ -670,61 +471,252 @@ try_pass(PublishJob *job, const Mirror *mirror)
 }
 
 static void
-run_pass(PublishJob *job, Mirror *mirror)
+run_pass(PublishJob *job)
 {
 	for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++)
 	{
-		job->is_outdated = !mirror_refresh(mirror);
-		if (job->is_outdated || try_pass(job, mirror))
+		job->is_outdated = !mirror_refresh(job->mirror);
+		if (job->is_outdated || try_pass(job, job->mirror))
 			return;
 	}
 	ereport(ERROR,
 	        (errcode(ERRCODE_OBJECT_IN_USE),
-	         errmsg("filter \"%s\" changed too much while it was being published", job->call.name),
+	         errmsg("filter \"%s\" changed too much while it was being published", job->link.name),
 	         errhint("If this goes on, check that no other client writes to its key.")));
+}
+
+/* ----
+ * A job: a pass, and the removal of the copies that the filter has left at former places.
+ * ----
+ */
+
+/* Nobody waits for a routine job, and a worker that waits for Redis holds up DROP DATABASE. */
+#define ROUTINE_TIMEOUT_MS 1500
+
+/* A commit should not wait long for Redis.  One that is slower needs a worker, or bf_publish. */
+#define COMMIT_TIMEOUT_MS 250
+
+/* The rest after a pass keeps publishing to a fifth of the time, if that leaves it prompt. */
+#define REST_FACTOR 4
+#define MIN_REST_US (200 * US_PER_MS)
+#define MAX_REST_US (750 * US_PER_MS)
+
+/* Two servers that contend for a key each send much of the filter, so they take turns slowly. */
+#define CONTENDED_REST_US (2 * US_PER_SECOND)
+
+#define FIRST_RETRY_US (250 * US_PER_MS)
+#define MAX_RETRY_DOUBLINGS 4
+
+/* About an hour of tries at removing a copy, whose Redis may be gone for good. */
+#define MAX_WITHDRAWAL_FAILURES 900
+
+void
+publish_adopt(Oid table_id)
+{
+	table_set_option(table_id, "publisher", link_token(table_id));
+}
+
+static bool
+places_equal(const Place *a, const Place *b)
+{
+	return a->server_id == b->server_id && strcmp(a->key, b->key) == 0;
+}
+
+void
+publish_note_place(const Link *link)
+{
+	PublishState *state = &schedule_lock(link->table_id)->state;
+	Place place = {0};
+
+	if (link->is_adopted)
+	{
+		place = (Place){link->server_id, link->owner_id, ""};
+		strlcpy(place.key, link->key, sizeof(place.key));
+	}
+	if (!places_equal(&state->place, &place))
+		*state = (PublishState){.abandoned = OidIsValid(state->place.server_id) ? state->place
+		                                                                        : state->abandoned};
+	if (places_equal(&state->abandoned, &place))
+		state->abandoned = (Place){0};
+	state->place = place;
+	schedule_unlock();
+}
+
+/* Once a filter is dropped or unpublished, the catalogs no longer say where its copy is. */
+void
+publish_expect_removal(const Link *link)
+{
+	if (!link->is_adopted)
+		return;
+	publish_queue_add(link->table_id);
+	publish_note_place(link);
+}
+
+static void
+save_state(const PublishJob *job)
+{
+	schedule_lock(job->link.table_id)->state = job->state;
+	schedule_unlock();
+}
+
+static StoreCall *
+open_place(const PublishJob *job, const Place *place)
+{
+	FilterOptions options = {.kind = LAYOUT_SIZED, .key = pstrdup(place->key)};
+	Generation *generation = palloc0(sizeof(Generation));
+	StoreCall *call = palloc(sizeof(StoreCall));
+	int timeout_ms = filter_settings.timeout_ms;
+
+	if (job->mode <= PUBLISH_ROUTINE)
+		timeout_ms =
+			Min(timeout_ms, job->mode == PUBLISH_ROUTINE ? ROUTINE_TIMEOUT_MS : COMMIT_TIMEOUT_MS);
+	*call = (StoreCall){
+		.store = store_open(&options, generation),
+		.redis = {deployment_get(place->server_id, place->role_id)->redis, timeout_ms,
+	              STAKE_NOTHING},
+		.generation = generation,
+		.name = job->link.name != NULL ? job->link.name : options.key,
+		.lease_ms = filter_settings.draft_lease_ms,
+	};
+	return call;
+}
+
+static void
+forget_former_places(PublishJob *job)
+{
+	if (job->link.is_adopted)
+		job->state.abandoned = (Place){0};
+	else
+		job->state = (PublishState){.is_known_copy = job->state.is_known_copy};
+}
+
+static void
+add_former_place(PublishJob *job, const Place *place)
+{
+	if (SearchSysCacheExists1(FOREIGNSERVEROID, ObjectIdGetDatum(place->server_id)))
+		job->former_calls = lappend(job->former_calls, open_place(job, place));
+}
+
+/* Waiting does not cure a wrong URL or a missing mapping.  So an error here ends the tries. */
+static void
+open_former_places(PublishJob *job)
+{
+	PublishState state = job->state;
+
+	forget_former_places(job);
+	save_state(job);
+	add_former_place(job, &state.abandoned);
+	if (!job->link.is_adopted)
+		add_former_place(job, &state.place);
+	job->state = state;
+	save_state(job);
+}
+
+PublishJob *
+publish_prepare(const Link *link, PublishMode mode)
+{
+	PublishJob *job = palloc(sizeof(PublishJob));
+	ScheduleEntry entry;
+
+	/* Before anything is written there, so that the place is cleared even after a cancel. */
+	if (link->is_adopted)
+		publish_note_place(link);
+	entry = schedule_get(link->table_id);
+	*job = (PublishJob){*link, link_token(link->table_id), mode, clock_us(), .state = entry.state};
+	if (link->is_adopted)
+		job->call = open_place(job, &job->state.place);
+	if (mode <= PUBLISH_ROUTINE && (link->is_adopted || entry.failures < MAX_WITHDRAWAL_FAILURES))
+		open_former_places(job);
+	return job;
+}
+
+/* The locks also show that a move or a drop has been committed or rolled back. */
+PublishJob *
+publish_try_prepare(Oid table_id, PublishMode mode)
+{
+	Link link;
+
+	if (!owned_try_lock(table_id, OWNED_LOCK_PUBLISH, ExclusiveLock) ||
+	    !ConditionalLockRelationOid(table_id, AccessShareLock))
+		return NULL;
+	link_read(table_id, &link);
+	return publish_prepare(&link, mode);
 }
 
 static void
 note_success(PublishJob *job)
 {
 	PublishState *state = &job->state;
-	int64 elapsed_us = clock_us() - job->started_us;
-	int64 rest_us = Min(Max(REST_FACTOR * elapsed_us, MIN_REST_US), MAX_REST_US);
+	int64 now = clock_us();
+	int64 rest_us = REST_FACTOR * (now - job->started_us);
+	int64 due_us = OidIsValid(state->abandoned.server_id) ? 0 : state->audit_at_us;
+	ScheduleEntry *entry;
 
-	state->is_costly = REST_FACTOR * elapsed_us > MIN_REST_US;
+	state->is_costly = rest_us > MIN_REST_US;
+	state->problem.sqlstate = 0;
+	rest_us = Min(Max(rest_us, MIN_REST_US), MAX_REST_US);
 	if (state->contended_at_us >= job->started_us)
 		rest_us = CONTENDED_REST_US;
-	state->status = PUBLISH_STATUS_PUBLISHED;
-	state->lacked_room = false;
-	state->problem[0] = state->remedy[0] = '\0';
-	schedule_put_state(job->table_id, state);
-	schedule_succeed(job->table_id, job->started_us, rest_us,
-	                 OidIsValid(state->abandoned.server_id) ? 0 : state->audit_at_us);
+	if (job->call == NULL)
+	{
+		rest_us = MAX_REST_US;
+		due_us = NEVER_US;
+	}
+
+	entry = schedule_lock(job->link.table_id);
+	entry->state = *state;
+	entry->failures = 0;
+	entry->resting_until_us = now + rest_us;
+	entry->unsent_since_us = entry->changed_at_us >= job->started_us ? job->started_us : 0;
+	entry->due_us = Max(entry->unsent_since_us != 0 ? 0 : due_us, entry->resting_until_us);
+	schedule_unlock();
+}
+
+Problem
+problem_from_error(const ErrorData *error)
+{
+	Problem problem = {.sqlstate = error->sqlerrcode};
+
+	strlcpy(problem.text, redis_error_text(error), sizeof(problem.text));
+	strlcpy(problem.remedy, error->hint != NULL ? error->hint : "", sizeof(problem.remedy));
+	make_printable(problem.text);
+	make_printable(problem.remedy);
+	return problem;
 }
 
 void
 publish_note_failure(Oid table_id, const ErrorData *error)
 {
-	ScheduleEntry item;
-	PublishState *state = &item.state;
+	Problem problem = problem_from_error(error);
+	ScheduleEntry *entry = schedule_lock(table_id);
+	int failures = entry->failures++;
 
-	schedule_get(table_id, &item);
-	state->status = error->sqlerrcode == ERRCODE_DUPLICATE_OBJECT ? PUBLISH_STATUS_DISPLACED
-	                                                              : PUBLISH_STATUS_FAILING;
-	if (state->status == PUBLISH_STATUS_FAILING)
-		state->vacant_since_us = 0; /* a rival could not have reached Redis either */
-	state->lacked_room = error->sqlerrcode == ERRCODE_INSUFFICIENT_RESOURCES;
-	state->audit_at_us = 0;
-	strlcpy(state->problem, redis_error_text(error), sizeof(state->problem));
-	strlcpy(state->remedy, error->hint != NULL ? error->hint : "", sizeof(state->remedy));
-	make_printable(state->problem);
-	make_printable(state->remedy);
-	schedule_put_state(table_id, state);
-	schedule_postpone(table_id);
+	if (problem.sqlstate != ERRCODE_DUPLICATE_OBJECT)
+		entry->state.vacant_since_us = 0; /* a rival could not have reached Redis either */
+	entry->state.problem = problem;
+	entry->state.audit_at_us = 0;
+	entry->resting_until_us = clock_us() + (FIRST_RETRY_US << Min(failures, MAX_RETRY_DOUBLINGS));
+	entry->due_us = entry->resting_until_us;
+	schedule_unlock();
+}
+
+static void
+run_job(PublishJob *job)
+{
+	ListCell *cell;
+
+	if (job->call != NULL)
+		run_pass(job);
+	if (job->is_outdated || job->mode > PUBLISH_ROUTINE)
+		return;
+	job->is_withdrawing = true;
+	foreach(cell, job->former_calls)
+		published_withdraw(lfirst(cell), job->token);
+	forget_former_places(job);
 }
 
 ErrorData *
-publish_run(PublishJob *job, Mirror *mirror)
+publish_run(PublishJob *job)
 {
 	MemoryContext caller = CurrentMemoryContext;
 	uint32 holdoff = InterruptHoldoffCount;
@@ -732,7 +724,7 @@ publish_run(PublishJob *job, Mirror *mirror)
 
 	PG_TRY();
 	{
-		run_pass(job, mirror);
+		run_job(job);
 	}
 	PG_CATCH();
 	{
@@ -745,36 +737,104 @@ publish_run(PublishJob *job, Mirror *mirror)
 	}
 	PG_END_TRY();
 
-	if (error == NULL && !job->is_outdated)
-	{
-		note_success(job);
-		return NULL;
-	}
-	schedule_put_state(job->table_id, &job->state);
+	/* Waiting cures an outage, but not a wrong password.  And commits must not wait again. */
+	if (error != NULL && job->is_withdrawing &&
+	    (job->mode == PUBLISH_AT_COMMIT || !redis_error_is_unreachable(error)))
+		forget_former_places(job);
+	save_state(job);
 	if (error != NULL)
-		publish_note_failure(job->table_id, error);
+		publish_note_failure(job->link.table_id, error);
+	else if (job->is_outdated)
+		schedule_retry(job->link.table_id);
 	else
-		schedule_retry(job->table_id);
+		note_success(job);
 	return error;
 }
 
-StoreCall *
-publish_open_place(const Place *place)
-{
-	StoreCall *call;
+/* ----
+ * Getting a transaction's changes published once it has committed.
+ *
+ * Normally that only takes a note for the worker.  If no worker can be started, the backend runs
+ * the job itself after its commit, having read the catalogs before.
+ * ----
+ */
 
-	if (!SearchSysCacheExists1(FOREIGNSERVEROID, ObjectIdGetDatum(place->server_id)))
-		return NULL;
-	call = palloc(sizeof(StoreCall));
-	open_call(call, palloc(sizeof(Generation)), place, routine_timeout_ms());
-	return call;
+/* In the transaction's memory. */
+static List *own_jobs;
+
+static object_access_hook_type next_object_access;
+
+static void
+on_object_access(ObjectAccessType access, Oid class_id, Oid object_id, int part, void *argument)
+{
+	Link link;
+
+	if (next_object_access != NULL)
+		next_object_access(access, class_id, object_id, part, argument);
+	if (access == OAT_DROP && class_id == RelationRelationId && part == 0 &&
+	    link_read(object_id, &link))
+		publish_expect_removal(&link);
 }
 
 void
-publish_withdraw(Oid table_id, const Place *place)
+publish_init(void)
 {
-	StoreCall *call = publish_open_place(place);
+	next_object_access = object_access_hook;
+	object_access_hook = on_object_access;
+}
 
-	if (call != NULL)
-		published_withdraw(call, publish_token(table_id));
+/* A commit that is left out waits for the next, so we rest only after a slow or a failed job. */
+static void
+prepare_own_job(void *argument)
+{
+	Oid table_id = *(Oid *) argument;
+	ScheduleEntry entry = schedule_get(table_id);
+	PublishJob *job = publish_try_prepare(table_id, PUBLISH_AT_COMMIT);
+
+	if (job == NULL || (job->former_calls == NIL && (entry.failures > 0 || entry.state.is_costly) &&
+	                    !clock_reached(entry.resting_until_us)))
+		return;
+	if (job->call != NULL)
+		job->mirror = &owned_open(table_id)->mirror;
+	own_jobs = lappend(own_jobs, job);
+}
+
+bool
+publish_pre_commit(void)
+{
+	ListCell *cell;
+
+	Assert(CurrentMemoryContext == TopTransactionContext);
+	if (publish_queue == NIL || workers_ensure())
+		return true;
+	foreach(cell, publish_queue)
+	{
+		/* A wrong URL or mapping, or damaged storage, must not stop the commit. */
+		ErrorData *error = subtransaction_try(prepare_own_job, &lfirst_oid(cell), true);
+
+		if (error != NULL)
+			publish_note_failure(lfirst_oid(cell), error);
+	}
+	return false;
+}
+
+static void
+run_own_job(void *argument)
+{
+	PublishJob *job = argument;
+
+	job->started_us = clock_us();
+	publish_run(job);
+}
+
+void
+publish_end_transaction(bool committed)
+{
+	ListCell *cell;
+
+	foreach(cell, committed ? publish_queue : NIL)
+		worker_request(lfirst_oid(cell));
+	foreach(cell, committed ? own_jobs : NIL)
+		after_end_call(run_own_job, lfirst(cell));
+	publish_queue = own_jobs = NIL;
 }

@@ -10,6 +10,7 @@
 
 #include "owned/link.h"
 #include "owned/owned_filter.h"
+#include "owned/owned_lifecycle.h"
 #include "owned/rebuild.h"
 #include "owned/storage.h"
 #include "store/store.h"
@@ -35,7 +36,6 @@ struct Rebuild
 	int layer_count;
 	DraftLayer layers[MAX_LAYERS];
 	DraftLayer *last; /* where values go, or NULL */
-	SizedMark hashes[RECORD_MAX_HASHES];
 };
 
 static void
@@ -51,49 +51,12 @@ rebuild_hash_key(const Rebuild *rebuild)
 	return rebuild->header.header.shape.hash_key;
 }
 
-/* The hash key that writers use, as far as the headers tell. */
-typedef struct KeyInUse
-{
-	HashKey key;
-	int headers;
-	bool is_uncertain;
-} KeyInUse;
-
-static void
-note_key(Storage *storage, const StorageRow *row, void *argument)
-{
-	KeyInUse *found = argument;
-	SizedMark hashes[RECORD_MAX_HASHES];
-	Record record;
-
-	if (record_parse(row->kind, row->data, &record, hashes) != RECORD_OK)
-		found->is_uncertain = true;
-	else if (found->headers++ == 0)
-		found->key = record.header.shape.hash_key;
-	else
-		found->is_uncertain |= !hash_keys_equal(found->key, record.header.shape.hash_key);
-}
-
-static KeyInUse
-find_key_in_use(const Link *link)
-{
-	KeyInUse found = {.key = link->shape.hash_key};
-	Storage storage;
-
-	if (!OidIsValid(link->storage_id))
-		return found;
-	storage_open(&storage, link->storage_id, link->name, AccessShareLock);
-	storage_scan_headers(&storage, note_key, &found);
-	storage_close(&storage);
-	return found;
-}
-
 void
 rebuild_lock_if_outdated(Oid table_id)
 {
 	Link link = link_open(table_id, AccessShareLock);
 
-	if (hash_key_format(find_key_in_use(&link).key) == 1 &&
+	if (!owned_is_damaged(table_id) && hash_key_format(owned_open(table_id)->layout.key) == 1 &&
 	    (!link.states_hash_key || hash_key_format(link.shape.hash_key) > 1))
 		LockRelationOid(table_id, AccessExclusiveLock);
 }
@@ -105,14 +68,13 @@ rebuild_lock_if_outdated(Oid table_id)
 static HashKey
 choose_hash_key(Link *link)
 {
-	KeyInUse found = find_key_in_use(link);
 	LOCKTAG filter;
 
 	SET_LOCKTAG_RELATION(filter, MyDatabaseId, link->table_id);
-	if (found.is_uncertain)
+	if (owned_is_damaged(link->table_id))
 		LockRelationOid(link->table_id, AccessExclusiveLock);
 	if (!LockHeldByMeCompat(&filter, AccessExclusiveLock))
-		return found.key;
+		return owned_open(link->table_id)->layout.key;
 	link_choose_hash_key(link);
 	return link->shape.hash_key;
 }
@@ -251,45 +213,34 @@ rebuild_start_after(Rebuild *rebuild, Snapshot snapshot)
 	rebuild->snapshot = snapshot;
 }
 
-static bool
-is_own_row(const StorageRow *row)
+static void
+delete_row(Rebuild *rebuild, const StorageRow *row)
 {
-	return row->writer == U64FromFullTransactionId(GetTopFullTransactionId());
+	if (row->status == RECORD_OK)
+		rebuild->header.skipped += row->record.skipped;
+	storage_delete(row);
 }
 
-/* A cursor may offer older rows again, which are of any kind and may be damaged. */
+/*
+ * Add the values that others have committed since the last call.  Once the base is written, their
+ * rows go too.  A cursor may offer older rows again, which are of any kind and may be damaged.
+ */
 static void
-take_values(Storage *storage, const StorageRow *row, void *argument)
+take_new_values(Rebuild *rebuild, Storage *storage)
 {
-	Rebuild *rebuild = argument;
-	Record record;
+	uint64 own_writer = U64FromFullTransactionId(GetTopFullTransactionId());
 
-	if (row->kind == RECORD_HASHES && !is_own_row(row) &&
-	    (rebuild->snapshot == NULL ||
-	     XidInMVCCSnapshot((TransactionId) row->writer, rebuild->snapshot)) &&
-	    record_parse(row->kind, row->data, &record, rebuild->hashes) == RECORD_OK)
-		add_values(rebuild, record.hashes, record.hash_count, storage);
-}
-
-static void
-delete_row(Storage *storage, const StorageRow *row, void *argument)
-{
-	Rebuild *rebuild = argument;
-	Record record;
-
-	if ((row->kind == RECORD_HASHES || row->kind == RECORD_HEADER) &&
-	    record_parse(row->kind, row->data, &record, rebuild->hashes) == RECORD_OK)
-		rebuild->header.skipped += record.skipped;
-	storage_delete(storage, row);
-}
-
-static void
-move_row(Storage *storage, const StorageRow *row, void *argument)
-{
-	if (is_own_row(row))
-		return;
-	take_values(storage, row, argument);
-	delete_row(storage, row, argument);
+	for (StorageRow *row = storage_scan_since(storage, &rebuild->cursor); storage_next(row);)
+	{
+		if (row->writer == own_writer)
+			continue;
+		if (row->status == RECORD_OK &&
+		    (rebuild->snapshot == NULL ||
+		     XidInMVCCSnapshot((TransactionId) row->writer, rebuild->snapshot)))
+			add_values(rebuild, row->record.hashes, row->record.hash_count, storage);
+		if (rebuild->written)
+			delete_row(rebuild, row);
+	}
 }
 
 void
@@ -299,8 +250,9 @@ rebuild_write(Rebuild *rebuild)
 
 	Assert(!rebuild->written);
 	open_storage(rebuild, &storage);
-	storage_scan_since(&storage, &rebuild->cursor, take_values, rebuild);
-	storage_scan(&storage, delete_row, rebuild);
+	take_new_values(rebuild, &storage);
+	for (StorageRow *row = storage_scan(&storage); storage_next(row);)
+		delete_row(rebuild, row);
 	for (int l = 0; l < rebuild->layer_count; l++)
 	{
 		const DraftLayer *draft = &rebuild->layers[l];
@@ -321,23 +273,9 @@ rebuild_catch_up(Rebuild *rebuild)
 
 	Assert(rebuild->written);
 	open_storage(rebuild, &storage);
-	storage_scan_since(&storage, &rebuild->cursor, move_row, rebuild);
+	take_new_values(rebuild, &storage);
 	storage_close(&storage);
 	CommandCounterIncrement();
-}
-
-static uint64
-unsaved_skips(Oid table_id)
-{
-	DirectoryEntry entry;
-	Region region;
-	uint64 skipped;
-
-	if (!directory_find(table_id, &entry) || !region_attach(entry.mirror, &region))
-		return 0;
-	skipped = pg_atomic_read_u64(&((MirrorShared *) region.address)->skipped_unsaved);
-	region_detach(&region);
-	return skipped;
 }
 
 void
@@ -346,6 +284,7 @@ rebuild_swap(Rebuild *rebuild)
 	Oid table_id = rebuild->link.table_id;
 	const SizedShape *shape = &rebuild->header.header.shape;
 	const DraftLayer *last = rebuild->last;
+	MirrorShared *old = owned_find(table_id)->mirror.shared;
 	Storage storage;
 
 	Assert(rebuild->written);
@@ -354,9 +293,11 @@ rebuild_swap(Rebuild *rebuild)
 		                        (double) (layer_room(&last->layer) - last->room), 0);
 	LockRelationOid(table_id, AccessExclusiveLock);
 	open_storage(rebuild, &storage);
-	storage_scan_since(&storage, &rebuild->cursor, move_row, rebuild);
-	storage_scan_headers(&storage, delete_row, rebuild);
-	rebuild->header.skipped += unsaved_skips(table_id);
+	take_new_values(rebuild, &storage);
+	for (StorageRow *row = storage_scan_headers(&storage); storage_next(row);)
+		delete_row(rebuild, row);
+	if (old != NULL)
+		rebuild->header.skipped += pg_atomic_read_u64(&old->skipped_unsaved);
 	storage_insert(&storage, &rebuild->header);
 	storage_close(&storage);
 

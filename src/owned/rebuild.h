@@ -25,13 +25,13 @@ typedef struct Rebuild Rebuild;
  */
 extern Rebuild *rebuild_begin(Oid table_id, const SizedShape *shape);
 
-/* Add values.  With a ttl they count as added now. */
 /* The key that the values must be hashed with.  That of the shape is not used. */
 extern HashKey rebuild_hash_key(const Rebuild *rebuild);
 
 /* If the filter is in format 1, take the lock under which a rebuild moves it to format 2. */
 extern void rebuild_lock_if_outdated(Oid table_id);
 
+/* Add values.  With a ttl they count as added now. */
 extern void rebuild_add(Rebuild *rebuild, const SizedMark *hashes, int count);
 
 /* Add one block of a sized layer of bits, such as a shared filter has in Redis. */

@@ -18,7 +18,7 @@
 #define SMALL_LAYER_VALUES 1e6
 #define SMALL_LAYER_GROWTH 16
 
-#define SET_PREFETCH_DISTANCE 4
+#define SET_PREFETCH_DISTANCE 8
 #define POPCOUNT_STEP ((uint64) 1024 * 1024)
 
 int64
@@ -301,7 +301,7 @@ record_parse(char kind, ByteSpan data, Record *record, SizedMark *space)
 	checksum = data.bytes + length;
 	if (take_field(&checksum, CHECKSUM_BYTES) != XXH3_64bits(data.bytes, length) + (uint8) kind)
 		return RECORD_DAMAGED;
-	format = data.bytes[0];
+	format = record->format = data.bytes[0];
 	if (format < 1 || format > FORMAT_VERSION)
 		return RECORD_UNKNOWN_VERSION;
 

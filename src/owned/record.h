@@ -68,6 +68,7 @@ typedef struct StorageHeader
 typedef struct Record
 {
 	RecordKind kind;
+	int format;           /* of one that has been parsed */
 	StorageHeader header; /* of a header only */
 	Layer layer;          /* of all others */
 	uint64 key_word;      /* of all others: the first word of the hash key that they go with */

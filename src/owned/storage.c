@@ -27,39 +27,6 @@
 #include "util/compat.h"
 
 /* ----
- * Which transactions' rows of an owned filter's storage a reader has yet to see.
- * ----
- */
-
-/* Add the epoch to a transaction id that is within 2^31 of the full id "near". */
-static uint64
-widen(TransactionId xid, uint64 near)
-{
-	return near + (int32) (xid - (uint32) near);
-}
-
-void
-cursor_from_snapshot(StorageCursor *cursor, Snapshot snapshot)
-{
-	uint64 near = U64FromFullTransactionId(ReadNextFullTransactionId());
-
-	/* In recovery, top-level ids are listed among those of subtransactions. */
-	const TransactionId *open = snapshot->takenDuringRecovery ? snapshot->subxip : snapshot->xip;
-	int count = snapshot->takenDuringRecovery ? snapshot->subxcnt : (int) snapshot->xcnt;
-
-	cursor->seen_below = widen(snapshot->xmax, near);
-	cursor->next_writer = cursor->seen_below;
-	cursor->open_count = 0;
-	if (count > CURSOR_OPEN_WRITERS)
-		cursor->next_writer = widen(snapshot->xmin, near);
-	else
-	{
-		for (int i = 0; i < count; i++)
-			cursor->open_writers[cursor->open_count++] = widen(open[i], near);
-	}
-}
-
-/* ----
  * Noticing that rows are put into an owned filter's storage from outside, as a restore does.
  * ----
  */
@@ -82,7 +49,7 @@ restore_loaded_here(Oid table_id)
 }
 
 /* ----
- * Reading and writing the table that holds an owned filter.
+ * Opening the table.
  * ----
  */
 
@@ -197,52 +164,59 @@ storage_close(Storage *storage)
 	foreach(cell, storage->indexes)
 		index_close(lfirst(cell), released);
 	list_free(storage->indexes);
+	bms_free(storage->sound_pages);
 	relation_close(storage->table, released);
 }
 
-/* Scans use SnapshotAny and test visibility here, so that they take no predicate locks. */
-static void
-visit_slot(Storage *storage, TupleTableSlot *slot, int64 first, int64 last, RowVisitor visit,
-           void *argument)
-{
-	StorageRow row = {.slot = slot, .place = slot->tts_tid};
-	bytea *data = NULL;
+/* ----
+ * Scans.  They use SnapshotAny and test visibility here, so that they take no predicate locks.
+ * ----
+ */
 
-	CHECK_FOR_INTERRUPTS();
-	if (!table_tuple_satisfies_snapshot(storage->table, slot, storage->snapshot))
-		return;
-	slot_getallattrs(slot);
-	if (!slot->tts_isnull[COLUMN_WRITER])
-		row.writer = DatumGetInt64(slot->tts_values[COLUMN_WRITER]);
-	if ((int64) row.writer < first || (int64) row.writer > last)
-		return;
-	if (!slot->tts_isnull[COLUMN_KIND] && !slot->tts_isnull[COLUMN_DATA])
-	{
-		data = DatumGetByteaPP(slot->tts_values[COLUMN_DATA]);
-		row.kind = DatumGetChar(slot->tts_values[COLUMN_KIND]);
-		row.data = (ByteSpan){(const uint8 *) VARDATA_ANY(data), VARSIZE_ANY_EXHDR(data)};
-	}
-	visit(storage, &row, argument);
-	if (data != NULL && PointerGetDatum(data) != slot->tts_values[COLUMN_DATA])
-		pfree(data);
+/* The rows whose writers are from "first" to "last". */
+typedef struct WriterRange
+{
+	int64 first;
+	int64 last;
+} WriterRange;
+
+typedef struct StorageScan
+{
+	StorageRow row; /* must be first */
+	Storage *storage;
+	TableScanDesc table_scan; /* one of these two is NULL */
+	IndexScanDesc index_scan;
+	WriterRange *range; /* the current one; they are scanned from the last to the first */
+	WriterRange ranges[CURSOR_OPEN_WRITERS + 1];
+	SizedMark hashes[RECORD_MAX_HASHES];
+} StorageScan;
+
+/* Add the epoch to a transaction id that is within 2^31 of the full id "near". */
+static uint64
+widen(TransactionId xid, uint64 near)
+{
+	return near + (int32) (xid - (uint32) near);
 }
 
-/* Returns the pages on which it met a row, visible or not. */
-static Bitmapset *
-scan_table(Storage *storage, int64 first, int64 last, RowVisitor visit, void *argument)
+void
+cursor_from_snapshot(StorageCursor *cursor, Snapshot snapshot)
 {
-	TupleTableSlot *slot = table_slot_create(storage->table, NULL);
-	TableScanDesc scan = table_beginscan_strat(storage->table, SnapshotAny, 0, NULL, true, false);
-	Bitmapset *pages = NULL;
+	uint64 near = U64FromFullTransactionId(ReadNextFullTransactionId());
 
-	while (table_scan_getnextslot(scan, ForwardScanDirection, slot))
+	/* In recovery, top-level ids are listed among those of subtransactions. */
+	const TransactionId *open = snapshot->takenDuringRecovery ? snapshot->subxip : snapshot->xip;
+	int count = snapshot->takenDuringRecovery ? snapshot->subxcnt : (int) snapshot->xcnt;
+
+	cursor->seen_below = widen(snapshot->xmax, near);
+	cursor->next_writer = cursor->seen_below;
+	cursor->open_count = 0;
+	if (count > CURSOR_OPEN_WRITERS)
+		cursor->next_writer = widen(snapshot->xmin, near);
+	else
 	{
-		pages = bms_add_member(pages, (int) ItemPointerGetBlockNumber(&slot->tts_tid));
-		visit_slot(storage, slot, first, last, visit, argument);
+		for (int i = 0; i < count; i++)
+			cursor->open_writers[cursor->open_count++] = widen(open[i], near);
 	}
-	table_endscan(scan);
-	ExecDropSingleTupleTableSlot(slot);
-	return pages;
 }
 
 /* A valid index, or NULL.  There is none while a restore is loading the table. */
@@ -260,115 +234,187 @@ usable_index(const Storage *storage)
 }
 
 static void
-scan_writers(Storage *storage, int64 first, int64 last, RowVisitor visit, void *argument)
+begin_range(StorageScan *scan)
 {
-	Relation index = usable_index(storage);
-	TupleTableSlot *slot;
-	IndexScanDesc scan;
 	ScanKeyData keys[2];
 
-	if (index == NULL)
+	ScanKeyInit(&keys[0], 1, BTGreaterEqualStrategyNumber, F_INT8GE,
+	            Int64GetDatum(scan->range->first));
+	ScanKeyInit(&keys[1], 1, BTLessEqualStrategyNumber, F_INT8LE, Int64GetDatum(scan->range->last));
+	if (scan->index_scan != NULL)
+		index_rescan(scan->index_scan, keys, lengthof(keys), NULL, 0);
+	else
+		table_rescan(scan->table_scan, NULL);
+}
+
+static StorageScan *
+begin_scan(Storage *storage, Relation index, int64 first, int64 last)
+{
+	StorageScan *scan = palloc0(sizeof(StorageScan));
+
+	scan->storage = storage;
+	scan->row.slot = table_slot_create(storage->table, NULL);
+	if (index != NULL)
+		scan->index_scan = index_beginscan_compat(storage->table, index, SnapshotAny, 2);
+	else
+		scan->table_scan = table_beginscan_strat(storage->table, SnapshotAny, 0, NULL, true, false);
+	scan->range = scan->ranges;
+	*scan->range = (WriterRange){first, last};
+	begin_range(scan);
+	return scan;
+}
+
+StorageRow *
+storage_scan(Storage *storage)
+{
+	return &begin_scan(storage, NULL, PG_INT64_MIN, PG_INT64_MAX)->row;
+}
+
+StorageRow *
+storage_scan_headers(Storage *storage)
+{
+	return &begin_scan(storage, usable_index(storage), 0, 0)->row;
+}
+
+/* The upper bound keeps out most restored rows, whose writers were another server's. */
+StorageRow *
+storage_scan_since(Storage *storage, StorageCursor *cursor)
+{
+	StorageCursor next;
+	StorageScan *scan;
+
+	cursor_from_snapshot(&next, storage->snapshot);
+	scan = begin_scan(storage, usable_index(storage), (int64) cursor->next_writer,
+	                  (int64) next.seen_below - 1);
+	for (int i = 0; i < cursor->open_count; i++)
+		*++scan->range =
+			(WriterRange){(int64) cursor->open_writers[i], (int64) cursor->open_writers[i]};
+	begin_range(scan);
+	*cursor = next;
+	return &scan->row;
+}
+
+/* Fill in the row from its slot.  Returns false if it is not one for this scan. */
+static bool
+read_row(StorageScan *scan)
+{
+	Storage *storage = scan->storage;
+	StorageRow *row = &scan->row;
+	TupleTableSlot *slot = row->slot;
+	ByteSpan data = {0};
+
+	storage->sound_pages =
+		bms_add_member(storage->sound_pages, (int) ItemPointerGetBlockNumber(&slot->tts_tid));
+	if (!table_tuple_satisfies_snapshot(storage->table, slot, storage->snapshot))
+		return false;
+	slot_getallattrs(slot);
+	row->writer =
+		slot->tts_isnull[COLUMN_WRITER] ? 0 : DatumGetInt64(slot->tts_values[COLUMN_WRITER]);
+	if ((int64) row->writer < scan->range->first || (int64) row->writer > scan->range->last)
+		return false;
+	if (!slot->tts_isnull[COLUMN_KIND] && !slot->tts_isnull[COLUMN_DATA])
 	{
-		bms_free(scan_table(storage, first, last, visit, argument));
-		return;
+		bytea *value = DatumGetByteaPP(slot->tts_values[COLUMN_DATA]);
+
+		data = (ByteSpan){(const uint8 *) VARDATA_ANY(value), VARSIZE_ANY_EXHDR(value)};
 	}
-	slot = table_slot_create(storage->table, NULL);
-	ScanKeyInit(&keys[0], 1, BTGreaterEqualStrategyNumber, F_INT8GE, Int64GetDatum(first));
-	ScanKeyInit(&keys[1], 1, BTLessEqualStrategyNumber, F_INT8LE, Int64GetDatum(last));
-	scan = index_beginscan_compat(storage->table, index, SnapshotAny, lengthof(keys));
-	index_rescan(scan, keys, lengthof(keys), NULL, 0);
-	while (index_getnext_slot(scan, ForwardScanDirection, slot))
-		visit_slot(storage, slot, first, last, visit, argument);
-	index_endscan(scan);
-	ExecDropSingleTupleTableSlot(slot);
+	row->bytes = storage_row_bytes(data.length);
+	row->status =
+		record_parse(DatumGetChar(slot->tts_values[COLUMN_KIND]), data, &row->record, scan->hashes);
+	return true;
+}
+
+bool
+storage_next(StorageRow *row)
+{
+	StorageScan *scan = (StorageScan *) row;
+
+	for (;;)
+	{
+		while (scan->index_scan != NULL
+		           ? index_getnext_slot(scan->index_scan, ForwardScanDirection, row->slot)
+		           : table_scan_getnextslot(scan->table_scan, ForwardScanDirection, row->slot))
+		{
+			CHECK_FOR_INTERRUPTS();
+			if (read_row(scan))
+				return true;
+		}
+		if (scan->range == scan->ranges)
+			break;
+		scan->range--;
+		begin_range(scan);
+	}
+	storage_end_scan(row);
+	return false;
 }
 
 void
-storage_scan(Storage *storage, RowVisitor visit, void *argument)
+storage_end_scan(StorageRow *row)
 {
-	bms_free(scan_table(storage, PG_INT64_MIN, PG_INT64_MAX, visit, argument));
+	StorageScan *scan = (StorageScan *) row;
+
+	if (scan->index_scan != NULL)
+		index_endscan(scan->index_scan);
+	else
+		table_endscan(scan->table_scan);
+	ExecDropSingleTupleTableSlot(row->slot);
+	pfree(scan);
 }
 
-static bool
-page_is_zeroed(Relation table, BlockNumber page)
+const Record *
+storage_record(const StorageRow *row)
 {
-	Buffer buffer = ReadBuffer(table, page);
-	bool is_zeroed;
+	const Storage *storage = ((const StorageScan *) row)->storage;
 
-	LockBuffer(buffer, BUFFER_LOCK_SHARE);
-	is_zeroed = PageIsNew(BufferGetPage(buffer));
-	UnlockReleaseBuffer(buffer);
-	return is_zeroed;
+	if (row->status == RECORD_UNKNOWN_VERSION)
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+		                errmsg("the storage of filter \"%s\" is in format version %d",
+		                       storage->filter_name, row->record.format),
+		                errhint("Install the release of bloomredis that wrote it.")));
+	if (row->status != RECORD_OK || (row->writer == 0) != (row->record.kind == RECORD_HEADER))
+		storage_report_damage(storage->filter_name,
+		                      psprintf("Row (%u,%u) of table \"%s\" cannot be read.",
+		                               ItemPointerGetBlockNumber(&row->slot->tts_tid),
+		                               ItemPointerGetOffsetNumber(&row->slot->tts_tid),
+		                               RelationGetRelationName(storage->table)));
+	return &row->record;
 }
 
 /* A crash can leave a page of zeros in a healthy table, but never one that the index points to. */
 void
-storage_scan_checked(Storage *storage, RowVisitor visit, void *argument)
+storage_check_pages(Storage *storage)
 {
-	Bitmapset *sound_pages = scan_table(storage, PG_INT64_MIN, PG_INT64_MAX, visit, argument);
 	Relation index = usable_index(storage);
-	IndexScanDesc scan;
+	StorageScan *scan;
 	ItemPointer place;
 
 	if (index == NULL)
 		return;
-	scan = index_beginscan_compat(storage->table, index, SnapshotAny, 0);
-	index_rescan(scan, NULL, 0, NULL, 0);
-	while ((place = index_getnext_tid(scan, ForwardScanDirection)) != NULL)
+	scan = begin_scan(storage, index, PG_INT64_MIN, PG_INT64_MAX);
+	while ((place = index_getnext_tid(scan->index_scan, ForwardScanDirection)) != NULL)
 	{
 		BlockNumber page = ItemPointerGetBlockNumber(place);
+		Buffer buffer;
 
 		CHECK_FOR_INTERRUPTS();
-		if (bms_is_member((int) page, sound_pages))
+		if (bms_is_member((int) page, storage->sound_pages))
 			continue;
-		if (page_is_zeroed(storage->table, page))
+		buffer = ReadBuffer(storage->table, page);
+		LockBuffer(buffer, BUFFER_LOCK_SHARE);
+		if (PageIsNew(BufferGetPage(buffer)))
 			storage_report_unreadable(storage,
 			                          psprintf("Page %u of table \"%s\" has been zeroed.", page,
 			                                   RelationGetRelationName(storage->table)));
-		sound_pages = bms_add_member(sound_pages, (int) page);
+		UnlockReleaseBuffer(buffer);
+		storage->sound_pages = bms_add_member(storage->sound_pages, (int) page);
 	}
-	index_endscan(scan);
-	bms_free(sound_pages);
+	storage_end_scan(&scan->row);
 }
 
-void
-storage_scan_headers(Storage *storage, RowVisitor visit, void *argument)
-{
-	scan_writers(storage, 0, 0, visit, argument);
-}
-
-/* The upper bound keeps out most restored rows, whose writers were another server's. */
-void
-storage_scan_since(Storage *storage, StorageCursor *cursor, RowVisitor visit, void *argument)
-{
-	StorageCursor next;
-
-	cursor_from_snapshot(&next, storage->snapshot);
-	for (int i = 0; i < cursor->open_count; i++)
-		scan_writers(storage, (int64) cursor->open_writers[i], (int64) cursor->open_writers[i],
-		             visit, argument);
-	scan_writers(storage, (int64) cursor->next_writer, (int64) next.seen_below - 1, visit,
-	             argument);
-	*cursor = next;
-}
-
-void
-storage_parse(const Storage *storage, const StorageRow *row, Record *record, SizedMark *space)
-{
-	RecordStatus status = record_parse(row->kind, row->data, record, space);
-
-	if (status == RECORD_UNKNOWN_VERSION)
-		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-		                errmsg("the storage of filter \"%s\" is in format version %d",
-		                       storage->filter_name, row->data.bytes[0]),
-		                errhint("Install the release of bloomredis that wrote it.")));
-	if (status != RECORD_OK || (row->writer == 0) != (row->kind == RECORD_HEADER))
-		storage_report_damage(storage->filter_name,
-		                      psprintf("Row (%u,%u) of table \"%s\" cannot be read.",
-		                               ItemPointerGetBlockNumber(&row->place),
-		                               ItemPointerGetOffsetNumber(&row->place),
-		                               RelationGetRelationName(storage->table)));
-}
+/* ----
+ * Writing.
+ * ----
+ */
 
 /* Rows of one size tend to follow each other, so each is charged its share of a page of them. */
 uint64
@@ -436,9 +482,7 @@ storage_insert_cells(Storage *storage, RecordKind kind, const Layer *layer, uint
 }
 
 void
-storage_delete(Storage *storage, const StorageRow *row)
+storage_delete(const StorageRow *row)
 {
-	ItemPointerData place = row->place;
-
-	simple_heap_delete(storage->table, &place);
+	simple_heap_delete(((const StorageScan *) row)->storage->table, &row->slot->tts_tid);
 }

@@ -6,8 +6,8 @@
 #define OWNED_STORAGE_H
 
 #include "executor/tuptable.h"
+#include "nodes/bitmapset.h"
 #include "nodes/pg_list.h"
-#include "storage/itemptr.h"
 #include "storage/lockdefs.h"
 #include "utils/relcache.h"
 #include "utils/snapshot.h"
@@ -40,20 +40,20 @@ typedef struct Storage
 	Relation table;
 	List *indexes;
 	LOCKMODE lock;
-	Snapshot snapshot; /* taken once the table was locked */
-	HashKey key;       /* that the rows being inserted go with; a writer must set it */
+	Snapshot snapshot;      /* taken once the table was locked */
+	HashKey key;            /* that the rows being inserted go with; a writer must set it */
+	Bitmapset *sound_pages; /* on which a scan has met a row, visible or not */
 } Storage;
 
+/* The current row of a scan. */
 typedef struct StorageRow
 {
 	TupleTableSlot *slot;
-	ItemPointerData place;
 	uint64 writer; /* its transaction, or 0 for a header */
-	char kind;
-	ByteSpan data;
+	uint64 bytes;  /* the room that it takes */
+	RecordStatus status;
+	Record record; /* only its kind is to be trusted unless the status is RECORD_OK */
 } StorageRow;
-
-typedef void (*RowVisitor)(Storage *storage, const StorageRow *row, void *argument);
 
 /* Whether a table has the columns of storage, and is logged. */
 extern bool storage_has_shape(Relation table);
@@ -62,23 +62,25 @@ extern bool storage_has_shape(Relation table);
 extern void storage_open(Storage *storage, Oid storage_id, const char *filter_name, LOCKMODE lock);
 extern void storage_close(Storage *storage);
 
-/* Visit the rows that the snapshot sees: all of them, or the headers. */
-extern void storage_scan(Storage *storage, RowVisitor visit, void *argument);
-extern void storage_scan_headers(Storage *storage, RowVisitor visit, void *argument);
+/*
+ * Begin a scan of the rows that the snapshot sees: all of them, or the headers, or at least those
+ * others that are new to a cursor, which is advanced.  storage_next() then moves to each in turn.
+ * It ends the scan when it returns false.
+ */
+extern StorageRow *storage_scan(Storage *storage);
+extern StorageRow *storage_scan_headers(Storage *storage);
+extern StorageRow *storage_scan_since(Storage *storage, StorageCursor *cursor);
+extern bool storage_next(StorageRow *row);
+extern void storage_end_scan(StorageRow *row);
+
+/* The row's record.  Raises an error if it cannot be read. */
+extern const Record *storage_record(const StorageRow *row);
 
 /*
- * As storage_scan(), but raises an error if a page has been zeroed, as zero_damaged_pages or a
+ * After a scan of all rows, raise an error if a page has been zeroed, as zero_damaged_pages or a
  * repair of the file system does.  Such a page reads as an empty one.
  */
-extern void storage_scan_checked(Storage *storage, RowVisitor visit, void *argument);
-
-/* Visit at least the rows other than headers that are new to the cursor, and advance it. */
-extern void storage_scan_since(Storage *storage, StorageCursor *cursor, RowVisitor visit,
-                               void *argument);
-
-/* As record_parse(), but raises an error for a row that cannot be read. */
-extern void storage_parse(const Storage *storage, const StorageRow *row, Record *record,
-                          SizedMark *space);
+extern void storage_check_pages(Storage *storage);
 
 /* The room that a row takes, with its index entry. */
 extern uint64 storage_row_bytes(size_t data_length);
@@ -90,7 +92,7 @@ extern uint64 storage_insert(Storage *storage, Record *record);
 extern uint64 storage_insert_cells(Storage *storage, RecordKind kind, const Layer *layer,
                                    uint64 offset, const uint8 *cells, uint64 length, uint64 *rows);
 
-extern void storage_delete(Storage *storage, const StorageRow *row);
+extern void storage_delete(const StorageRow *row);
 
 /* Raise the error for bad or missing rows, which a rebuild or a TRUNCATE replaces. */
 extern void storage_report_damage(const char *filter_name, const char *detail)

@@ -148,51 +148,48 @@ bf_storage_guard(PG_FUNCTION_ARGS)
 	return PointerGetDatum(NULL);
 }
 
-static void
-refuse_older_row(Storage *storage, const StorageRow *row, void *argument)
+/* Returns false if the filter or its storage has been dropped since. */
+static bool
+open_changed_storage(Oid table_id, Storage *storage)
+{
+	Link link;
+
+	CommandCounterIncrement();
+	if (!link_read(table_id, &link))
+		return false;
+	link = link_open(table_id, AccessShareLock);
+	if (OidIsValid(link.storage_id))
+		storage_open(storage, link.storage_id, link.name, AccessShareLock);
+	return OidIsValid(link.storage_id);
+}
+
+static bool
+is_new_row(const StorageRow *row)
 {
 	bool is_null;
 	Datum xmin = slot_getsysattr(row->slot, MinTransactionIdAttributeNumber, &is_null);
 
-	if (!TransactionIdIsCurrentTransactionId(DatumGetTransactionId(xmin)))
-		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-		                errmsg("cannot delete only some of the rows of \"%s\"",
-		                       RelationGetRelationName(storage->table)),
-		                errdetail("It is the storage of filter \"%s\".", storage->filter_name),
-		                errhint("To empty the filter, TRUNCATE it.")));
+	return TransactionIdIsCurrentTransactionId(DatumGetTransactionId(xmin));
 }
 
-typedef struct KeyCheck
-{
-	bool has_rows; /* other than headers */
-	bool has_new_rows;
-	uint64 key_word;
-	SizedMark hashes[RECORD_MAX_HASHES];
-} KeyCheck;
-
 static void
-refuse_second_key(Storage *storage, const StorageRow *row, void *argument)
+check_deletion(const Deletion *deletion)
 {
-	KeyCheck *check = argument;
-	Record record;
-	bool is_null;
+	Storage storage;
 
-	/* A damaged row is reported when the filter is used, and must not fail a whole restore. */
-	if (row->kind == RECORD_HEADER ||
-	    record_parse(row->kind, row->data, &record, check->hashes) != RECORD_OK)
+	if (!TransactionIdIsCurrentTransactionId(deletion->xid) ||
+	    !open_changed_storage(deletion->table_id, &storage))
 		return;
-	if (check->has_rows && record.key_word != check->key_word)
-		ereport(
-			ERROR,
-			(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-		     errmsg("cannot restore into filter \"%s\", which has values under another hash key",
-		            storage->filter_name),
-		     errhint("TRUNCATE the filter first, or leave table \"%s\" out of the restore.",
-		             RelationGetRelationName(storage->table))));
-	check->has_rows = true;
-	check->key_word = record.key_word;
-	check->has_new_rows |= TransactionIdIsCurrentTransactionId(DatumGetTransactionId(
-		slot_getsysattr(row->slot, MinTransactionIdAttributeNumber, &is_null)));
+	for (StorageRow *row = storage_scan(&storage); storage_next(row);)
+	{
+		if (!is_new_row(row))
+			ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			                errmsg("cannot delete only some of the rows of \"%s\"",
+			                       RelationGetRelationName(storage.table)),
+			                errdetail("It is the storage of filter \"%s\".", storage.filter_name),
+			                errhint("To empty the filter, TRUNCATE it.")));
+	}
+	storage_close(&storage);
 }
 
 /*
@@ -204,23 +201,35 @@ static void
 check_load(Oid table_id)
 {
 	static Oid passed_id;
-	KeyCheck *check;
+	bool has_values = false;
+	bool has_new_values = false;
+	uint64 key_word = 0;
 	Storage storage;
-	Link link;
 
 	if ((table_id == passed_id && restore_in_progress()) ||
-	    !OidIsValid(link_find_filter_of_relation(table_id)) ||
-	    dependent_objects(TriggerRelationId, RelationRelationId, table_id) != NIL)
+	    dependent_objects(TriggerRelationId, RelationRelationId, table_id) != NIL ||
+	    !open_changed_storage(table_id, &storage))
 		return;
-	CommandCounterIncrement();
-	link = link_open(table_id, AccessShareLock);
-	if (!OidIsValid(link.storage_id))
-		return;
-	check = palloc0(sizeof(KeyCheck));
-	storage_open(&storage, link.storage_id, link.name, AccessShareLock);
-	storage_scan(&storage, refuse_second_key, check);
+	for (StorageRow *row = storage_scan(&storage); storage_next(row);)
+	{
+		/* A damaged row is reported when the filter is used, and must not fail a whole restore. */
+		if (row->status != RECORD_OK || row->record.kind == RECORD_HEADER)
+			continue;
+		if (has_values && row->record.key_word != key_word)
+			ereport(
+				ERROR,
+				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			     errmsg(
+					 "cannot restore into filter \"%s\", which has values under another hash key",
+					 storage.filter_name),
+			     errhint("TRUNCATE the filter first, or leave table \"%s\" out of the restore.",
+			             RelationGetRelationName(storage.table))));
+		has_values = true;
+		has_new_values |= is_new_row(row);
+		key_word = row->record.key_word;
+	}
 	storage_close(&storage);
-	passed_id = check->has_new_rows ? table_id : InvalidOid;
+	passed_id = has_new_values ? table_id : InvalidOid;
 }
 
 void
@@ -231,22 +240,7 @@ storage_check_changes(void)
 	foreach(cell, loaded)
 		check_load(lfirst_oid(cell));
 	foreach(cell, deletions)
-	{
-		const Deletion *deletion = lfirst(cell);
-		Storage storage;
-		Link link;
-
-		if (!TransactionIdIsCurrentTransactionId(deletion->xid) ||
-		    !OidIsValid(link_find_filter_of_relation(deletion->table_id)))
-			continue;
-		CommandCounterIncrement();
-		link = link_open(deletion->table_id, AccessShareLock);
-		if (!OidIsValid(link.storage_id))
-			continue;
-		storage_open(&storage, link.storage_id, link.name, AccessShareLock);
-		storage_scan(&storage, refuse_older_row, NULL);
-		storage_close(&storage);
-	}
+		check_deletion(lfirst(cell));
 }
 
 /* ----

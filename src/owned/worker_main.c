@@ -1,6 +1,9 @@
 /*
  * worker_main.c
- *	  A database's background worker.
+ *	  The background worker, which publishes and checkpoints the owned filters that are due.
+ *
+ * The worker has no user of its own.  It acts as each filter's owner, with that role's user
+ * mapping.  It runs no SQL, so no trigger, rule or policy on the storage comes into play.
  */
 #include "postgres.h"
 
@@ -14,7 +17,6 @@
 #include "storage/ipc.h"
 #include "storage/latch.h"
 #include "storage/lmgr.h"
-#include "storage/lwlock.h"
 #include "tcop/tcopprot.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
@@ -23,111 +25,42 @@
 
 #include "options/catalog.h"
 #include "owned/checkpoint.h"
-#include "owned/link.h"
-#include "owned/owned_filter.h"
 #include "owned/publish.h"
-#include "owned/workers.h"
 #include "util/clock.h"
 
-/* ----
- * What a database's background worker does for the filters that are due.
- *
- * The worker has no user of its own.  It acts as each filter's owner, with that role's user
- * mapping.  It runs no SQL, so no trigger, rule or policy on the storage comes into play.
- * ----
- */
-
-/* About an hour of tries at clearing away a copy, whose Redis may be gone for good. */
-#define MAX_WITHDRAWAL_FAILURES 900
-
 #define LOAD_LOCK_TIMEOUT "1min"
+#define CHECKPOINT_RETRY_US (5 * US_PER_SECOND)
 
 /* One filter's turn in a round. */
 typedef struct Task
 {
 	Oid table_id;
-	Oid server_id; /* of the Redis last contacted */
-	bool is_owned; /* the table exists, and could be locked */
-	bool sent_changes;
-	bool gives_up;      /* on clearing away a former copy */
-	Oid vacuum_id;      /* the storage, if a checkpoint has left dead rows in it */
-	ErrorData *failure; /* of the latest job */
+	Oid server_id;      /* of the Redis that it contacted */
+	bool has_run;       /* its job did not have to wait for a lock */
+	ErrorData *failure; /* of its latest step */
 } Task;
 
 static MemoryContext round_context;
 static List *tasks;
 
-/* The worker's own view of a mirror, which stays good after the filter's lock is given up. */
-static Mirror view;
-
-/* An earlier failure to reach the same Redis in this round, so that it costs only one timeout. */
-static ErrorData *
-find_outage(const Task *task)
-{
-	ListCell *cell;
-
-	foreach(cell, tasks)
-	{
-		const Task *other = lfirst(cell);
-
-		if (other != task && other->server_id == task->server_id && other->failure != NULL &&
-		    redis_error_is_unreachable(other->failure))
-			return other->failure;
-	}
-	return NULL;
-}
-
-static void
-act_as(Oid role_id)
-{
-	SetUserIdAndSecContext(role_id, SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION);
-}
-
-static void
-log_error(const Task *task, const char *verb, const ErrorData *error)
-{
-	ereport(LOG, (errcode(error->sqlerrcode),
-	              errmsg("bloomredis could not %s the filter with OID %u in database %u", verb,
-	                     task->table_id, MyDatabaseId),
-	              errdetail_internal("%s", redis_error_text(error)),
-	              error->hint != NULL ? errhint("%s", error->hint) : 0));
-}
-
-/* A failure is logged when it begins, and from then on shows only in bf_status. */
-static void
-log_failure(const Task *task, const ErrorData *error)
-{
-	ScheduleEntry item;
-
-	if (!schedule_get(task->table_id, &item) || item.failures <= 1)
-		log_error(task, "publish", error);
-}
-
-/* This database may have replaced the original, whose readers still expect to be kept current. */
-static void
-log_copy(const Task *task)
-{
-	ereport(LOG,
-	        (errmsg("bloomredis is not publishing filter %s", relation_sql_name(task->table_id)),
-	         errdetail("Its database was restored, upgraded or made from a template."),
-	         errhint("If other clients should read it, call bf_publish.")));
-}
-
 /*
- * Open a filter, with a longer lock_timeout if its load is unfinished.  Clients may be taking the
- * lock one after another, each until its own load is cancelled.
+ * Open a filter as its owner, with a longer lock_timeout if its load is unfinished.  Clients may be
+ * taking the lock one after another, each until its own load is cancelled.
  *
  * The storage is locked first, under the short timeout.  DROP TABLE and TRUNCATE of the storage
  * lock it before the filter, and it is the worker that must give way in that deadlock.
  */
 static OwnedFilter *
-open_filter(Oid table_id)
+open_filter(const Link *link)
 {
+	Oid table_id = link->table_id;
 	int settings = NewGUCNestLevel();
 	Oid storage_id = InvalidOid;
 	DirectoryEntry entry;
 	OwnedFilter *filter;
 
+	SetUserIdAndSecContext(link->owner_id,
+	                       SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION);
 	if (directory_find(table_id, &entry) && !entry.loaded)
 	{
 		storage_id = link_open(table_id, AccessShareLock).storage_id;
@@ -141,192 +74,124 @@ open_filter(Oid table_id)
 	return filter;
 }
 
-static void
-send_filter(Task *task, const PublishTarget *target)
+/* An earlier failure to reach the same Redis in this round, so that it costs only one timeout. */
+static ErrorData *
+find_outage(Oid server_id)
 {
-	PublishJob *job = publish_prepare(task->table_id, target, PUBLISH_ROUTINE);
-	ErrorData *outage = find_outage(task);
+	ListCell *cell;
 
-	if (outage != NULL)
+	foreach(cell, tasks)
 	{
-		publish_note_failure(task->table_id, outage);
-		return;
+		const Task *other = lfirst(cell);
+
+		if (other->server_id == server_id && other->failure != NULL &&
+		    redis_error_is_unreachable(other->failure))
+			return other->failure;
 	}
-	if (!mirror_attach(&view, open_filter(task->table_id)->mirror.region.id))
+	return NULL;
+}
+
+static void
+publish_step(Task *task)
+{
+	PublishJob *job = publish_try_prepare(task->table_id, PUBLISH_ROUTINE);
+
+	if (job == NULL)
 	{
 		schedule_retry(task->table_id);
 		return;
 	}
+
+	/* This database may have replaced the original, whose readers expect to be kept current. */
+	if (job->link.is_published && !job->link.is_adopted && !job->state.is_known_copy)
+	{
+		ereport(LOG, (errmsg("bloomredis is not publishing filter %s",
+		                     relation_sql_name(task->table_id)),
+		              errdetail("Its database was restored, upgraded or made from a template."),
+		              errhint("If other clients should read it, call bf_publish.")));
+		job->state.is_known_copy = true;
+	}
+
+	task->server_id = job->state.place.server_id;
+	task->failure = OidIsValid(task->server_id) ? find_outage(task->server_id) : NULL;
+	if (task->failure != NULL)
+	{
+		publish_note_failure(task->table_id, task->failure);
+		return;
+	}
+	if (job->call != NULL)
+		job->mirror = &open_filter(&job->link)->mirror;
 
 	/* A TRUNCATE that waited for a frozen Redis would have every writer queue behind it. */
 	UnlockRelationOid(task->table_id, AccessShareLock);
 	InvalidateCatalogSnapshot();
-	task->failure = publish_run(job, &view);
-	if (task->failure != NULL)
-		log_failure(task, task->failure);
+	task->failure = publish_run(job);
+	task->has_run = true;
 }
 
 static void
-publish_job(Task *task)
+checkpoint_step(Task *task)
 {
-	int64 started_us = clock_us();
-	ScheduleEntry item;
-	PublishTarget target;
-
-	if (!owned_try_lock(task->table_id, OWNED_LOCK_PUBLISH, ExclusiveLock) ||
-	    !ConditionalLockRelationOid(task->table_id, AccessShareLock))
-	{
-		schedule_retry(task->table_id);
-		return;
-	}
-	schedule_get(task->table_id, &item);
-	task->is_owned = publish_target_read(task->table_id, &target);
-	if (!task->is_owned || !target.is_adopted)
-	{
-		if (task->is_owned && target.is_wanted && item.state.status != PUBLISH_STATUS_COPY)
-			log_copy(task);
-		publish_state_move(&item.state, NULL);
-		item.state.status = PUBLISH_STATUS_COPY;
-		schedule_put_state(task->table_id, &item.state);
-		if (!OidIsValid(item.state.abandoned.server_id))
-			schedule_succeed(task->table_id, started_us, US_PER_SECOND, NEVER_US);
-	}
-	else
-	{
-		task->server_id = target.place.server_id;
-		act_as(target.place.role_id);
-		send_filter(task, &target);
-		task->sent_changes = item.unsent_since_us != 0 && item.failures == 0 &&
-		                     task->failure == NULL && find_outage(task) == NULL;
-	}
-}
-
-static void
-withdraw_job(Task *task)
-{
-	int64 started_us = clock_us();
-	ScheduleEntry item;
-	PublishState *state = &item.state;
-	PublishTarget target;
-
-	/* The locks show that a move or a drop has been committed or rolled back. */
-	if (!owned_try_lock(task->table_id, OWNED_LOCK_PUBLISH, ExclusiveLock) ||
-	    !ConditionalLockRelationOid(task->table_id, AccessShareLock))
-		return;
-	schedule_get(task->table_id, &item);
-	task->is_owned = publish_target_read(task->table_id, &target);
-	publish_state_move(state, task->is_owned && target.is_adopted ? &target.place : NULL);
-	UnlockRelationOid(task->table_id, AccessShareLock);
-
-	if (OidIsValid(state->abandoned.server_id) && !task->gives_up &&
-	    item.failures < MAX_WITHDRAWAL_FAILURES)
-	{
-		task->server_id = state->abandoned.server_id;
-		if (task->failure != NULL || find_outage(task) != NULL)
-		{
-			if (!OidIsValid(state->place.server_id))
-				schedule_postpone(task->table_id);
-			return;
-		}
-		publish_withdraw(task->table_id, &state->abandoned);
-	}
-	state->abandoned = (Place){0};
-	schedule_put_state(task->table_id, state);
-	if (!task->is_owned)
-		schedule_remove(task->table_id);
-	else if (!OidIsValid(state->place.server_id))
-		schedule_succeed(task->table_id, started_us, 0, NEVER_US);
-}
-
-/* With no more commits, nothing else would free the memory and the rows of expired values. */
-static bool
-is_idle_with_expired_layer(const OwnedFilter *filter)
-{
-	const Mirror *mirror = &filter->mirror;
-	ScheduleEntry item;
-
-	return mirror->layer_count > 0 && mirror->layers[0].layer.slice < mirror_oldest_slice(mirror) &&
-	       schedule_get(filter->table_id, &item) &&
-	       clock_reached(item.changed_at_us + slice_ms(&mirror->shared->shape) * US_PER_MS);
-}
-
-/* Returns NULL if the filter is locked or gone. */
-static OwnedFilter *
-open_as_owner(const Task *task)
-{
-	PublishTarget target;
+	OwnedFilter *filter;
+	const Mirror *mirror;
+	bool is_idle = false;
+	Link link;
 
 	if (!ConditionalLockRelationOid(task->table_id, AccessShareLock) ||
-	    !publish_target_read(task->table_id, &target))
-		return NULL;
-	act_as(target.place.role_id);
-	return open_filter(task->table_id);
-}
-
-static void
-checkpoint_job(Task *task)
-{
-	OwnedFilter *filter = open_as_owner(task);
-
-	if (filter == NULL)
+	    !link_read(task->table_id, &link))
 		return;
-	if (checkpoint_urgency(filter) >= 1 || is_idle_with_expired_layer(filter))
+	filter = open_filter(&link);
+	mirror = &filter->mirror;
+
+	/* With no more commits, nothing else would free the memory and the rows of expired values. */
+	if (mirror->shared->shape.ttl_ms > 0 && mirror->layer_count > 0)
+	{
+		int64 slice_us = slice_ms(&mirror->shared->shape) * US_PER_MS;
+		ScheduleEntry *entry = schedule_lock(task->table_id);
+
+		entry->due_us = Min(entry->due_us, clock_us() + slice_us);
+		is_idle = clock_reached(entry->changed_at_us + slice_us);
+		schedule_unlock();
+	}
+	if (checkpoint_urgency(filter) >= 1 ||
+	    (is_idle && mirror->layers[0].layer.slice < mirror_oldest_slice(mirror)))
 		checkpoint_run(filter);
-	if (filter->mirror.shared->shape.ttl_ms > 0 && filter->mirror.layer_count > 0)
-		schedule_return_by(task->table_id,
-		                   clock_us() + slice_ms(&filter->mirror.shared->shape) * US_PER_MS);
-}
-
-static void
-plan_vacuum_job(Task *task)
-{
-	OwnedFilter *filter = open_as_owner(task);
-
-	if (filter != NULL && checkpoint_claim_vacuum(filter))
-		task->vacuum_id = filter->storage_id;
 }
 
 /* VACUUM acts as the table's owner by itself.  Truncating would wait for a pause in the writers. */
 static void
-vacuum_job(Task *task)
+vacuum_step(Task *task)
 {
+	OwnedFilter *filter = owned_find(task->table_id);
 	VacuumStmt *statement = makeNode(VacuumStmt);
-	MemoryContext portal = PortalContext;
 
+	if (filter->mirror.shared == NULL || !checkpoint_claim_vacuum(filter))
+		return;
 	statement->is_vacuumcmd = true;
-	statement->rels = list_make1(makeVacuumRelation(NULL, task->vacuum_id, NIL));
+	statement->rels = list_make1(makeVacuumRelation(NULL, filter->storage_id, NIL));
 	statement->options = list_make2(makeDefElem("skip_locked", NULL, -1),
 	                                makeDefElem("truncate", (Node *) makeString("false"), -1));
-	PortalContext = round_context;
 	ExecVacuum(make_parsestate(NULL), statement, true);
-	PortalContext = portal;
 }
 
-static void
-run_in_transaction(void (*step)(Task *task), Task *task)
+/* Run a step in a transaction of its own.  Returns false if it raised an error. */
+static bool
+try_step(void (*step)(Task *task), Task *task, const char *activity)
 {
+	volatile bool finished = true;
 	Oid user_id;
 	int security;
 
 	GetUserIdAndSecContext(&user_id, &security);
 	SetCurrentStatementStartTimestamp();
-	StartTransactionCommand();
-	MemoryContextSwitchTo(round_context);
-	step(task);
-	SetUserIdAndSecContext(user_id, security);
-	CommitTransactionCommand();
-}
-
-/* Returns false if the job raised an error. */
-static bool
-try_job(void (*step)(Task *task), Task *task, const char *activity)
-{
-	volatile bool finished = true;
-
 	pgstat_report_activity(STATE_RUNNING, activity);
 	PG_TRY();
 	{
-		run_in_transaction(step, task);
+		StartTransactionCommand();
+		MemoryContextSwitchTo(round_context);
+		step(task);
+		SetUserIdAndSecContext(user_id, security);
+		CommitTransactionCommand();
 	}
 	PG_CATCH();
 	{
@@ -340,7 +205,6 @@ try_job(void (*step)(Task *task), Task *task, const char *activity)
 	}
 	PG_END_TRY();
 	MemoryContextSwitchTo(round_context);
-	mirror_detach(&view);
 	return finished;
 }
 
@@ -351,136 +215,96 @@ met_lock(const Task *task)
 	       task->failure->sqlerrcode == ERRCODE_T_R_DEADLOCK_DETECTED;
 }
 
-static bool
-try_redis_job(void (*step)(Task *task), Task *task, const char *activity)
+/* A failure is logged when it begins, and from then on shows only in bf_status. */
+static void
+log_failure(const Task *task, const char *verb)
 {
-	if (try_job(step, task, activity))
-		return true;
-	if (met_lock(task))
-		schedule_retry(task->table_id);
-	else
+	ereport(LOG, (errcode(task->failure->sqlerrcode),
+	              errmsg("bloomredis could not %s the filter with OID %u in database %u", verb,
+	                     task->table_id, MyDatabaseId),
+	              errdetail_internal("%s", redis_error_text(task->failure)),
+	              task->failure->hint != NULL ? errhint("%s", task->failure->hint) : 0));
+}
+
+/* Returns whether the filter had changes, and those were dealt with. */
+static bool
+publish_filter(Task *task)
+{
+	ScheduleEntry before = schedule_get(task->table_id);
+
+	if (!try_step(publish_step, task, "publishing"))
 	{
+		if (met_lock(task))
+		{
+			schedule_retry(task->table_id);
+			return false;
+		}
 		publish_note_failure(task->table_id, task->failure);
-		log_failure(task, task->failure);
 	}
-	return false;
+	if (task->failure != NULL && before.failures == 0)
+		log_failure(task, "publish");
+	return before.unsent_since_us != 0 && task->has_run && task->failure == NULL;
 }
 
 static void
 maintain_storage(Task *task)
 {
-	ScheduleEntry item;
-	char *problem;
+	ScheduleEntry before = schedule_get(task->table_id);
+	Problem problem = {0};
+	ScheduleEntry *entry;
 
-	if (!schedule_get(task->table_id, &item) || !clock_reached(item.maintenance_after_us))
+	/* Damaged storage would only be read, and refused, a second time. */
+	if (!clock_reached(before.checkpoint_after_us) ||
+	    (task->failure != NULL && task->failure->sqlerrcode == ERRCODE_DATA_CORRUPTED))
 		return;
-	if (try_job(checkpoint_job, task, "checkpoint") &&
-	    try_job(plan_vacuum_job, task, "checkpoint") &&
-	    (!OidIsValid(task->vacuum_id) || try_job(vacuum_job, task, "vacuuming a filter's storage")))
+	if (!try_step(checkpoint_step, task, "checkpoint") ||
+	    !try_step(vacuum_step, task, "vacuuming a filter's storage"))
 	{
-		schedule_note_maintenance(task->table_id, NULL);
-		return;
+		if (met_lock(task))
+			return;
+		if (before.checkpoint_problem.sqlstate == 0)
+			log_failure(task, "checkpoint");
+		problem = problem_from_error(task->failure);
 	}
-	if (met_lock(task))
-		return;
-	if (item.maintenance_problem[0] == '\0')
-		log_error(task, "checkpoint", task->failure);
-	problem = redis_error_text(task->failure);
-	make_printable(problem);
-	schedule_note_maintenance(task->table_id, problem);
+	entry = schedule_lock(task->table_id);
+	entry->checkpoint_problem = problem;
+	entry->checkpoint_after_us = problem.sqlstate != 0 ? clock_us() + CHECKPOINT_RETRY_US : 0;
+	schedule_unlock();
 }
 
+/* A step that fails is put off, and stops no other.  Returns whether changes were dealt with. */
 static bool
-has_anything_to_clear(const Task *task)
+run_round(void)
 {
-	ScheduleEntry item;
-
-	return schedule_get(task->table_id, &item) &&
-	       (!task->is_owned || OidIsValid(item.state.abandoned.server_id));
-}
-
-/* Waiting cures an outage, but not a wrong password or a key that the Redis user may not touch. */
-static void
-clear_away(Task *task)
-{
-	const char *activity = "removing a published copy";
-
-	if (try_redis_job(withdraw_job, task, activity) || redis_error_is_unreachable(task->failure) ||
-	    met_lock(task))
-		return;
-	task->gives_up = true;
-	try_redis_job(withdraw_job, task, activity);
-}
-
-static List *
-list_due_filters(void)
-{
-	DueFilter *filters = palloc(MAX_SCHEDULE_ENTRIES * sizeof(DueFilter));
-	int count = schedule_list_due(filters);
-	List *due = NIL;
-
-	for (int i = 0; i < count; i++)
-	{
-		Task *task;
-
-		if (filters[i].database_id != MyDatabaseId || !clock_reached(filters[i].due_us))
-			continue;
-		task = palloc0(sizeof(Task));
-		task->table_id = filters[i].table_id;
-		due = lappend(due, task);
-	}
-	return due;
-}
-
-/*
- * Publish, clear away and checkpoint, each in a transaction of its own.  A job that fails is put
- * off, and does not stop the others.  Returns whether any filter had changes that were dealt with.
- */
-static bool
-worker_run_jobs(void)
-{
-	bool sent_changes = false;
+	bool had_changes = false;
+	List *due;
 	ListCell *cell;
 
-	if (round_context == NULL)
-		round_context =
-			AllocSetContextCreate(TopMemoryContext, "bloomredis worker", ALLOCSET_DEFAULT_SIZES);
 	MemoryContextSwitchTo(round_context);
-	tasks = list_due_filters();
+	due = schedule_list_due();
+	tasks = NIL;
 
 	/* Every filter is published first, since a checkpoint can take seconds. */
-	foreach(cell, tasks)
+	foreach(cell, due)
 	{
-		Task *task = lfirst(cell);
+		Task *task = palloc0(sizeof(Task));
 
-		if (try_redis_job(publish_job, task, "publishing") && has_anything_to_clear(task))
-			clear_away(task);
-		sent_changes |= task->sent_changes;
+		task->table_id = lfirst_oid(cell);
+		had_changes |= publish_filter(task);
+		tasks = lappend(tasks, task);
 	}
 	foreach(cell, tasks)
-	{
-		Task *task = lfirst(cell);
-
-		/* Damaged storage would only be read, and refused, a second time. */
-		if (task->is_owned &&
-		    (task->failure == NULL || task->failure->sqlerrcode != ERRCODE_DATA_CORRUPTED))
-			maintain_storage(task);
-	}
+		maintain_storage(lfirst(cell));
 
 	pgstat_report_stat(false);
 	pgstat_report_activity(STATE_IDLE, NULL);
 	MemoryContextSwitchTo(TopMemoryContext);
 	MemoryContextReset(round_context);
-	return sent_changes;
+	return had_changes;
 }
 
 /* ----
- * The life of a background worker.
- *
- * A worker that is connected to a database keeps it from being dropped, renamed or copied.  So it
- * leaves as soon as it is idle, and later tasks (audits, and retries while Redis is down)
- * are left to the timer.  That is one process for the whole server, connected to no database, which
- * only starts workers.  If there is no room for one, the timer becomes that worker itself.
+ * The life of a worker, which workers.c describes.
  * ----
  */
 
@@ -493,21 +317,11 @@ worker_run_jobs(void)
 /* A busy worker is replaced now and then, which brings in ALTER DATABASE ... SET. */
 #define LIFETIME_US (60 * US_PER_SECOND)
 
-/* The timer looks this often for a worker that never started. */
+/* A backend starts a worker before it commits, so one that finds nothing to do waits this long. */
 #define MAX_SLEEP_US (5 * US_PER_SECOND)
-
-typedef enum Stage
-{
-	STAGE_TIMER,
-	STAGE_CONNECTING,
-	STAGE_WORKING,
-	STAGE_FINISHED
-} Stage;
 
 PGDLLEXPORT void bf_worker_main(Datum argument);
 
-static Stage stage;
-static Oid my_database_id;
 static volatile sig_atomic_t was_terminated;
 
 static void
@@ -534,62 +348,22 @@ sleep_until(int64 time_us)
 	}
 }
 
-/* The first filter due in a database, or with InvalidOid in any that has no worker. */
-static DueFilter
-next_due(Oid database_id)
-{
-	static DueFilter filters[MAX_SCHEDULE_ENTRIES];
-	DueFilter next = {.due_us = NEVER_US};
-
-	for (int i = schedule_list_due(filters) - 1; i >= 0; i--)
-	{
-		Oid found_id = filters[i].database_id;
-
-		if (filters[i].due_us < next.due_us &&
-		    (OidIsValid(database_id) ? found_id == database_id : !worker_is_running(found_id)))
-			next = filters[i];
-	}
-	return next;
-}
-
-/* Have the timer see to the tasks that no worker will.  False if it cannot be started. */
-static bool
-hand_over_to_timer(void)
-{
-	if (next_due(InvalidOid).due_us == NEVER_US)
-		return true;
-	if (!worker_launch(InvalidOid, LAUNCHED_BY_TIMER))
-		return false;
-	worker_wake(InvalidOid);
-	return true;
-}
-
-/* Returns the database whose worker this process has become, or InvalidOid if it is not needed. */
+/* Returns InvalidOid if there is nothing left to wait for. */
 static Oid
-run_timer(void)
+wait_for_database(void)
 {
-	while (worker_take_slot(InvalidOid))
+	int64 stay_until_us = clock_us() + MAX_SLEEP_US;
+	Oid database_id;
+
+	while (!OidIsValid(database_id = worker_take_database()))
 	{
-		DueFilter next;
+		int64 due_us = worker_next_due();
 
-		while ((next = next_due(InvalidOid)).due_us != NEVER_US)
-		{
-			if (clock_reached(next.due_us) &&
-			    (workers_are_at_limit() || !worker_launch(next.database_id, LAUNCHED_BY_TIMER)))
-			{
-				worker_leave_slot();
-				return next.database_id;
-			}
-			sleep_until(next.due_us);
-		}
-
-		/* Stay a while: a worker that has just started will soon have tasks to hand over. */
-		sleep_until(clock_us() + MAX_SLEEP_US);
-		worker_leave_slot();
-		if (next_due(InvalidOid).due_us == NEVER_US)
+		if (due_us == NEVER_US && clock_reached(stay_until_us) && worker_leave(NEVER_US))
 			break;
+		sleep_until(due_us);
 	}
-	return InvalidOid;
+	return database_id;
 }
 
 /* The database's and the superuser's settings must not change what the jobs do. */
@@ -613,81 +387,56 @@ override_settings(void)
 	}
 }
 
-/* When this worker must leave, so that a database which has none gets its turn. */
-static int64
-end_of_turn_us(int64 started_us)
-{
-	if (!workers_are_at_limit() || worker_is_running(InvalidOid))
-		return NEVER_US;
-	return Max(next_due(InvalidOid).due_us, started_us + TURN_US);
-}
-
 static void
-work_until_idle(int64 stay_until_us)
+work_until_idle(void)
 {
 	int64 started_us = clock_us();
+	int64 stay_until_us = 0;
 
 	for (;;)
 	{
 		int64 leave_at_us;
 
-		if (worker_run_jobs())
+		if (run_round())
 			stay_until_us = Min(clock_us() + LINGER_US, started_us + LIFETIME_US);
-		leave_at_us = Min(stay_until_us, end_of_turn_us(started_us));
+		leave_at_us = Min(stay_until_us, Max(worker_wanted_elsewhere(), started_us + TURN_US));
 		if (clock_reached(leave_at_us))
 			return;
-		sleep_until(Min(next_due(MyDatabaseId).due_us, leave_at_us));
+		sleep_until(Min(worker_next_due(), leave_at_us));
 	}
 }
 
-static void
-run_worker(LaunchReason reason)
-{
-	int64 stay_until_us = reason == LAUNCHED_BY_WRITER ? clock_us() + LINGER_US : 0;
-
-	stage = STAGE_CONNECTING;
-	BackgroundWorkerInitializeConnectionByOid(my_database_id, InvalidOid, 0);
-	stage = STAGE_WORKING;
-	override_settings();
-	do
-	{
-		work_until_idle(stay_until_us);
-		worker_leave_slot();
-		stay_until_us = next_due(MyDatabaseId).due_us;
-
-		/* With no timer, a task that is near has only this process to do it. */
-	} while (!hand_over_to_timer() && stay_until_us < clock_us() + LINGER_US &&
-	         worker_take_slot(MyDatabaseId));
-}
-
+/* A database that refuses us has been dropped or closed.  Its next commit tries again. */
 static void
 on_exit_cleanup(int code, Datum argument)
 {
-	LWLockReleaseAll();
+	bool was_refused = round_context == NULL && !was_terminated;
 
-	/* A database that refuses us has been dropped or closed.  Its next commit tries again. */
-	if (stage == STAGE_CONNECTING && !was_terminated)
-		schedule_delay(my_database_id, NEVER_US);
-	else if (stage == STAGE_CONNECTING || stage == STAGE_WORKING)
-		schedule_delay(my_database_id, clock_us() + LINGER_US / 2);
-	worker_leave_slot();
-	if (stage == STAGE_CONNECTING || stage == STAGE_WORKING)
-		hand_over_to_timer();
+	LWLockReleaseAll();
+	worker_postpone(was_refused ? NEVER_US : clock_us() + LINGER_US / 2);
+	worker_leave(0);
 }
 
 void
 bf_worker_main(Datum argument)
 {
+	Oid database_id;
+
 	pqsignal(SIGHUP, SignalHandlerForConfigReload);
 	pqsignal(SIGTERM, handle_sigterm);
 	BackgroundWorkerUnblockSignals();
 	workers_attach();
 	before_shmem_exit(on_exit_cleanup, 0);
+	if (!worker_enter() || !OidIsValid(database_id = wait_for_database()))
+		return;
 
-	my_database_id = DatumGetObjectId(argument);
-	if (!OidIsValid(my_database_id))
-		my_database_id = run_timer();
-	if (OidIsValid(my_database_id) && worker_take_slot(my_database_id))
-		run_worker((LaunchReason) MyBgworkerEntry->bgw_extra[0]);
-	stage = STAGE_FINISHED;
+	BackgroundWorkerInitializeConnectionByOid(database_id, InvalidOid, 0);
+	round_context =
+		AllocSetContextCreate(TopMemoryContext, "bloomredis worker", ALLOCSET_DEFAULT_SIZES);
+	PortalContext = round_context; /* for VACUUM */
+	override_settings();
+
+	/* If no other process can start, work that is near has only this one to do it. */
+	for (work_until_idle(); !worker_leave(clock_us() + LINGER_US); work_until_idle())
+		sleep_until(worker_next_due());
 }

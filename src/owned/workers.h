@@ -1,6 +1,6 @@
 /*
  * workers.h
- *	  Scheduling and starting the background workers that look after owned filters.
+ *	  The schedule of work on owned filters, and the background workers that do it.
  */
 #ifndef OWNED_WORKERS_H
 #define OWNED_WORKERS_H
@@ -10,13 +10,7 @@
 #include "options/options.h"
 #include "store/published.h"
 
-/*
- * For each owned filter in use: when it next needs the publisher, and how that last went.
- *
- * Times are on the clock of clock_us(), which all processes share.
- */
-
-#define MAX_SCHEDULE_ENTRIES 1024
+/* Times are on the clock of clock_us(), which all processes share. */
 #define NEVER_US PG_INT64_MAX
 
 /* Where a copy is kept, and whose user mapping reaches it. */
@@ -27,16 +21,15 @@ typedef struct Place
 	char key[MAX_KEY_BYTES + 1];
 } Place;
 
-typedef enum PublishStatus
+/* An error, for bf_status.  The texts are in ASCII. */
+typedef struct Problem
 {
-	PUBLISH_STATUS_UNTRIED,
-	PUBLISH_STATUS_PUBLISHED,
-	PUBLISH_STATUS_COPY,      /* it is not to be published */
-	PUBLISH_STATUS_DISPLACED, /* something else has the key */
-	PUBLISH_STATUS_FAILING
-} PublishStatus;
+	int sqlstate; /* 0 if there is none */
+	char text[256];
+	char remedy[256];
+} Problem;
 
-/* The part of an item that belongs to the holder of the filter's publishing lock. */
+/* The part of an entry that belongs to the holder of the filter's OWNED_LOCK_PUBLISH. */
 typedef struct PublishState
 {
 	Place place;
@@ -55,107 +48,72 @@ typedef struct PublishState
 	int pid;
 	uint64 connections;
 
-	bool is_costly;   /* the last pass took long enough to slow a committing backend */
-	bool lacked_room; /* it failed because Redis was full */
-	PublishStatus status;
-	char problem[256]; /* in ASCII */
-	char remedy[256];
+	bool is_costly;     /* the last pass took long enough to slow a committing backend */
+	bool is_known_copy; /* the log says that this database does not publish the filter */
+	Problem problem;
 } PublishState;
 
 typedef struct ScheduleEntry
 {
-	int64 due_us;           /* when the worker is next to look at the filter */
+	int64 due_us;           /* when a worker is next to look at the filter */
 	int64 resting_until_us; /* nothing is sent before this, whatever is committed */
 	int64 unsent_since_us;  /* the first commit that Redis may lack, or 0 */
 	int64 changed_at_us;    /* the latest commit */
 	int failures;           /* tries in a row that did not publish */
 	PublishState state;
 
-	int64 maintenance_after_us;    /* the worker tries no checkpoint before this */
-	char maintenance_problem[256]; /* why its last checkpoint or vacuum failed, in ASCII */
+	int64 checkpoint_after_us; /* no checkpoint is tried before this */
+	Problem checkpoint_problem;
 } ScheduleEntry;
 
-typedef struct DueFilter
-{
-	Oid database_id;
-	Oid table_id;
-	int64 due_us;
-} DueFilter;
+/* Map the shared memory, which can raise an error.  After that, only the lists below can. */
+extern void workers_attach(void);
 
 /* A random number that differs after each start of the server. */
 extern uint64 schedule_instance(void);
 
-/* Record where a filter is published, unless that is known already. */
-extern void schedule_note_place(Oid table_id, const Place *place);
+/* Find or make the entry of a filter of this database, and keep the schedule locked meanwhile. */
+extern ScheduleEntry *schedule_lock(Oid table_id);
+extern void schedule_unlock(void);
 
-/* Copy out an item.  If there is none, returns false and one that is all zeros. */
-extern bool schedule_get(Oid table_id, ScheduleEntry *item);
-extern void schedule_put_state(Oid table_id, const PublishState *state);
-extern void schedule_remove(Oid table_id);
-
-/* All that was committed before "started_us" is dealt with.  Rest, and come back by "due_us". */
-extern void schedule_succeed(Oid table_id, int64 started_us, int64 rest_us, int64 due_us);
-
-/* Rest after a failure, the longer the more there have been. */
-extern void schedule_postpone(Oid table_id);
+/* A copy of that entry. */
+extern ScheduleEntry schedule_get(Oid table_id);
 
 /* Look again soon at a filter that is locked. */
 extern void schedule_retry(Oid table_id);
 
-/* Look again at this time, if not sooner. */
-extern void schedule_return_by(Oid table_id, int64 due_us);
+/* The tables of this database's filters that are due. */
+extern List *schedule_list_due(void);
 
-/* Record how a checkpoint and its vacuum went.  "problem" is NULL if they succeeded. */
-extern void schedule_note_maintenance(Oid table_id, const char *problem);
+/* See that a worker will serve this database.  False if PostgreSQL has no room for one. */
+extern bool workers_ensure(void);
 
-/* Fill in all databases' due times, at most MAX_SCHEDULE_ENTRIES, and return how many. */
-extern int schedule_list_due(DueFilter *filters);
-
-/* Put off all of a database's work to a time.  NEVER_US waits for the next change. */
-extern void schedule_delay(Oid database_id, int64 until_us);
-
-/*
- * Starting our background workers, and knowing which are running.
- *
- * Each database has at most one worker.  InvalidOid names the timer, which is connected to none.
- */
-
-/* Why a worker was started.  It finds this in the first byte of bgw_extra. */
-typedef enum LaunchReason
-{
-	LAUNCHED_BY_WRITER, /* more commits are likely to follow */
-	LAUNCHED_BY_TIMER
-} LaunchReason;
-
-/* Map the shared memory, which can raise an error.  After that, no call below can. */
-extern void workers_attach(void);
-
-/* See that a database gets a worker, now or in its turn.  False if PostgreSQL has no slot free. */
-extern bool worker_launch(Oid database_id, LaunchReason reason);
-
-/* Have a running worker look at the schedule again. */
-extern void worker_wake(Oid database_id);
+/* Whether the latest call of workers_ensure(), in any backend, returned false. */
+extern bool workers_lack_room(void);
 
 /* Note a change of a filter of this database, and see that a worker deals with it. */
 extern void worker_request(Oid table_id);
 
-extern bool worker_is_running(Oid database_id);
-
-/* Whether we have as many processes as we allow ourselves. */
-extern bool workers_are_at_limit(void);
-
-/* Whether the latest try to start a database's worker found no room. */
-extern bool workers_lack_room(void);
-
-/* Make this process a database's worker.  Returns false if another one is. */
-extern bool worker_take_slot(Oid database_id);
-extern void worker_leave_slot(void);
-
-/* Note that the transaction writes, creates, empties, rebuilds, moves or drops a filter. */
+/* The filters that the transaction writes, creates, empties, rebuilds, moves or drops. */
 extern void publish_queue_add(Oid table_id);
+extern List *publish_queue;
 
-/* The tables' OIDs, in the transaction's memory. */
-extern List *publish_queue(void);
-extern void publish_queue_clear(void);
+/* The rest is for a worker.  This returns false if there are enough of them already. */
+extern bool worker_enter(void);
+
+/* Become the worker of a database that is due and has none.  Returns InvalidOid if none is. */
+extern Oid worker_take_database(void);
+
+/* When work is next due in the worker's database, or before it has one, in any that has none. */
+extern int64 worker_next_due(void);
+
+/* When a database is due that can only get a worker if this one leaves. */
+extern int64 worker_wanted_elsewhere(void);
+
+/* Put off the work in the worker's database.  NEVER_US waits for the next change. */
+extern void worker_postpone(int64 until_us);
+
+/* Leave the work to others.  If none can start, and ours is due before that time, returns false. */
+extern bool worker_leave(int64 unless_due_us);
 
 #endif

@@ -5,6 +5,7 @@
 #ifndef SHMEM_COUNTERS_H
 #define SHMEM_COUNTERS_H
 
+/* In the order of their columns in bf_filter_status. */
 typedef enum Counter
 {
 	COUNTER_LOOKUPS,

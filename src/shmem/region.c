@@ -1,6 +1,8 @@
 /*
  * region.c
  *	  Memory that all backends can map, without preloading.
+ *
+ * A small anchor in the server's main shared memory counts the segments, and names the areas.
  */
 #include "postgres.h"
 
@@ -17,58 +19,11 @@
 #include "storage/dsm_impl.h"
 #include "storage/fd.h"
 #include "storage/shmem.h"
-#include "storage/spin.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
 
 #include "shmem/region.h"
 #include "util/compat.h"
-
-/* ----
- * Small structures in the server's main shared memory, which needs no preloading.
- * ----
- */
-
-/* The lock table takes from the same spare memory when it overflows, and never gives it back. */
-static void
-explain_lack_of_memory(void *argument)
-{
-	if (geterrcode() == ERRCODE_OUT_OF_MEMORY)
-		errhint("Locks have used up the server's spare shared memory.  Raise "
-		        "max_locks_per_transaction, and restart.");
-}
-
-/*
- * Find the structure with this name, or make it and run "initialize" on its zeroed memory.  It
- * comes out of the 100 kB that PostgreSQL keeps spare, so it must be tiny.  It outlasts an update
- * of the library, so a release that lays out shared memory differently needs other names.
- */
-static void *
-anchor_get(const char *name, size_t size, void (*initialize)(void *anchor))
-{
-	ErrorContextCallback on_error = {error_context_stack, explain_lack_of_memory, NULL};
-	void *anchor;
-	bool found;
-
-	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
-	error_context_stack = &on_error;
-	anchor = ShmemInitStruct(name, size, &found);
-	error_context_stack = on_error.previous;
-	if (!found)
-	{
-		memset(anchor, 0, size);
-		initialize(anchor);
-	}
-	LWLockRelease(AddinShmemInitLock);
-	return anchor;
-}
-
-/* ----
- * Memory that all backends can map, and that lasts until it is destroyed or the server stops.
- *
- * The only shared state here is the count of segments and of their bytes, which is atomic.
- * ----
- */
 
 /* The server removes files with such names when it starts, and leaves them out of back-ups. */
 #define FILE_PREFIX PG_TEMP_FILE_PREFIX "_bloomredis."
@@ -76,11 +31,14 @@ anchor_get(const char *name, size_t size, void (*initialize)(void *anchor))
 /* Memory is allocated this much at a time, so that the wait can be cancelled. */
 #define ALLOCATION_STEP ((uint64) 64 * 1024 * 1024)
 
-typedef struct SegmentUsage
+typedef struct Anchor
 {
-	pg_atomic_uint64 bytes;
-	pg_atomic_uint32 count;
-} SegmentUsage;
+	pg_atomic_uint64 segment_bytes;
+	pg_atomic_uint32 segment_count;
+	int tranche;
+	LWLock lock; /* held to find or make an area */
+	RegionId areas[AREA_KINDS];
+} Anchor;
 
 /* A backend can attach a segment only once, so its regions share the attachment. */
 typedef struct Attachment
@@ -90,7 +48,8 @@ typedef struct Attachment
 } Attachment;
 
 static int shared_memory_kb;
-static SegmentUsage *usage;
+static Anchor *anchor;
+static Region areas[AREA_KINDS];
 static List *attachments;
 
 void
@@ -119,19 +78,14 @@ file_path(char *path, uint64 file)
 	return path;
 }
 
-/* Also removes our files from before a crash, which remove_temp_files_after_crash may have kept. */
+/* remove_temp_files_after_crash may have kept them. */
 static void
-initialize_usage(void *memory)
+remove_files_of_crash(void)
 {
-	SegmentUsage *fresh = memory;
 	char path[MAXPGPATH];
-	DIR *directory;
+	DIR *directory = AllocateDir(file_directory(path));
 	struct dirent *entry;
 
-	pg_atomic_init_u64(&fresh->bytes, 0);
-	pg_atomic_init_u32(&fresh->count, 0);
-
-	directory = AllocateDir(file_directory(path));
 	if (directory == NULL)
 		return;
 	while ((entry = ReadDirExtended(directory, path, LOG)) != NULL)
@@ -142,26 +96,57 @@ initialize_usage(void *memory)
 	FreeDir(directory);
 }
 
+/* The lock table takes from the same spare memory when it overflows, and never gives it back. */
 static void
-attach_usage(void)
+explain_lack_of_memory(void *argument)
 {
-	if (usage == NULL)
-		usage = anchor_get("bloomredis 2 segments", sizeof(SegmentUsage), initialize_usage);
+	if (geterrcode() == ERRCODE_OUT_OF_MEMORY)
+		errhint("Locks have used up the server's spare shared memory.  Raise "
+		        "max_locks_per_transaction, and restart.");
+}
+
+/*
+ * The anchor comes out of the 100 kB that PostgreSQL keeps spare, so it must be tiny.  It outlasts
+ * an update of the library, so a release that lays out shared memory differently needs another
+ * name.
+ */
+static void
+attach_anchor(void)
+{
+	ErrorContextCallback on_error = {error_context_stack, explain_lack_of_memory, NULL};
+	bool found;
+
+	if (anchor != NULL)
+		return;
+	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
+	error_context_stack = &on_error;
+	anchor = ShmemInitStruct("bloomredis 2", sizeof(Anchor), &found);
+	error_context_stack = on_error.previous;
+	if (!found)
+	{
+		*anchor = (Anchor){.tranche = LWLockNewTrancheIdCompat("bloomredis")};
+		pg_atomic_init_u64(&anchor->segment_bytes, 0);
+		pg_atomic_init_u32(&anchor->segment_count, 0);
+		area_init_lock(&anchor->lock);
+		remove_files_of_crash();
+	}
+	LWLockRelease(AddinShmemInitLock);
+	LWLockRegisterTranche(anchor->tranche, "bloomredis");
 }
 
 static void
 release_usage(uint64 size)
 {
-	pg_atomic_fetch_sub_u64(&usage->bytes, (int64) size);
-	pg_atomic_fetch_sub_u32(&usage->count, 1);
+	pg_atomic_fetch_sub_u64(&anchor->segment_bytes, (int64) size);
+	pg_atomic_fetch_sub_u32(&anchor->segment_count, 1);
 }
 
 /* Parallel queries need segments too, so we leave them half of /dev/shm and most of the slots. */
 static bool
 reserve_usage(uint64 size)
 {
-	uint64 bytes = pg_atomic_add_fetch_u64(&usage->bytes, (int64) size);
-	uint32 count = pg_atomic_add_fetch_u32(&usage->count, 1);
+	uint64 bytes = pg_atomic_add_fetch_u64(&anchor->segment_bytes, (int64) size);
+	uint32 count = pg_atomic_add_fetch_u32(&anchor->segment_count, 1);
 	uint32 most_segments = size < SMALL_REGION_BYTES ? MaxBackends / 2 : MaxBackends;
 	bool fits = bytes <= (uint64) shared_memory_kb * 1024 && count <= most_segments;
 	struct statvfs space;
@@ -205,7 +190,7 @@ region_create_segment(uint64 size, Region *region)
 {
 	dsm_segment *volatile segment = NULL;
 
-	attach_usage();
+	attach_anchor();
 	if (!reserve_usage(size))
 		return false;
 	PG_TRY();
@@ -272,7 +257,7 @@ reserve_file(uint64 size)
 	Region region = {.id.size = size};
 	char path[MAXPGPATH];
 
-	attach_usage();
+	attach_anchor();
 	if (!pg_strong_random(&region.id.file, sizeof(region.id.file)))
 		elog(ERROR, "could not generate a random file name");
 	region.id.file |= 1;
@@ -377,7 +362,7 @@ region_attach(RegionId id, Region *region)
 	Attachment *attachment;
 	dsm_segment *segment;
 
-	attach_usage();
+	attach_anchor();
 	*region = (Region){id, NULL};
 	if (id.file != 0)
 	{
@@ -462,59 +447,6 @@ region_destroy(RegionId id)
 	}
 }
 
-/* ----
- * Structures of which the whole server has one, made at first use and never freed.
- *
- * The anchor's spinlock guards the areas' ids.  An area is initialized before its id is entered,
- * so a backend that loses the race to make one throws its own away.
- * ----
- */
-
-typedef struct AreaAnchor
-{
-	slock_t mutex;
-	int tranche;
-	RegionId ids[AREA_KINDS];
-} AreaAnchor;
-
-static Region areas[AREA_KINDS];
-
-static void
-initialize_anchor(void *memory)
-{
-	AreaAnchor *anchor = memory;
-
-	SpinLockInit(&anchor->mutex);
-	anchor->tranche = LWLockNewTrancheIdCompat("bloomredis");
-}
-
-static AreaAnchor *
-area_anchor(void)
-{
-	static AreaAnchor *anchor;
-
-	if (anchor == NULL)
-	{
-		anchor = anchor_get("bloomredis 2 areas", sizeof(AreaAnchor), initialize_anchor);
-		LWLockRegisterTranche(anchor->tranche, "bloomredis");
-	}
-	return anchor;
-}
-
-/* Enter an area's id unless it has one.  Returns the one that it has now. */
-static RegionId
-propose_id(AreaKind kind, RegionId id)
-{
-	AreaAnchor *anchor = area_anchor();
-
-	SpinLockAcquire(&anchor->mutex);
-	if (anchor->ids[kind].size == 0)
-		anchor->ids[kind] = id;
-	id = anchor->ids[kind];
-	SpinLockRelease(&anchor->mutex);
-	return id;
-}
-
 void *
 area_get(AreaKind kind, size_t size, void (*initialize)(void *area))
 {
@@ -523,30 +455,39 @@ area_get(AreaKind kind, size_t size, void (*initialize)(void *area))
 	if (areas[kind].address != NULL)
 		return areas[kind].address;
 
-	id = propose_id(kind, (RegionId){0});
-	if (id.size == 0)
+	attach_anchor();
+	LWLockAcquire(&anchor->lock, LW_EXCLUSIVE);
+	if (anchor->areas[kind].size == 0)
 	{
-		Region ours = region_create(size);
+		Region created = region_create(size);
 
-		initialize(ours.address);
-		id = propose_id(kind, ours.id);
-		if (!region_ids_equal(id, ours.id))
-			region_destroy(ours.id);
-		region_detach(&ours);
+		initialize(created.address);
+		anchor->areas[kind] = created.id;
+		region_detach(&created);
 	}
+	id = anchor->areas[kind];
+	LWLockRelease(&anchor->lock);
+
 	if (id.size != size)
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 		                errmsg("another version of bloomredis has set up shared memory"),
 		                errhint("Restart the server.")));
 	if (!region_attach(id, &areas[kind]))
-		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-		                errmsg("the shared memory of bloomredis has been removed"),
-		                errhint("Restart the server.  Nothing that was committed is lost.")));
+		regions_report_removed();
 	return areas[kind].address;
 }
 
 void
 area_init_lock(LWLock *lock)
 {
-	LWLockInitialize(lock, area_anchor()->tranche);
+	LWLockInitialize(lock, anchor->tranche);
+}
+
+/* As systemd does when a user logs out, with RemoveIPC. */
+void
+regions_report_removed(void)
+{
+	ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+	                errmsg("the shared memory of bloomredis has been removed"),
+	                errhint("Restart the server.  Nothing that was committed is lost.")));
 }

@@ -1,20 +1,17 @@
 /*
  * region.h
  *	  Memory that all backends can map, without preloading.
+ *
+ * A region lasts until it is destroyed or the server stops.  It is a pinned segment of dynamic
+ * shared memory while bloomredis.shared_memory and the system have room, and a mapped temporary
+ * file otherwise.  It starts as zeros.  Its space is allocated before it is used, so that a full
+ * disk is an error and not a signal.
  */
 #ifndef SHMEM_REGION_H
 #define SHMEM_REGION_H
 
 #include "storage/dsm.h"
 #include "storage/lwlock.h"
-
-/*
- * Memory that all backends can map, and that lasts until it is destroyed or the server stops.
- *
- * A region is a pinned segment of dynamic shared memory while bloomredis.shared_memory and the
- * system have room, and a mapped temporary file otherwise.  It starts as zeros.  Its space is
- * allocated before it is used, so that a full disk is an error and not a signal.
- */
 
 /* A region below this size costs next to nothing as a file. */
 #define SMALL_REGION_BYTES (1024 * 1024)
@@ -53,6 +50,9 @@ extern void region_extend(const Region *region, uint64 from, uint64 to);
 /* Map a region.  Returns false if it has been destroyed. */
 extern bool region_attach(RegionId id, Region *region);
 
+/* Raise the error for a region that is gone although nobody destroyed it. */
+extern void regions_report_removed(void) __attribute__((noreturn));
+
 /* Unmap a region, if one is mapped.  Raises no error. */
 extern void region_detach(Region *region);
 
@@ -77,6 +77,7 @@ region_ids_equal(RegionId a, RegionId b)
 	return a.size == b.size && a.file == b.file && a.segment == b.segment;
 }
 
+/* An area is a region of which the whole server has one, made at first use and never freed. */
 typedef enum AreaKind
 {
 	AREA_GROUP_TURNS,
@@ -85,8 +86,7 @@ typedef enum AreaKind
 	AREA_RECENT_CHANGES,
 	AREA_MIRRORS,
 	AREA_STATUS,
-	AREA_PUBLISHERS,
-	AREA_WORKERS,
+	AREA_SCHEDULE,
 	AREA_LAYER_COPIES,
 	AREA_FREED_TABLES,
 	AREA_FREED_KEYS,

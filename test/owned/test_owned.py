@@ -180,6 +180,15 @@ def test_export_imports_into_a_shared_filter(db):
     refused(db, "25001", "SELECT bf_insert('seen', 'a'); SELECT bf_export('seen')")
 
 
+def test_export_of_a_filter_whose_values_have_all_expired(db):
+    create(db, 1000, "ttl => '200 ms'")
+    insert(db, 1, 10)
+    wait_until(lambda: info(db)["layers"] == 0, "every layer to expire")
+    db.run("SELECT bf_create('shared', like => 'seen')")
+    assert db.value("SELECT min(bf_import('shared', part)) FROM bf_export('seen') part") == 0
+    assert insert(db, 1, 10, "shared") == 10
+
+
 def test_trigger_skips_duplicates_and_counts_them(seen):
     seen.run("CREATE TABLE t (k text); CREATE TRIGGER dedup BEFORE INSERT ON t FOR EACH ROW"
              " EXECUTE FUNCTION bf_dedup('seen', 'k')")
