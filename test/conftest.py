@@ -12,6 +12,7 @@ from harness.postgres import CRASH
 from harness.process import keep_scratch_in_memory
 
 pytest_plugins = ["guarded", "tap", "variants"]
+pytest.register_assert_rewrite("checks", "deployments", "examples", "registers", "spider_site")
 
 database_numbers = itertools.count()
 
