@@ -53,6 +53,7 @@ struct RedisBatch
 
 	RedisRider *rider;
 	RedisBatch *rider_batch; /* in reply_context */
+	bool allows_head_start;
 	HeadStart head_start;
 	int send_at; /* the length of the arguments at which more are sent ahead */
 };
@@ -517,8 +518,8 @@ deliver_batch(RedisBatch *batch)
 /* Sending less than this ahead would not make up for the system calls on both sides. */
 #define FIRST_SEND_BYTES (16 * 1024)
 
-/* Redis takes several times as long to run requests as we take to build them. */
-#define SEND_GROWTH 3
+/* Redis takes at least twice as long to run requests as we take to build them. */
+#define SEND_GROWTH 2
 
 /*
  * The batch that was last freed, kept for the next use.  Otherwise malloc hands its buffer back
@@ -554,8 +555,15 @@ redis_batch_create(const RedisClient *client, RedisEffect effect)
 	MemoryContextSetParent(batch->context, CurrentMemoryContext);
 	batch->client = *client;
 	batch->effect = effect;
+	batch->allows_head_start = effect == REDIS_READS;
 	batch->send_at = FIRST_SEND_BYTES;
 	return batch;
+}
+
+void
+redis_allow_head_start(RedisBatch *batch)
+{
+	batch->allows_head_start = true;
 }
 
 void
@@ -642,7 +650,6 @@ board_rider(RedisBatch *batch)
 	if (batch->rider == NULL)
 		return;
 	batch->rider_batch = allocate_batch(batch->reply_context);
-	batch->rider_batch->send_at = INT_MAX;
 	batch->rider->request(batch->rider, batch->rider_batch);
 }
 
@@ -709,7 +716,7 @@ send_ahead(RedisBatch *batch)
 int
 redis_keyless_command(RedisBatch *batch, const char *name, int slot)
 {
-	if (batch->arguments.len >= batch->send_at)
+	if (batch->arguments.len >= batch->send_at && batch->allows_head_start)
 		send_ahead(batch);
 	if (batch->length == batch->capacity)
 	{

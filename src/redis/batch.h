@@ -11,14 +11,16 @@
 
 typedef struct RedisBatch RedisBatch;
 
-/*
- * The client is copied.  Replies last until the batch is reset or freed.  A large batch starts to
- * go out while it is being built, so run no other on the same server meanwhile: that would cost a
- * new connection.
- */
+/* The client is copied.  Replies last until the batch is reset or freed. */
 extern RedisBatch *redis_batch_create(const RedisClient *client, RedisEffect effect);
 extern void redis_batch_reset(RedisBatch *batch);
 extern void redis_batch_free(RedisBatch *batch);
+
+/*
+ * Let requests go out, and so run, while later ones are still being added.  A batch of reads always
+ * may.  Running another batch on the same server meanwhile would cost a new connection.
+ */
+extern void redis_allow_head_start(RedisBatch *batch);
 
 /* Each of these starts a request and returns its number, counting from 0. */
 extern int redis_command(RedisBatch *batch, const char *name, const char *key);

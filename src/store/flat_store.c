@@ -88,6 +88,7 @@ flat_exchange_bits(StoreCall *call, const Layer *layer, BitList list, RedisEffec
 	/* A value's bits must not be split between two commands, or claiming it is not atomic. */
 	int per_command = BITS_PER_COMMAND / layer->hashes * layer->hashes;
 
+	redis_allow_head_start(batch);
 	for (int i = 0; i < list.count; i++)
 	{
 		uint32 block = list.blocks[groups.order[i]];
@@ -429,6 +430,7 @@ merge_bitmaps(StoreCall *call, const Layer *layer, Marks marks)
 	uint8 *bitmaps = memory_alloc_large(CurrentMemoryContext, per_pass * stride, 0);
 	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_WRITES);
 
+	redis_allow_head_start(batch);
 	for (size_t first = 0; first < chunks; first += per_pass)
 	{
 		size_t count = Min(per_pass, chunks - first);

@@ -344,6 +344,7 @@ check_layers(StoreCall *call, const Layer *layers, int layer_count, Marks marks,
 	int request = 0;
 	int definition;
 
+	redis_allow_head_start(batch);
 	for (int l = 0; l < layer_count; l++)
 	{
 		seen = lappend(seen, plan_check(call, &layers[l], marks, MAX_SEEN_BYTES / layer_count,
@@ -447,8 +448,10 @@ static const char swap_windows_script[] = READ_TRAILER
 	"if done > 0 then redis.call('SETRANGE', key, size, struct.pack('>I4I4I4', fill, stamp, sealed)) end\n"
 	"return {done, fill, sealed, old_fill, old_stamp}";
 
-/* Of windows in one round trip, and in one script.  Redis starts on one while we build the next. */
-#define BYTES_PER_TURN (1024 * 1024)
+/* Of windows in one round trip.  Much more would no longer fit in the processor's cache. */
+#define BYTES_PER_TURN (256 * 1024)
+
+/* Redis runs one script while we build the next. */
 #define WINDOWS_PER_SCRIPT 32
 
 /* The change to one block.  The arrays go by the members of its group. */
@@ -715,6 +718,7 @@ apply_patches(LayerUpdate *update, const SeenLayer *seen, List *patches, bool re
 	List *refused;
 	ListCell *cell;
 
+	redis_allow_head_start(batch);
 	for (int next = 0; next < list_length(patches);)
 	{
 		List *script = NIL;
@@ -1036,6 +1040,8 @@ write_local_blocks(StoreCall *call, const Layer *layer, LocalBlock *locals, int 
 {
 	RedisBatch *batch = redis_batch_create(&call->redis, layer_write_effect(layer, false));
 	const SeenLayer *seen = sized_seen_layer(call, layer);
+
+	redis_allow_head_start(batch);
 
 	/* First replace the blocks; then, for bits, OR into those that had changed. */
 	for (int round = 0; round < (layer->cell_bits == 1 ? 2 : 1); round++)
