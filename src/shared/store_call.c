@@ -26,7 +26,7 @@ count_round_trips(const Handle *handle, const RedisStats *before)
 }
 
 static void
-run_task(const Handle *handle, int timeout_ms, StoreTask task, void *argument)
+run_task(const Handle *handle, int timeout_ms, bool checks_register, StoreTask task, void *argument)
 {
 	MemoryContext scratch =
 		AllocSetContextCreate(CurrentMemoryContext, "bloomredis task", ALLOCSET_DEFAULT_SIZES);
@@ -47,6 +47,8 @@ run_task(const Handle *handle, int timeout_ms, StoreTask task, void *argument)
 
 	PG_TRY();
 	{
+		if (checks_register)
+			register_check(&call, handle);
 		task(&call, argument);
 	}
 	PG_FINALLY();
@@ -60,37 +62,21 @@ run_task(const Handle *handle, int timeout_ms, StoreTask task, void *argument)
 	MemoryContextDelete(scratch);
 }
 
-typedef struct CheckedTask
-{
-	const Handle *handle;
-	StoreTask task;
-	void *argument;
-} CheckedTask;
-
-static void
-run_checked(StoreCall *call, void *argument)
-{
-	const CheckedTask *checked = argument;
-
-	register_check(call, checked->handle);
-	checked->task(call, checked->argument);
-}
-
 void
 store_call_run(const Handle *handle, StoreTask task, void *argument)
 {
-	store_call_unchecked(handle, run_checked, &(CheckedTask){handle, task, argument});
+	run_task(handle, filter_settings.timeout_ms, true, task, argument);
 }
 
 void
 store_call_unchecked(const Handle *handle, StoreTask task, void *argument)
 {
-	run_task(handle, filter_settings.timeout_ms, task, argument);
+	run_task(handle, filter_settings.timeout_ms, false, task, argument);
 }
 
-ErrorData *
-store_call_try(const Handle *handle, int timeout_ms, StoreTask task, void *argument,
-               bool (*catches)(const ErrorData *error))
+static ErrorData *
+try_task(const Handle *handle, int timeout_ms, bool checks_register, StoreTask task, void *argument,
+         bool (*catches)(const ErrorData *error))
 {
 	MemoryContext caller = CurrentMemoryContext;
 	MemoryContext scratch = AllocSetContextCreate(caller, "bloomredis try", ALLOCSET_SMALL_SIZES);
@@ -100,7 +86,7 @@ store_call_try(const Handle *handle, int timeout_ms, StoreTask task, void *argum
 	PG_TRY();
 	{
 		MemoryContextSwitchTo(scratch);
-		run_task(handle, timeout_ms, task, argument);
+		run_task(handle, timeout_ms, checks_register, task, argument);
 		MemoryContextSwitchTo(caller);
 		MemoryContextDelete(scratch);
 	}
@@ -117,6 +103,13 @@ store_call_try(const Handle *handle, int timeout_ms, StoreTask task, void *argum
 	}
 	PG_END_TRY();
 	return error;
+}
+
+ErrorData *
+store_call_try(const Handle *handle, int timeout_ms, StoreTask task, void *argument,
+               bool (*catches)(const ErrorData *error))
+{
+	return try_task(handle, timeout_ms, false, task, argument, catches);
 }
 
 void
@@ -280,8 +273,7 @@ store_call_unless_outage(const Handle *handle, bool writes, StoreTask task, void
 	if (error != NULL)
 		writes = false;
 	else
-		error = store_call_try(handle, timeout_ms, run_checked,
-		                       &(CheckedTask){handle, task, argument}, is_outage);
+		error = try_task(handle, timeout_ms, true, task, argument, is_outage);
 
 	if (error != NULL)
 	{
