@@ -53,7 +53,7 @@ typedef struct Staging
 	uint64 shape;
 	uint64 handovers_seen; /* the register has nothing left from these */
 
-	/* It takes a search to name a key of marks, so one that is free again is used again. */
+	/* A key of marks is used again, so that removals that get lost leave only one behind. */
 	uint64 free_id;
 	char *free_key;
 } Staging;
