@@ -8,9 +8,6 @@
  * key that the filter has, the guarded table has one row plus the sum of those changes.  A key
  * that an owned filter lacks is never listed.
  *
- * A shared filter is not rebuilt, since others add to it.  If its guard has lost track of the rows
- * that went, it cannot tell their keys from those values.  The list then counts every row itself.
- *
  * A guard that remembers deleted rows has no such table.  Tools such as pg_partman move a row by
  * deleting it and inserting it again, so it counts one transaction's deletions in memory.
  */
@@ -25,14 +22,12 @@
 #include "catalog/pg_am.h"
 #include "commands/defrem.h"
 #include "commands/tablecmds.h"
-#include "common/hashfn.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
 #include "storage/bufmgr.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
-#include "utils/hsearch.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
@@ -43,6 +38,7 @@
 #include "guard/relation.h"
 #include "options/catalog.h"
 #include "options/settings.h"
+#include "pending/pending.h"
 #include "util/compat.h"
 
 enum
@@ -55,9 +51,12 @@ enum
 typedef struct Changes
 {
 	int64 sum;
-	List *rows;           /* of ItemPointer */
+	List *rows;           /* of ItemPointer: those that are still there */
+	bool was_taken;       /* since the snapshot, by a writer who has deleted them all */
 	TransactionId writer; /* of a row that is being inserted or deleted */
 } Changes;
+
+static const pg_uuid_t flag_digest = {{1}};
 
 Oid
 freed_keys_create(const Guard *guard)
@@ -136,8 +135,9 @@ open_table(FreedKeys *freed)
 
 /* A subscriber lists its own freed keys, so logical decoding must not pass these on. */
 static ItemPointerData
-insert_change(Relation table, pg_uuid_t digest, int16 change)
+insert_change(FreedKeys *freed, pg_uuid_t digest, int16 change)
 {
+	Relation table = open_table(freed);
 	Datum values[] = {UUIDPGetDatum(&digest), Int16GetDatum(change)};
 	bool nulls[] = {false, false};
 	HeapTuple row = heap_form_tuple(RelationGetDescr(table), values, nulls);
@@ -155,12 +155,14 @@ insert_change(Relation table, pg_uuid_t digest, int16 change)
 			index_insert(index, values, nulls, &row->t_self, table, UNIQUE_CHECK_NO, false, NULL);
 		index_close(index, NoLock);
 	}
+	table_close(table, NoLock);
 	return row->t_self;
 }
 
 static Changes
-read_changes(const FreedKeys *freed, Relation table, pg_uuid_t digest, Snapshot snapshot)
+read_changes(FreedKeys *freed, pg_uuid_t digest, Snapshot snapshot)
 {
+	Relation table = open_table(freed);
 	Relation index = index_open(freed->index_id, NoLock);
 	IndexScanDesc scan = index_beginscan_compat(table, index, snapshot, 1);
 	TupleTableSlot *row = table_slot_create(table, NULL);
@@ -173,164 +175,121 @@ read_changes(const FreedKeys *freed, Relation table, pg_uuid_t digest, Snapshot 
 	while (index_getnext_slot(scan, ForwardScanDirection, row))
 	{
 		changes.sum += DatumGetInt16(slot_getattr(row, COLUMN_CHANGE, &is_null));
-		changes.rows = lappend(changes.rows, memcpy(palloc(sizeof(ItemPointerData)), &row->tts_tid,
-		                                            sizeof(ItemPointerData)));
 		if (snapshot->snapshot_type == SNAPSHOT_DIRTY && !TransactionIdIsValid(changes.writer))
 			changes.writer = TransactionIdIsValid(snapshot->xmin) ? snapshot->xmin : snapshot->xmax;
+		if (IsMVCCSnapshot(snapshot) && !table_tuple_satisfies_snapshot(table, row, SnapshotSelf))
+			changes.was_taken = true;
+		else
+			changes.rows = lappend(changes.rows, memcpy(palloc(sizeof(ItemPointerData)),
+			                                            &row->tts_tid, sizeof(ItemPointerData)));
 	}
 	ExecDropSingleTupleTableSlot(row);
 	index_endscan(scan);
 	index_close(index, NoLock);
+	table_close(table, NoLock);
 	return changes;
 }
 
-ItemPointerData
-freed_keys_add(FreedKeys *freed, const RowKey *key)
+static void
+delete_changes(FreedKeys *freed, Changes changes)
 {
 	Relation table = open_table(freed);
-	ItemPointerData row_id = insert_change(table, row_key_digest(key), -1);
+	ListCell *cell;
 
+	foreach(cell, changes.rows)
+		simple_heap_delete(table, lfirst(cell));
 	table_close(table, NoLock);
-	return row_id;
-}
-
-/* A flag is a row that changes nothing, so whoever empties the list takes its flags too. */
-pg_uuid_t
-freed_flag_digest(FreedFlag flag)
-{
-	return (pg_uuid_t){{flag}};
-}
-
-void
-freed_keys_set_flag(FreedKeys *freed, FreedFlag flag)
-{
-	Relation table = open_table(freed);
-
-	insert_change(table, freed_flag_digest(flag), 0);
-	table_close(table, NoLock);
-}
-
-bool
-freed_keys_have_flag(FreedKeys *freed, FreedFlag flag)
-{
-	Relation table;
-	bool found;
-
-	if (!guard_has(freed->guard, GUARD_DEDUP_TABLE))
-		return false;
-	table = open_table(freed);
-	found = read_changes(freed, table, freed_flag_digest(flag), SnapshotSelf).rows != NIL;
-	table_close(table, NoLock);
-	return found;
 }
 
 /* Whether the table is known to be empty.  Most are, and a duplicate then needs no digest. */
 static bool
 is_empty(FreedKeys *freed)
 {
-	const Guard *guard = freed->guard;
-
-	while (unlikely(freed->handle_epoch != handle_epoch))
+	if (unlikely(freed->handle_epoch != handle_epoch))
 	{
 		freed->handle_epoch = handle_epoch;
-		freed->version = summary_version(guard);
-		freed->counts_rows = !summary_is_empty(guard->freed_id, freed->version) &&
-		                     freed_keys_have_flag(freed, FREED_COUNTS_ROWS);
+		freed->version = summary_version(freed->guard);
 	}
-	return summary_is_empty(guard->freed_id, freed->version);
+	return summary_is_empty(freed->guard->freed_id, freed->version);
 }
 
 /* As a unique index does, see all that is committed, and wait for what is not. */
 static Changes
-await_changes(FreedKeys *freed, pg_uuid_t digest)
+await_changes(FreedKeys *freed, const RowKey *key)
 {
-	Changes changes = {0};
-	SnapshotData dirty;
+	pg_uuid_t digest;
 	Relation table;
 
+	if (is_empty(freed))
+		return (Changes){0};
+	digest = row_key_digest(key);
 	if (summary_lacks(freed->guard->freed_id, freed->version, digest))
-		return changes;
+		return (Changes){0};
 	table = open_table(freed);
 	summary_note_search(table, summary_version(freed->guard));
-	InitDirtySnapshot(dirty);
+	table_close(table, NoLock);
 	for (;;)
 	{
-		changes = read_changes(freed, table, digest, &dirty);
+		SnapshotData dirty;
+		Changes changes;
+
+		InitDirtySnapshot(dirty);
+		changes = read_changes(freed, digest, &dirty);
 		if (!TransactionIdIsValid(changes.writer))
-			break;
+			return changes;
 		XactLockTableWait(changes.writer, NULL, NULL, XLTW_None);
 	}
-	table_close(table, NoLock);
-	return changes;
+}
+
+ItemPointerData
+freed_keys_add(FreedKeys *freed, const RowKey *key)
+{
+	return insert_change(freed, row_key_digest(key), -1);
 }
 
 bool
 freed_keys_have(FreedKeys *freed, const RowKey *key)
 {
-	return !is_empty(freed) && await_changes(freed, row_key_digest(key)).sum < freed->counts_rows;
-}
-
-/* A command cannot delete a row that it has inserted itself, so start another. */
-static void
-delete_rows(Relation table, List *rows)
-{
-	ListCell *cell;
-
-	CommandCounterIncrement();
-	foreach(cell, rows)
-		simple_heap_delete(table, lfirst(cell));
+	return await_changes(freed, key).sum < 0;
 }
 
 void
 freed_keys_take(FreedKeys *freed, const RowKey *key, bool may_repeat)
 {
-	Relation table;
-	pg_uuid_t digest;
-	Changes changes;
-	bool is_free;
+	Changes changes = await_changes(freed, key);
 
-	if (is_empty(freed) && !may_repeat)
-		return;
-	table = open_table(freed);
-	digest = row_key_digest(key);
-	changes = await_changes(freed, digest);
-	is_free = changes.sum < freed->counts_rows;
-	if (is_free && changes.rows != NIL)
-		delete_rows(table, changes.rows);
-	if (freed->counts_rows || (may_repeat && !is_free))
-		insert_change(table, digest, 1);
-	table_close(table, NoLock);
+	if (changes.sum < 0)
+	{
+		/* A command cannot delete a row that it has inserted itself, so start another. */
+		CommandCounterIncrement();
+		delete_changes(freed, changes);
+	}
+	else if (may_repeat)
+		insert_change(freed, row_key_digest(key), 1);
 }
 
 void
 freed_keys_replace(FreedKeys *freed, pg_uuid_t digest, int16 change)
 {
-	Relation table = open_table(freed);
-	TupleTableSlot *row = table_slot_create(table, NULL);
-	ListCell *cell;
-
-	foreach(cell, read_changes(freed, table, digest, GetActiveSnapshot()).rows)
-	{
-		if (table_tuple_fetch_row_version(table, lfirst(cell), SnapshotSelf, row))
-			simple_heap_delete(table, lfirst(cell));
-	}
-	ExecDropSingleTupleTableSlot(row);
+	delete_changes(freed, read_changes(freed, digest, GetActiveSnapshot()));
 	if (change != 0)
-		insert_change(table, digest, change);
-	table_close(table, NoLock);
+		insert_change(freed, digest, change);
 }
 
-/* Whether a writer has taken the key since the snapshot, which has deleted all of its changes. */
-static bool
-was_taken_since(const FreedKeys *freed, Relation table, pg_uuid_t digest, Snapshot snapshot)
+/* The flag is a row that changes nothing, so whoever empties the list takes it too. */
+void
+freed_keys_flag_all(FreedKeys *freed, bool are_all_freed)
 {
-	List *rows = read_changes(freed, table, digest, snapshot).rows;
-	TupleTableSlot *row = table_slot_create(table, NULL);
-	bool was_taken =
-		rows != NIL && !table_tuple_fetch_row_version(table, linitial(rows), SnapshotSelf, row);
+	if (are_all_freed)
+		insert_change(freed, flag_digest, 0);
+	else
+		freed_keys_replace(freed, flag_digest, 0);
+}
 
-	ExecDropSingleTupleTableSlot(row);
-	return was_taken;
+bool
+freed_keys_are_all(const Guard *guard)
+{
+	return read_changes(&(FreedKeys){.guard = guard}, flag_digest, SnapshotSelf).rows != NIL;
 }
 
 /*
@@ -354,9 +313,9 @@ freed_keys_reset(const Guard *guard, Snapshot snapshot, const pg_uuid_t *repeats
 	{
 		CHECK_FOR_INTERRUPTS();
 		if (i == 0 || memcmp(&repeats[i], &repeats[i - 1], UUID_LEN) != 0)
-			was_taken = was_taken_since(&freed, table, repeats[i], snapshot);
+			was_taken = read_changes(&freed, repeats[i], snapshot).was_taken;
 		if (!was_taken)
-			insert_change(table, repeats[i], 1);
+			insert_change(&freed, repeats[i], 1);
 		MemoryContextReset(context);
 	}
 	MemoryContextSwitchTo(caller);
@@ -391,106 +350,87 @@ freed_keys_truncate(const Guard *guard)
 	table_close(table, NoLock);
 }
 
-/* How many rows with a key were gone, when a subtransaction last changed that. */
-typedef struct DeletedCount
+/* This transaction's deletions, less the rows that it has put back.  In its memory. */
+typedef struct DeletedKeys
 {
-	TransactionId subtransaction;
-	int rows;
-	struct DeletedCount *earlier;
-} DeletedCount;
+	Pending log; /* of digests, which savepoints undo */
+	int deletions;
+	List *incomplete_guards;
+	MemoryContextCallback on_reset;
+} DeletedKeys;
 
-typedef struct DeletedKey
-{
-	uint64 hash; /* a collision lets one duplicate through */
-	DeletedCount *count;
-} DeletedKey;
-
-/* In TopTransactionContext. */
-static HTAB *deleted_keys;
-static List *incomplete_guards;
+static DeletedKeys *deleted;
 
 static void
 forget_deleted_keys(void *argument)
 {
-	deleted_keys = NULL;
-	incomplete_guards = NIL;
+	deleted = NULL;
 }
 
-/* Drops the counts of subtransactions that have been rolled back. */
-static DeletedKey *
-find_deleted_key(const Guard *guard, const RowKey *key, HASHACTION action)
+static SizedMark
+deleted_mark(const Guard *guard, const RowKey *key)
 {
-	uint64 hash =
-		hash_bytes_extended((const unsigned char *) key->text.bytes, key->text.length, guard->id);
-	bool found;
-	DeletedKey *entry = hash_search(deleted_keys, &hash, action, &found);
+	SizedMark mark;
 
-	if (entry != NULL && !found)
-		entry->count = NULL;
-	while (entry != NULL && entry->count != NULL &&
-	       !TransactionIdIsCurrentTransactionId(entry->count->subtransaction))
-		entry->count = entry->count->earlier;
-	return entry;
+	memcpy(&mark, row_key_digest(key).data, sizeof(mark));
+	mark.high += guard->id;
+	return mark;
 }
 
 static void
-change_deleted_count(DeletedKey *entry, int change)
+log_deletion(SizedMark mark, int change)
 {
-	DeletedCount *earlier = entry->count;
-
-	if (earlier == NULL || earlier->subtransaction != GetCurrentTransactionId())
-	{
-		entry->count = MemoryContextAlloc(TopTransactionContext, sizeof(DeletedCount));
-		*entry->count =
-			(DeletedCount){GetCurrentTransactionId(), earlier != NULL ? earlier->rows : 0, earlier};
-	}
-	entry->count->rows += change;
+	pending_begin_change(&deleted->log);
+	markset_start_counting(&deleted->log.marks);
+	markset_add(&deleted->log.marks, (uint8 *) &mark, change);
 }
 
 void
 deleted_keys_add(const Guard *guard, const RowKey *key)
 {
-	static MemoryContextCallback on_transaction_end = {.func = forget_deleted_keys};
 	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
 
-	if (deleted_keys == NULL)
+	if (deleted == NULL)
 	{
-		HASHCTL control = {.keysize = sizeof(uint64),
-		                   .entrysize = sizeof(DeletedKey),
-		                   .hcxt = TopTransactionContext};
+		DeletedKeys *created = palloc0(sizeof(DeletedKeys));
 
-		deleted_keys = hash_create("bloomredis deleted keys", 256, &control,
-		                           HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
-		MemoryContextRegisterResetCallback(TopTransactionContext, &on_transaction_end);
+		pending_init(&created->log, get_rel_name(guard->root_id), 0, &sized_layout);
+		created->on_reset.func = forget_deleted_keys;
+		MemoryContextRegisterResetCallback(TopTransactionContext, &created->on_reset);
+		deleted = created;
 	}
-
-	/* An entry takes about four times the memory of a value that waits for the commit. */
-	if (hash_get_num_entries(deleted_keys) < filter_settings.max_waiting / 4)
-		change_deleted_count(find_deleted_key(guard, key, HASH_ENTER), 1);
+	if (deleted->deletions < filter_settings.max_waiting / 4)
+	{
+		deleted->deletions++;
+		log_deletion(deleted_mark(guard, key), 1);
+	}
 	else
-		incomplete_guards = list_append_unique_oid(incomplete_guards, guard->id);
+		deleted->incomplete_guards = list_append_unique_oid(deleted->incomplete_guards, guard->id);
 	MemoryContextSwitchTo(caller);
 }
 
 bool
 deleted_keys_have(const Guard *guard, const RowKey *key)
 {
-	const DeletedKey *entry = deleted_keys != NULL ? find_deleted_key(guard, key, HASH_FIND) : NULL;
+	SizedMark mark;
 
-	return entry != NULL && entry->count != NULL && entry->count->rows > 0;
+	if (deleted == NULL)
+		return false;
+	mark = deleted_mark(guard, key);
+	return markset_find(&deleted->log.marks, (uint8 *) &mark).net > 0;
 }
 
 void
 deleted_keys_take(const Guard *guard, const RowKey *key)
 {
 	if (deleted_keys_have(guard, key))
-		change_deleted_count(find_deleted_key(guard, key, HASH_FIND), -1);
+		log_deletion(deleted_mark(guard, key), -1);
 }
 
 void
 deleted_keys_require_complete(const Guard *guard)
 {
-	if (list_member_oid(incomplete_guards, guard->id))
+	if (deleted != NULL && list_member_oid(deleted->incomplete_guards, guard->id))
 		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
 		                errmsg("cannot tell duplicates from rows that this transaction is moving"),
 		                errdetail("It has deleted more rows than it can remember: "

@@ -19,9 +19,8 @@ typedef struct FreedKeys
 	const Guard *guard;
 	Oid index_id; /* InvalidOid until the table is locked and checked */
 
-	/* The table's summary_version(), whether it had FREED_COUNTS_ROWS, and when. */
+	/* The table's summary_version(), and when that was read. */
 	uint64 version;
-	bool counts_rows;
 	uint64 handle_epoch;
 } FreedKeys;
 
@@ -44,16 +43,9 @@ extern void freed_keys_take(FreedKeys *freed, const RowKey *key, bool may_repeat
 extern void freed_keys_reset(const Guard *guard, Snapshot snapshot, const pg_uuid_t *repeats,
                              int64 count);
 
-/* What the list of a shared filter can say about itself. */
-typedef enum FreedFlag
-{
-	FREED_COUNTS_ROWS, /* it has a +1 for every row, and the filter's word counts for nothing */
-	FREED_ALL_KEYS     /* every row's key has been freed, until the table is read again */
-} FreedFlag;
-
-extern void freed_keys_set_flag(FreedKeys *freed, FreedFlag flag);
-extern bool freed_keys_have_flag(FreedKeys *freed, FreedFlag flag);
-extern pg_uuid_t freed_flag_digest(FreedFlag flag);
+/* A shared filter's list can say that it has every row's key, until the table is read again. */
+extern void freed_keys_flag_all(FreedKeys *freed, bool are_all_freed);
+extern bool freed_keys_are_all(const Guard *guard);
 
 /* Replace the changes of one key that the active snapshot sees.  The caller keeps out writers. */
 extern void freed_keys_replace(FreedKeys *freed, pg_uuid_t digest, int16 change);

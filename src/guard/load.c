@@ -484,7 +484,7 @@ add_missing_keys(const Guard *guard, CommandId command)
 		repeats_find(&load.repeats);
 		for (int64 i = 0; i < load.repeats.count; i++)
 			freed_keys_replace(&load.freed, load.repeats.digests[i], 1);
-		freed_keys_replace(&load.freed, freed_flag_digest(FREED_ALL_KEYS), 0);
+		freed_keys_flag_all(&load.freed, false);
 	}
 	PopActiveSnapshot();
 	if (!filter_is_complete(guard_open_filter(guard, NoLock)))
@@ -592,7 +592,7 @@ guard_suspend(const Guard *guard)
 			push_current_snapshot();
 			key_scan_run(&scan);
 			PopActiveSnapshot();
-			freed_keys_set_flag(&freed, FREED_ALL_KEYS);
+			freed_keys_flag_all(&freed, true);
 			set_keys_read(guard, SUSPENDED);
 		}
 	}
@@ -636,7 +636,7 @@ was_cleaned(const Guard *guard, const Handle *handle, CommandId command)
 {
 	bool is_cleaned;
 
-	if (freed_keys_have_flag(&(FreedKeys){.guard = guard}, FREED_ALL_KEYS))
+	if (freed_keys_are_all(guard))
 		return false;
 	push_snapshot_before(command);
 	is_cleaned =
