@@ -465,6 +465,20 @@ guard_require_fresh_snapshot(Relation filter, EState *statement)
 	UnregisterSnapshot(latest);
 }
 
+/*
+ * A shared filter saves round trips.  An owned one only overlaps its cache misses, which does not
+ * pay for computing a key twice, so the key must be a column of text as it stands.
+ */
+static bool
+gains_from_read_ahead(const GuardedTable *guarded)
+{
+	const KeyPlan *key = guarded->key;
+
+	return guard_has(guarded->guard, GUARD_DEDUP_TABLE) ||
+	       (key->count == 1 && IsA(linitial(key->computed), Var) &&
+	        key->formats[0].format == PART_TEXT);
+}
+
 List *
 guard_lookup_keys(Relation table)
 {
@@ -482,7 +496,7 @@ guard_lookup_keys(Relation table)
 			is_own ? guard->triggers[GUARD_BEFORE_INSERT] : guard->hand_written;
 		LookupTrigger *key;
 
-		if (!guarded->is_usable || !guard_has(guard, GUARD_DEDUP_TABLE) ||
+		if (!guarded->is_usable || !gains_from_read_ahead(guarded) ||
 		    check->function == FUNCTION_TRACK || check->enabled == TRIGGER_DISABLED ||
 		    !TRIGGER_TYPE_MATCHES(check->type, TRIGGER_TYPE_ROW, TRIGGER_TYPE_BEFORE,
 		                          TRIGGER_TYPE_INSERT))

@@ -165,3 +165,23 @@ def test_small_writes_leave_the_blocks_that_claims_would(db, redis):
                       for block in redis.client.mget(redis.client.keys(f"{key}:*:[0-9]")))
 
     assert len(blocks("w")) > 2 and blocks("w") == blocks("c")
+
+
+@pytest.mark.parametrize("key, nodes", [("url", 1), ("lower(url)", 0), ("site", 0)])
+def test_an_owned_filter_is_read_ahead_only_for_a_column_of_text(db, key, nodes):
+    db.run("CREATE TABLE t (site int, url text); SELECT bf_unique('t', %s)", key)
+    assert len(read_ahead_nodes(db, select(1, 20))) == nodes
+
+
+@pytest.mark.parametrize("readahead", ["on", "off"])
+def test_reading_ahead_changes_no_answer_of_an_owned_filter(db, readahead):
+    db.run("CREATE TABLE t (url text); SELECT bf_unique('t', 'url')")
+    db.run(f"SET bloomredis.enable_readahead = {readahead}")
+    db.run(select(1, 3000))
+    db.run(f"DELETE FROM t WHERE url IN (SELECT {URL} FROM generate_series(1, 3000, 3) n)")
+    assert db.run(f"{select(1, 6000)}, generate_series(1, 2)") == 4000
+
+    # Each row is offered before the next one is deleted, and so finds its key taken.
+    db.run("TRUNCATE t; INSERT INTO t VALUES ('a'), ('aa'), ('aaa')")
+    assert db.column("WITH gone AS (DELETE FROM t RETURNING url)"
+                     " INSERT INTO t SELECT url || 'a' FROM gone RETURNING url") == ["aaaa"]
