@@ -22,15 +22,11 @@ typedef size_t HiredisArrayLength;
 #if PG_VERSION_NUM < 150000
 #define MarkGUCPrefixReserved(prefix) EmitWarningsOnPlaceholders(prefix)
 #define GetWALInsertionTimeLine() ThisTimeLineID
-#else
-#include "access/xlogrecovery.h"
-#endif
-
-#if PG_VERSION_NUM < 150000
 #define ModifyTableMergeActions(plan) NIL
 #define MergeActionQualPlace(action) (action)
 #define WindowAggStopsEarly(plan) false
 #else
+#include "access/xlogrecovery.h"
 #define ModifyTableMergeActions(plan) ((plan)->mergeActionLists)
 #define MergeActionQualPlace(action) (&((MergeAction *) (action))->qual)
 #define WindowAggStopsEarly(plan) (((const WindowAgg *) (plan))->runCondition != NIL)
@@ -38,46 +34,37 @@ typedef size_t HiredisArrayLength;
 
 #if PG_VERSION_NUM < 160000
 #define generate_join_implied_equalities_compat generate_join_implied_equalities
-#else
-#define generate_join_implied_equalities_compat(root, both, outer, inner)                          \
-	generate_join_implied_equalities(root, both, outer, inner, NULL)
-#endif
-
-#if PG_VERSION_NUM < 160000
 #define object_ownercheck_relation(relation, role) pg_class_ownercheck(relation, role)
 #define object_aclcheck_server(server, role, mode) pg_foreign_server_aclcheck(server, role, mode)
 #define object_aclcheck_function(function, role, mode) pg_proc_aclcheck(function, role, mode)
-#else
-#include "varatt.h"
-#define object_aclcheck_function(function, role, mode)                                             \
-	object_aclcheck(ProcedureRelationId, function, role, mode)
-#define object_ownercheck_relation(relation, role)                                                 \
-	object_ownercheck(RelationRelationId, relation, role)
-#define object_aclcheck_server(server, role, mode)                                                 \
-	object_aclcheck(ForeignServerRelationId, server, role, mode)
-#endif
+#define stringToQualifiedNameListCompat(string) stringToQualifiedNameList(string)
+#define tuplesort_getdatum_compat(sort, value, is_null)                                            \
+	tuplesort_getdatum(sort, true, value, is_null, NULL)
+
+/* TRUNCATE a table that the caller has locked, without telling logical replication. */
+#define truncate_unpublished(table)                                                                \
+	ExecuteTruncateGuts(list_make1(table), list_make1_oid(RelationGetRelid(table)), NIL,           \
+	                    DROP_RESTRICT, false)
 
 /* The role whose rights apply to a foreign table that a statement writes. */
-#if PG_VERSION_NUM < 160000
 #define ExecGetResultRelCheckAsUser(target, estate)                                                \
 	((target)->ri_RangeTableIndex > 0 &&                                                           \
 	         OidIsValid(exec_rt_fetch((target)->ri_RangeTableIndex, estate)->checkAsUser)          \
 	     ? exec_rt_fetch((target)->ri_RangeTableIndex, estate)->checkAsUser                        \
 	     : GetUserId())
-#endif
-
-#if PG_VERSION_NUM < 160000
-#define stringToQualifiedNameListCompat(string) stringToQualifiedNameList(string)
 #else
+#include "varatt.h"
+#define generate_join_implied_equalities_compat(root, both, outer, inner)                          \
+	generate_join_implied_equalities(root, both, outer, inner, NULL)
+#define object_ownercheck_relation(relation, role)                                                 \
+	object_ownercheck(RelationRelationId, relation, role)
+#define object_aclcheck_server(server, role, mode)                                                 \
+	object_aclcheck(ForeignServerRelationId, server, role, mode)
+#define object_aclcheck_function(function, role, mode)                                             \
+	object_aclcheck(ProcedureRelationId, function, role, mode)
 #define stringToQualifiedNameListCompat(string) stringToQualifiedNameList(string, NULL)
-#endif
-
-/* TRUNCATE a table that the caller has locked, without telling logical replication. */
-#if PG_VERSION_NUM < 160000
-#define truncate_unpublished(table)                                                                \
-	ExecuteTruncateGuts(list_make1(table), list_make1_oid(RelationGetRelid(table)), NIL,           \
-	                    DROP_RESTRICT, false)
-#else
+#define tuplesort_getdatum_compat(sort, value, is_null)                                            \
+	tuplesort_getdatum(sort, true, true, value, is_null, NULL)
 #define truncate_unpublished(table)                                                                \
 	ExecuteTruncateGuts(list_make1(table), list_make1_oid(RelationGetRelid(table)), NIL,           \
 	                    DROP_RESTRICT, false, false)
@@ -88,49 +75,26 @@ typedef size_t HiredisArrayLength;
 #define CreateSessionWaitEventSet(events) CreateWaitEventSet(TopMemoryContext, events)
 #define WaitEventExtensionNew(name) PG_WAIT_EXTENSION
 #define LockHeldByMeCompat(tag, mode) LockHeldByMe(tag, mode)
-#else
-#define LockHeldByMeCompat(tag, mode) LockHeldByMe(tag, mode, false)
-#define CreateSessionWaitEventSet(events) CreateWaitEventSet(NULL, events)
-#endif
-
-#if PG_VERSION_NUM < 160000
-#define tuplesort_getdatum_compat(sort, value, is_null)                                            \
-	tuplesort_getdatum(sort, true, value, is_null, NULL)
-#define RelationHasNewStorage(relation) ((relation)->rd_firstRelfilenodeSubid != 0)
-#else
-#define tuplesort_getdatum_compat(sort, value, is_null)                                            \
-	tuplesort_getdatum(sort, true, true, value, is_null, NULL)
-#define RelationHasNewStorage(relation) ((relation)->rd_firstRelfilelocatorSubid != 0)
-#endif
-
-#if PG_VERSION_NUM < 170000
 #define AlterTableCmdSetsExpression(command) ((void) (command), false)
 #else
+#define CreateSessionWaitEventSet(events) CreateWaitEventSet(NULL, events)
+#define LockHeldByMeCompat(tag, mode) LockHeldByMe(tag, mode, false)
 #define AlterTableCmdSetsExpression(command) ((command)->subtype == AT_SetExpression)
-#endif
-
-#if PG_VERSION_NUM < 180000
-#define index_beginscan_compat(table, index, snapshot, keys)                                       \
-	index_beginscan(table, index, snapshot, keys, 0)
-#else
-#define index_beginscan_compat(table, index, snapshot, keys)                                       \
-	index_beginscan(table, index, snapshot, NULL, keys, 0)
 #endif
 
 #if PG_VERSION_NUM < 180000
 #define EXECUTOR_RUN_ONCE_PARAMETER , bool execute_once
 #define EXECUTOR_RUN_ONCE_ARGUMENT , execute_once
+#define index_beginscan_compat(table, index, snapshot, keys)                                       \
+	index_beginscan(table, index, snapshot, keys, 0)
+#define ExecCheckIndexConstraintsCompat ExecCheckIndexConstraints
 #else
 #include "commands/explain_format.h"
 #include "commands/explain_state.h"
 #define EXECUTOR_RUN_ONCE_PARAMETER
 #define EXECUTOR_RUN_ONCE_ARGUMENT
-#endif
-
-#if PG_VERSION_NUM < 180000
-#define ExecCheckIndexConstraintsCompat(target, row, executor, other, indexes)                     \
-	ExecCheckIndexConstraints(target, row, executor, other, indexes)
-#else
+#define index_beginscan_compat(table, index, snapshot, keys)                                       \
+	index_beginscan(table, index, snapshot, NULL, keys, 0)
 #define ExecCheckIndexConstraintsCompat(target, row, executor, other, indexes)                     \
 	ExecCheckIndexConstraints(target, row, executor, other, &(ItemPointerData){0}, indexes)
 #endif

@@ -453,27 +453,18 @@ markset_clear(MarkSet *set)
 static void
 sum_up(MarkSet *set, MarkSet *net)
 {
-	update_index(set);
-	for (uint32 slot = 0; slot < set->slot_count; slot++)
+	for (int position = 0; position < set->length; position++)
 	{
-		int position = (int) (set->slots[slot] & (set->slot_count - 1)) - 1;
-		const uint8 *mark;
-		SlotWalk walk;
-		int other;
-		int sum;
+		const uint8 *mark = mark_at(set, position);
+		int sum = markset_find(set, mark).net;
 
-		if (position < 0)
+		if (sum == 0 || markset_find(&net[sum < 0], mark).flags != 0)
 			continue;
-
-		/* A mark that was held has several slots, of which the first speaks for all. */
-		mark = mark_at(set, position);
-		walk = walk_begin(set->slots, set->slot_count, hash_at(set, position));
-		while ((other = walk_next(&walk)) != position && !is_mark_at(set, other, mark))
-			;
-		sum = other == position ? markset_find(set, mark).net : 0;
 		for (int n = 0; n < abs(sum); n++)
 			markset_add(&net[sum < 0], mark, 1);
 	}
+	drop_index(&net[0]);
+	drop_index(&net[1]);
 }
 
 void

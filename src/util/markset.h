@@ -62,30 +62,14 @@ mark_kind(const Layout *layout)
 
 extern SizedMark mark_hash_bytes(MarkKind kind, int mark_bytes, const uint8 *mark);
 
-static inline uint64
-scramble(uint64 bits)
-{
-	unsigned __int128 product =
-		(unsigned __int128) (bits ^ UINT64_C(0xe7037ed1a0b428db)) * UINT64_C(0x9e3779b97f4a7c15);
-
-	return (uint64) product ^ (uint64) (product >> 64);
-}
-
-/* A mark of 16 bytes, such as a digest, need only be stirred, in a way that keeps marks apart. */
 static inline SizedMark
 mark_hash(MarkKind kind, int mark_bytes, const uint8 *mark)
 {
 	SizedMark hash;
 
-	if (unlikely(kind == MARKS_ARE_VALUES || mark_bytes != sizeof(hash)))
+	if (kind != MARKS_ARE_HASHES)
 		return mark_hash_bytes(kind, mark_bytes, mark);
 	memcpy(&hash, mark, sizeof(hash));
-	if (kind == MARKS_ARE_BYTES)
-	{
-		hash.high ^= scramble(hash.low);
-		hash.low ^= scramble(hash.high);
-		hash.high ^= scramble(hash.low);
-	}
 	return hash;
 }
 
