@@ -29,6 +29,7 @@ typedef struct Filter
 
 	/* Each of these belongs to the module of its name, and is NULL while that has no state. */
 	struct Reading *reading;
+	struct ReadCosts *read_costs;
 	struct Outage *outage;
 	struct Changes *changes;
 	struct Replacement *replacement;
@@ -36,9 +37,7 @@ typedef struct Filter
 	struct Staging *staging;
 	char *register_key;
 
-	double spent_without_copy_us; /* on fetches, by the statements since the last copy */
-	double copy_us_per_byte;      /* how fast the last large copy was made, or 0 */
-	uint64 inserts_awaited_at;    /* see counting_lock_await() */
+	uint64 inserts_awaited_at; /* see counting_lock_await() */
 } Filter;
 
 /* Whether this backend is waiting out an outage of any filter. */

@@ -1,23 +1,38 @@
 /*
  * watch.c
- *	  Learning that keys have not changed, without reading them.
+ *	  Learning that no other client has changed some keys, without reading them.
  *
  * After WATCH, an EXEC on the same connection fails if anything has touched the key: a SETBIT, a
- * RESTORE, a FLUSHALL, an expiry, a move to another node.  But EXEC also ends the watch, and a
- * write could slip in before the next WATCH.  So two connections take turns, and one starts to
- * watch before the other is asked.  They do nothing else, so no other command can end a watch.
+ * RESTORE, a FLUSHALL, an expiry, a move to another node.  The transaction's own writes do not
+ * count.  So a connection that does nothing else sends
+ *
+ *		MULTI, our writes if any, INFO stats, EXEC, WATCH, INFO stats
+ *
+ * EXEC ends the watch, and another client's write could slip in before the WATCH.  That is rare,
+ * since Redis runs what it has read from one client in one go.  The two INFOs prove that it did
+ * not happen, if Redis has counted just our own commands between them.
  */
 #include "postgres.h"
+
+#include "common/hashfn.h"
+#include "utils/builtins.h"
 
 #include "redis/watch.h"
 #include "util/clock.h"
 
-/* The connections that watch one set's keys on one node. */
+/* After others' writes have made us send ours twice, this many go the usual way. */
+#define WRITES_DECLINED 32
+
+#define VALUES_PER_COMMAND 10
+
+/* Redis reads 16 kB at a time, and may turn to other clients in between. */
+#define BYTES_READ_AT_ONCE 8192
+
+/* A second connection to a node. */
 typedef struct NodeWatch
 {
-	RedisNode *node;
-	uint64 connection; /* the node's connections_made when these were opened */
-	RedisNode sides[2];
+	const RedisNode *node;
+	RedisNode own;
 } NodeWatch;
 
 /* It lasts as long as its server. */
@@ -26,30 +41,39 @@ typedef struct Watch
 	struct Watch *next;
 	const RedisServer *server;
 	uint64 id;
-	List *nodes;        /* of NodeWatch */
-	RedisNode **routes; /* where each key is being watched */
-	int side;           /* the one that is watching */
+	List *nodes;   /* of NodeWatch */
+	uint64 routes; /* a hash of the client's connections for the keys */
 	int64 since_us;
+	int writes_to_decline;
 	MemoryContextCallback on_delete;
 } Watch;
+
+/* What one node's exchange has shown, from worst to best. */
+typedef enum WatchResult
+{
+	WATCH_FAILED,      /* nothing is being watched */
+	WATCH_BROKEN,      /* the keys had been touched, so our writes were not made */
+	WATCH_INTERRUPTED, /* they had not, but may have been between EXEC and WATCH */
+	WATCH_UNBROKEN
+} WatchResult;
+
+typedef struct BitWrites
+{
+	const WatchedBits *values;
+	int count;
+	int bits_each;
+} BitWrites;
 
 static Watch *watches;
 
 static void
-close_sides(NodeWatch *pair)
-{
-	connection_close(&pair->sides[0].connection);
-	connection_close(&pair->sides[1].connection);
-}
-
-static void
-stop_watching(Watch *watch)
+close_connections(Watch *watch)
 {
 	ListCell *cell;
 
 	watch->since_us = WATCH_KNOWS_NOTHING;
 	foreach(cell, watch->nodes)
-		close_sides(lfirst(cell));
+		connection_close(&((NodeWatch *) lfirst(cell))->own.connection);
 }
 
 static void
@@ -57,207 +81,272 @@ forget_watch(void *watch)
 {
 	Watch **link = &watches;
 
-	stop_watching(watch);
+	close_connections(watch);
 	while (*link != watch)
 		link = &(*link)->next;
 	*link = (*link)->next;
 }
 
 static Watch *
-find_watch(const RedisClient *client, uint64 id)
+get_watch(const RedisServer *server, uint64 id)
 {
-	Watch *watch = watches;
+	Watch *watch;
 
-	while (watch != NULL && (watch->server != client->server || watch->id != id))
-		watch = watch->next;
-	return watch;
-}
-
-static Watch *
-create_watch(const RedisServer *server, uint64 id, int key_count)
-{
-	RedisNode **routes = MemoryContextAllocZero(server->context, key_count * sizeof(RedisNode *));
-	Watch *watch = MemoryContextAlloc(server->context, sizeof(Watch));
-
-	*watch = (Watch){watches,
-	                 server,
-	                 id,
-	                 .routes = routes,
-	                 .since_us = WATCH_KNOWS_NOTHING,
+	for (watch = watches; watch != NULL; watch = watch->next)
+	{
+		if (watch->server == server && watch->id == id)
+			return watch;
+	}
+	watch = MemoryContextAlloc(server->context, sizeof(Watch));
+	*watch = (Watch){watches, server, id, .since_us = WATCH_KNOWS_NOTHING,
 	                 .on_delete = {.func = forget_watch, .arg = watch}};
 	MemoryContextRegisterResetCallback(server->context, &watch->on_delete);
 	return watches = watch;
 }
 
-static void
-add_node(Watch *watch, RedisNode *node)
+static RedisNode *
+own_node(Watch *watch, const RedisNode *node)
 {
 	MemoryContext caller;
-	NodeWatch *pair;
+	NodeWatch *added;
 	ListCell *cell;
 
 	foreach(cell, watch->nodes)
 	{
 		if (((NodeWatch *) lfirst(cell))->node == node)
-			return;
+			return &((NodeWatch *) lfirst(cell))->own;
 	}
 	caller = MemoryContextSwitchTo(watch->server->context);
-	pair = palloc(sizeof(NodeWatch));
-	*pair = (NodeWatch){node, node->connections_made, {*node}};
-	pair->sides[0].connection = (Connection){.sock = socket_closed(node->name)};
+	added = palloc(sizeof(NodeWatch));
+	*added = (NodeWatch){node, *node};
+	added->own.connection = (Connection){.sock = socket_closed(node->name)};
 	if (node->announced_name != NULL)
-		pair->sides[0].announced_name = pstrdup(node->announced_name);
-	pair->sides[1] = pair->sides[0];
-	watch->nodes = lappend(watch->nodes, pair);
+		added->own.announced_name = pstrdup(node->announced_name);
+	watch->nodes = lappend(watch->nodes, added);
 	MemoryContextSwitchTo(caller);
+	return &added->own;
 }
 
 /*
  * Watch each key where the client's own commands go.  After a failover, the old primary may still
  * answer, and would report no change.  The client then has another node for the key or, behind a
- * host name, a new connection.  In both cases we start again.
+ * host name, a new connection.  In both cases we start again.  Returns NULL if a key has no node.
  */
-static bool
-follow_routes(Watch *watch, char **keys, int count)
+static RedisNode **
+route_keys(Watch *watch, WatchedKeys keys)
 {
-	bool moved = false;
-	ListCell *cell;
+	RedisNode **nodes = palloc(keys.count * sizeof(RedisNode *));
+	uint64 routes = 0;
 
-	for (int i = 0; i < count; i++)
+	for (int i = 0; i < keys.count; i++)
 	{
-		RedisNode *node = topology_route(watch->server, redis_key_slot(keys[i]));
+		const RedisNode *node = topology_route(watch->server, redis_key_slot(keys.names[i]));
 
 		if (node == NULL)
-			return false;
-		add_node(watch, node);
-		moved |= watch->routes[i] != node;
-		watch->routes[i] = node;
+			return NULL;
+		nodes[i] = own_node(watch, node);
+		routes = hash_bytes_extended(
+			(const uint8 *) (uint64[]){(uintptr_t) node, node->connections_made}, 16, routes);
+		if (!connection_is_ready(&nodes[i]->connection))
+			watch->since_us = WATCH_KNOWS_NOTHING;
 	}
-	foreach(cell, watch->nodes)
-	{
-		NodeWatch *pair = lfirst(cell);
-
-		moved |= pair->connection != pair->node->connections_made;
-		pair->connection = pair->node->connections_made;
-	}
-	if (moved)
-		stop_watching(watch);
-	return true;
+	if (routes != watch->routes)
+		close_connections(watch);
+	watch->routes = routes;
+	return nodes;
 }
 
-static bool
-run_exchange(Exchange *exchange)
+static const RedisReply *
+add_command(Exchange *exchange, const char *name, const char *argument)
 {
-	Failure failure;
+	ReplyTarget *target = palloc0(sizeof(ReplyTarget));
 
+	exchange_add(exchange, (const char *[]){name, argument, NULL}, target);
+	return &target->reply;
+}
+
+/* One BITFIELD for each run of values in the same key. */
+static void
+add_writes(Exchange *exchange, WatchedKeys keys, BitWrites writes)
+{
+	StringInfo out = &exchange->requests;
+
+	for (int first = 0, end = 0; first < writes.count; first = end)
+	{
+		uint32 key = writes.values[first].key;
+
+		while (end < Min(writes.count, first + VALUES_PER_COMMAND) && writes.values[end].key == key)
+			end++;
+		wire_append_count(out, 2 + 4 * (end - first) * writes.bits_each);
+		wire_append_argument(out, "BITFIELD", strlen("BITFIELD"));
+		wire_append_argument(out, keys.names[key], strlen(keys.names[key]));
+		for (const WatchedBits *value = writes.values + first; value < writes.values + end; value++)
+		{
+			for (int i = 0; i < writes.bits_each; i++)
+			{
+				char digits[MAXINT8LEN + 1];
+
+				wire_append_argument(out, "SET", 3);
+				wire_append_argument(out, "u1", 2);
+				wire_append_argument(out, digits, pg_lltoa(value->offsets[i], digits));
+				wire_append_argument(out, "1", 1);
+			}
+		}
+		exchange->targets[exchange->expected++] = palloc0(sizeof(ReplyTarget));
+	}
+}
+
+/* Run an exchange, and leave it empty.  False unless it had no error reply. */
+static bool
+run_exchange(Exchange *exchange, Failure *failure)
+{
 	redis_stats.round_trips++;
-	return exchange_send(exchange, &failure) && exchange_finish(exchange, &failure);
-}
-
-/* One WATCH for each key, since in a cluster a command takes the keys of one slot only. */
-static bool
-start_side(RedisNode *side, const List *keys, int timeout_ms)
-{
-	ReplyTarget *targets = palloc0(list_length(keys) * sizeof(ReplyTarget));
-	Exchange exchange;
-	Failure failure;
-	ListCell *cell;
-
-	if (!node_connect(side, timeout_ms, &failure))
+	if (!exchange_send(exchange, failure) || !exchange_finish(exchange, failure))
 		return false;
-	exchange_init(&exchange, &side->connection, list_length(keys), timeout_ms);
-	foreach(cell, keys)
-		exchange_add(&exchange, (const char *[]){"WATCH", lfirst(cell), NULL},
-		             &targets[foreach_current_index(cell)]);
-	if (!run_exchange(&exchange))
-		return false;
-	for (int i = 0; i < list_length(keys); i++)
+	for (int i = 0; i < exchange->expected; i++)
 	{
-		if (targets[i].reply.type != REPLY_STATUS)
+		if (exchange->targets[i]->reply.type == REPLY_ERROR)
 			return false;
 	}
+	resetStringInfo(&exchange->requests);
+	exchange->sent = exchange->expected = exchange->received = 0;
 	return true;
 }
 
-/* End a side's watch, and tell whether its keys were left alone. */
-static bool
-finish_side(RedisNode *side, const char *key, int timeout_ms)
+/* How many things have happened in Redis that could have changed a key. */
+static double
+count_events(const RedisReply *info)
 {
-	ReplyTarget targets[3] = {0};
-	Exchange exchange;
-
-	if (!connection_is_ready(&side->connection))
-		return false;
-	exchange_init(&exchange, &side->connection, lengthof(targets), timeout_ms);
-	exchange_add(&exchange, (const char *[]){"MULTI", NULL}, &targets[0]);
-	exchange_add(&exchange, (const char *[]){"STRLEN", key, NULL}, &targets[1]);
-	exchange_add(&exchange, (const char *[]){"EXEC", NULL}, &targets[2]);
-	if (!run_exchange(&exchange))
-		return false;
-
-	/* A refused EXEC may have left the watch on. */
-	if (targets[2].reply.type == REPLY_ERROR)
-		connection_close(&side->connection);
-	return targets[2].reply.type == REPLY_ARRAY;
+	if (info->type != REPLY_STRING)
+		return 0;
+	return redis_info_number(info->string, "total_commands_processed") +
+	       redis_info_number(info->string, "expired_keys") +
+	       redis_info_number(info->string, "evicted_keys");
 }
 
-int64
-redis_watch(const RedisClient *client, uint64 id, char **keys, int count)
+/* "nodes" has the node of each key.  With "is_new", any earlier watch there is ended unread. */
+static WatchResult
+renew_node(RedisNode *node, RedisNode **nodes, WatchedKeys keys, BitWrites writes, bool is_new,
+           int timeout_ms, Failure *failure)
 {
-	Watch *watch = find_watch(client, id);
-	bool watching;
-	int64 since_us;
-	ListCell *cell;
+	const RedisReply *results;
+	const RedisReply *info;
+	int own_commands = 2; /* the first INFO, and EXEC */
+	Exchange exchange;
 
-	if (watch == NULL)
-		watch = create_watch(client->server, id, count);
-	if (watch->since_us == WATCH_KNOWS_NOTHING)
-		stop_watching(watch);
-	watching = follow_routes(watch, keys, count);
+	if (!node_connect(node, timeout_ms, failure))
+		return WATCH_FAILED;
+	exchange_init(&exchange, &node->connection, writes.count + keys.count + 6, timeout_ms);
+	if (is_new)
+	{
+		add_command(&exchange, "MULTI", NULL);
+		add_command(&exchange, "EXEC", NULL);
+	}
+	add_command(&exchange, "MULTI", NULL);
+	add_writes(&exchange, keys, writes);
+	if (exchange.requests.len > BYTES_READ_AT_ONCE && !run_exchange(&exchange, failure))
+		return WATCH_FAILED;
+	add_command(&exchange, "INFO", "stats");
+	results = add_command(&exchange, "EXEC", NULL);
+
+	/* In a cluster, a command takes the keys of one slot only. */
+	for (int i = 0; i < keys.count; i++)
+	{
+		if (nodes[i] != node)
+			continue;
+		add_command(&exchange, "WATCH", keys.names[i]);
+		own_commands++;
+	}
+	info = add_command(&exchange, "INFO", "stats");
+	if (!run_exchange(&exchange, failure))
+		return WATCH_FAILED;
+
+	if (results->type != REPLY_ARRAY || results->length == 0)
+		return WATCH_BROKEN;
+	for (uint32 i = 0; i < results->length; i++)
+	{
+		if (results->elements[i].type == REPLY_ERROR)
+			return WATCH_FAILED;
+	}
+	return count_events(info) - count_events(&results->elements[results->length - 1]) ==
+	               own_commands
+	           ? WATCH_UNBROKEN
+	           : WATCH_INTERRUPTED;
+}
+
+static WatchResult
+renew(Watch *watch, WatchedKeys keys, BitWrites writes, int timeout_ms, WatchReport *report)
+{
+	RedisNode **nodes = route_keys(watch, keys);
+	WatchResult result = nodes != NULL ? WATCH_UNBROKEN : WATCH_FAILED;
+	int64 since_us = watch->since_us;
+	bool is_new = since_us == WATCH_KNOWS_NOTHING;
+	List *renewed = NIL;
+	Failure failure = {.kind = FAILURE_OTHER};
 
 	/* If we are cancelled from here on, the next call starts again. */
-	since_us = watch->since_us;
 	watch->since_us = WATCH_KNOWS_NOTHING;
-	foreach(cell, watch->nodes)
+	*report = (WatchReport){WATCH_KNOWS_NOTHING, clock_us(), WATCH_KNOWS_NOTHING};
+	for (int i = 0; i < keys.count && result != WATCH_FAILED; i++)
 	{
-		NodeWatch *pair = lfirst(cell);
-		List *its_keys = NIL;
+		WatchResult its;
 
-		for (int i = 0; i < count; i++)
-		{
-			if (watch->routes[i] == pair->node)
-				its_keys = lappend(its_keys, keys[i]);
-		}
-		if (its_keys == NIL || !watching)
+		if (list_member_ptr(renewed, nodes[i]))
 			continue;
-		watching = start_side(&pair->sides[!watch->side], its_keys, client->timeout_ms);
-		if (!watching ||
-		    !finish_side(&pair->sides[watch->side], linitial(its_keys), client->timeout_ms))
-			since_us = WATCH_KNOWS_NOTHING;
+		renewed = lappend(renewed, nodes[i]);
+		its = renew_node(nodes[i], nodes, keys, writes, is_new, timeout_ms, &failure);
+		result = Min(result, its);
 	}
-	if (!watching)
+	if (result == WATCH_FAILED)
 	{
-		stop_watching(watch);
-		return WATCH_KNOWS_NOTHING;
+		close_connections(watch);
+		if (writes.count > 0 && failure.kind == FAILURE_TIMEOUT)
+			failure_raise(&failure);
+		return result;
 	}
-	watch->side = !watch->side;
-	watch->since_us = Min(since_us, clock_us());
-	return since_us;
+
+	watch->since_us =
+		result == WATCH_UNBROKEN && !is_new && writes.count == 0 ? since_us : clock_us();
+	if (result != WATCH_BROKEN)
+		report->since_us = since_us;
+	if (result == WATCH_UNBROKEN)
+		report->next_since_us = watch->since_us;
+	return result;
 }
 
+WatchReport
+redis_watch(const RedisClient *client, WatchedKeys keys)
+{
+	WatchReport report;
+
+	renew(get_watch(client->server, keys.id), keys, (BitWrites){0}, client->timeout_ms, &report);
+	return report;
+}
+
+/*
+ * A cluster allows a transaction only one slot.  Writes that replicas must confirm, or that a
+ * Sentinel's failover could lose, need the care that a batch takes.
+ */
 bool
-redis_is_watching(const RedisClient *client, uint64 id)
+redis_watch_set_bits(const RedisClient *client, WatchedKeys keys, const WatchedBits *values,
+                     int count, int bits_each, WatchReport *report)
 {
-	const Watch *watch = find_watch(client, id);
+	const RedisServer *server = client->server;
+	Watch *watch;
 
-	return watch != NULL && watch->since_us != WATCH_KNOWS_NOTHING;
-}
+	if (server->by_slot != NULL || server->config->service != NULL ||
+	    server->config->wait_replicas > 0)
+		return false;
+	watch = get_watch(server, keys.id);
+	if (watch->writes_to_decline > 0)
+		watch->writes_to_decline--;
+	else if (renew(watch, keys, (BitWrites){values, count, bits_each}, client->timeout_ms, report) >
+	         WATCH_BROKEN)
+		return true;
+	else
+		watch->writes_to_decline = WRITES_DECLINED;
 
-void
-redis_unwatch(const RedisClient *client, uint64 id)
-{
-	Watch *watch = find_watch(client, id);
-
-	if (watch != NULL)
-		stop_watching(watch);
+	/* The caller's write will break it. */
+	watch->since_us = WATCH_KNOWS_NOTHING;
+	return false;
 }

@@ -1,26 +1,50 @@
 /*
  * watch.h
- *	  Learning that keys have not changed, without reading them.
+ *	  Learning that no other client has changed some keys, without reading them.
  */
 #ifndef REDIS_WATCH_H
 #define REDIS_WATCH_H
 
 #include "redis/topology.h"
 
-/* What redis_watch() returns if the keys may just have changed. */
+/* Later than any time on clock_us(). */
 #define WATCH_KNOWS_NOTHING PG_INT64_MAX
 
+/* The keys of a bitmap's blocks.  "id" stands for this list of keys. */
+typedef struct WatchedKeys
+{
+	uint64 id;
+	char **names;
+	int count;
+} WatchedKeys;
+
+/* The keys were left alone between the first two times, which are on clock_us(). */
+typedef struct WatchReport
+{
+	int64 since_us;      /* or WATCH_KNOWS_NOTHING */
+	int64 until_us;      /* when the call began */
+	int64 next_since_us; /* the next report's since_us, if the watch goes on without a gap */
+} WatchReport;
+
 /*
- * Start or go on watching some keys, which the client must just have read.  "id" stands for this
- * set of keys.  Returns the time on clock_us() from which they were unchanged until this call.
- * A Redis that fails, or refuses WATCH, is no error.
+ * Start or go on watching keys that the client has just read.  A Redis that fails, or refuses a
+ * command, is no error.
  */
-extern int64 redis_watch(const RedisClient *client, uint64 id, char **keys, int count);
+extern WatchReport redis_watch(const RedisClient *client, WatchedKeys keys);
 
-/* Whether the next redis_watch() could find the keys unchanged.  This contacts no server. */
-extern bool redis_is_watching(const RedisClient *client, uint64 id);
+/* The bits of one value, in the key at this position. */
+typedef struct WatchedBits
+{
+	uint32 key;
+	const uint32 *offsets;
+} WatchedBits;
 
-/* Close the connections that watch these keys. */
-extern void redis_unwatch(const RedisClient *client, uint64 id);
+/*
+ * The same, and set "bits_each" bits for each value in a way that does not count as a change.
+ * Returns false if the caller has to set them.  Only a timeout is an error.
+ */
+extern bool redis_watch_set_bits(const RedisClient *client, WatchedKeys keys,
+                                 const WatchedBits *values, int count, int bits_each,
+                                 WatchReport *report);
 
 #endif

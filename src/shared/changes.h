@@ -34,6 +34,7 @@ typedef struct Changes
 	Marks removals; /* those still to be made */
 	struct Staged *staged;
 	List *seen_layers; /* what the store read when it checked the inserts, or NIL */
+	struct Copy *copy; /* that they are to be written through, or NULL */
 
 	/* For an abort: the removals that Redis has made, and how many more it may have. */
 	MarkSet removed;

@@ -11,7 +11,8 @@
  * - Crawlers write classic and keyed filters with a bare SETBIT, which leaves no trace but the
  *   bit.  So the session watches the keys.  If nothing has touched them since a chunk was read,
  *   the chunk is the same.  Counting bits would not do: a filter that was restored, or deleted and
- *   filled again, can have as many bits in other places.
+ *   filled again, can have as many bits in other places.  A commit sets its bits through its
+ *   session's watch and in the copy, so each commit of a lone writer shows that the copy is good.
  * - Otherwise the chunk is read again.
  *
  * In every case the session first reads something of each block under its own login, so it learns
@@ -27,6 +28,7 @@
 
 #include "options/settings.h"
 #include "shared/copy.h"
+#include "store/sized_store.h"
 #include "util/clock.h"
 
 /* Chunks that are read in one round trip. */
@@ -35,8 +37,18 @@
 /* Asking for a block's trailer takes about as long as copying this many bytes. */
 #define BYTES_PER_TRAILER_READ 1024
 
-/* Watching takes two more connections.  A smaller filter is soon read again. */
+/* Watching takes another connection.  A smaller filter is soon read again. */
 #define MIN_WATCHED_BYTES ((uint64) 4 * 1024 * 1024)
+
+/* Writing through the watch makes a commit slower by as much as copying this many bytes would. */
+#define BYTES_PER_WATCHED_WRITE (128 * 1024)
+
+/* Redis runs this many bits of such a write in one go.  Larger loads are better merged. */
+#define BITS_PER_TRANSACTION 16384
+#define MAX_WATCHED_BITS (8 * BITS_PER_TRANSACTION)
+
+/* Waiting for a writer's next commit may take about half as long as reading the copy would. */
+#define BYTES_PER_WAITED_US 2048
 
 /* Cells are compared and replaced in pieces of a memory page. */
 #define PIECE_BYTES 4096
@@ -66,8 +78,8 @@ is_private(const Generation *generation, const Layer *layer)
  * ----
  */
 
-bool
-copy_has_versions(const StoreCall *call)
+static bool
+has_trailers(const StoreCall *call)
 {
 	return call->store->options.kind == LAYOUT_SIZED;
 }
@@ -80,8 +92,6 @@ copy_has_versions(const StoreCall *call)
 static uint64
 read_history(const StoreCall *call)
 {
-	if (!copy_has_versions(call))
-		return 0;
 	return hash_key_format(call->generation->definition.shape.hash_key) > 1
 	           ? 1
 	           : redis_history(&call->redis);
@@ -93,77 +103,108 @@ has_reconnected(const Refresh *refresh)
 	return redis_connections_made(refresh->call->redis.server) != refresh->connections;
 }
 
-/* Ask for every block's trailer, and note the chunks that have it too.  False if a layer is gone.
+/* Note the chunks that have the same trailer in Redis.  Returns false if the layers have changed.
  */
 static bool
-compare_trailers(const Refresh *refresh)
+compare_trailers(Refresh *refresh)
 {
-	StoreCall *call = refresh->call;
 	const Copy *copy = refresh->copy;
-	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_READS);
-	int request = 0;
+	const uint8 *trailer = sized_read_trailers(refresh->call, copy->layers, copy->layer_count);
 
-	for (const Layer *layer = copy->layers; layer < copy->layers + copy->layer_count; layer++)
-	{
-		for (uint32 block = 0; block < layer->blocks; block++)
-			request_range(batch, block_key(call, layer, block), layer->block_bytes, TRAILER_BYTES);
-	}
-	redis_batch_run(batch);
-	for (int i = 0; i < redis_batch_length(batch); i++)
-		redis_reply_string(batch, i, TRAILER_BYTES);
-
+	if (trailer == NULL)
+		return false;
+	refresh->connections = redis_connections_made(refresh->call->redis.server);
+	refresh->history = read_history(refresh->call);
 	for (int l = 0; l < copy->layer_count && refresh->history != 0 && !has_reconnected(refresh);
 	     l++)
 	{
-		const Layer *layer = &copy->layers[l];
-		ChunkState *states = layer_copy_chunks(copy->pins[l]);
+		ChunkState *state = layer_copy_chunks(copy->pins[l]);
 
-		for (uint32 block = 0; block < layer->blocks; block++)
-		{
-			if (redis_reply(batch, request + (int) block)->length < TRAILER_BYTES)
-				return call->store->bitmaps->block_missing(call, layer->id, block);
-		}
 		layer_copy_lock(copy->pins[l]);
-		for (ChunkState *state = states; state < states + layer->blocks; state++)
+		for (uint32 n = copy->layers[l].blocks; n > 0; n--, state++, trailer += TRAILER_BYTES)
 		{
-			if (memcmp(state->trailer, redis_reply(batch, request++)->string, TRAILER_BYTES) == 0 &&
-			    state->history == refresh->history)
+			if (state->history == refresh->history &&
+			    memcmp(state->trailer, trailer, TRAILER_BYTES) == 0)
 				state->fresh_at_us = Max(state->fresh_at_us, refresh->needed_us);
 		}
 		layer_copy_unlock(copy->pins[l]);
 	}
-	redis_batch_free(batch);
 	return true;
 }
 
 /* A parallel worker's watch would end with its query. */
 static bool
-can_watch(const StoreCall *call, const Layer *layer)
+can_watch(const StoreCall *call)
 {
-	return !copy_has_versions(call) && !is_private(call->generation, layer) &&
-	       layer_bytes(layer) >= MIN_WATCHED_BYTES && !IsParallelWorker();
+	return !has_trailers(call) && call->generation->kind == GENERATION_LIVE &&
+	       layer_bytes(&call->generation->definition.layers[0]) >= MIN_WATCHED_BYTES &&
+	       !IsParallelWorker();
 }
 
-static void
-consult_watch(const Refresh *refresh, LayerCopy *pin, const Layer *layer)
+static WatchedKeys
+watched_keys(const StoreCall *call, const Layer *layer)
 {
-	StoreCall *call = refresh->call;
-	char **keys = palloc(layer->blocks * sizeof(char *));
-	ChunkState *states = layer_copy_chunks(pin);
-	int64 unchanged_since_us;
+	WatchedKeys keys = {call->store->copy_tag, palloc(layer->blocks * sizeof(char *)), 0};
 
-	for (uint32 block = 0; block < layer->blocks; block++)
-		keys[block] = pstrdup(block_key(call, layer, block));
-	unchanged_since_us =
-		redis_watch(&call->redis, call->store->copy_tag, keys, (int) layer->blocks);
+	for (; keys.count < (int) layer->blocks; keys.count++)
+		keys.names[keys.count] = pstrdup(block_key(call, layer, keys.count));
+	return keys;
+}
+
+/* Whether the chunk was read while the watch was on, or was changed by the write that began it. */
+static bool
+is_covered(const ChunkState *state, const WatchReport *report)
+{
+	return state->fresh_at_us >= report->since_us ||
+	       (state->writer == MyProcPid && state->history == (uint64) report->since_us);
+}
+
+/* Note the chunks that are unchanged.  Returns whether the watch had gone unbroken. */
+static bool
+consult_watch(const Refresh *refresh)
+{
+	const Layer *layer = &refresh->copy->layers[0];
+	LayerCopy *pin = refresh->copy->pins[0];
+	WatchReport report = redis_watch(&refresh->call->redis, watched_keys(refresh->call, layer));
+	ChunkState *state = layer_copy_chunks(pin);
 
 	layer_copy_lock(pin);
-	for (int64 number = layer_chunks(layer) - 1; number >= 0; number--)
+	*layer_copy_unread_writes(pin) = 0;
+	for (int64 n = layer_chunks(layer); n > 0; n--, state++)
 	{
-		if (states[number].fresh_at_us >= unchanged_since_us)
-			states[number].fresh_at_us = Max(states[number].fresh_at_us, refresh->needed_us);
+		if (is_covered(state, &report))
+			state->fresh_at_us = Max(state->fresh_at_us, report.until_us);
 	}
 	layer_copy_unlock(pin);
+	return report.since_us != WATCH_KNOWS_NOTHING;
+}
+
+/*
+ * Another session's commits break our watch.  But if they have been keeping the copy good until a
+ * moment ago, its next one will probably do so again, sooner than we could read it all.
+ */
+static void
+await_writer(const Refresh *refresh)
+{
+	const Layer *layer = &refresh->copy->layers[0];
+	LayerCopy *pin = refresh->copy->pins[0];
+
+	for (;; redis_pause(1))
+	{
+		const ChunkState *state = layer_copy_chunks(pin);
+		int64 latest_us = 0;
+
+		layer_copy_lock(pin);
+		for (int64 n = layer_chunks(layer); n > 0; n--, state++)
+		{
+			if (state->writer != 0 && state->writer != MyProcPid)
+				latest_us = Max(latest_us, state->fresh_at_us);
+		}
+		layer_copy_unlock(pin);
+		if (latest_us >= refresh->needed_us ||
+		    clock_reached(latest_us + (int64) (layer_bytes(layer) / BYTES_PER_WAITED_US)))
+			return;
+	}
 }
 
 /* ----
@@ -277,7 +318,7 @@ read_chunks(Refresh *refresh, LayerCopy *pin, const Layer *layer, const int64 *n
 {
 	StoreCall *call = refresh->call;
 	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_READS);
-	uint32 trailer_bytes = copy_has_versions(call) ? TRAILER_BYTES : 0;
+	uint32 trailer_bytes = has_trailers(call) ? TRAILER_BYTES : 0;
 	size_t stride = CHUNK_BYTES + CACHE_LINE_BYTES;
 	int64 started_us = clock_us();
 
@@ -351,24 +392,52 @@ read_layer(Refresh *refresh, LayerCopy *pin, const Layer *layer)
  */
 
 double
-copy_least_bytes(const StoreCall *call)
+copy_check_bytes(const StoreCall *call)
 {
-	uint64 hash = call->store->copy_tag;
-	bool can_tell =
-		copy_has_versions(call) || IsParallelWorker() || redis_is_watching(&call->redis, hash);
-	Layer *layers;
-	double total = 0;
+	const Definition *definition = &call->generation->definition;
+	double blocks = 0;
 
-	for (int l = generation_readable_layers(call->generation, &layers) - 1; l >= 0; l--)
-		total += can_tell && layer_copy_exists(hash, &layers[l])
-		             ? (double) layers[l].blocks * BYTES_PER_TRAILER_READ
-		             : (double) layer_bytes(&layers[l]);
-	pfree(layers);
-	return total;
+	for (int l = 0; l < definition->layer_count; l++)
+		blocks += definition->layers[l].blocks;
+	return blocks * BYTES_PER_TRAILER_READ;
+}
+
+static void
+release_copy(void *argument)
+{
+	Copy *copy = argument;
+
+	copy_withdraw(copy);
+	for (int l = 0; l < copy->layer_count; l++)
+		layer_copy_release(copy->pins[l]);
+}
+
+/* The transaction's memory is freed even if the backend exits, and so are the pins. */
+static Copy *
+create_hold(void)
+{
+	MemoryContext context =
+		AllocSetContextCreate(TopTransactionContext, "bloomredis copy", ALLOCSET_DEFAULT_SIZES);
+	Copy *copy = MemoryContextAllocZero(context, sizeof(Copy));
+
+	copy->context = context;
+	copy->on_release = (MemoryContextCallback){.func = release_copy, .arg = copy};
+	MemoryContextRegisterResetCallback(context, &copy->on_release);
+	return copy;
 }
 
 static bool
-pin_layers(const StoreCall *call, Copy *copy)
+is_over_budget(CopyBudget *budget, double bytes)
+{
+	if (bytes <= Max(budget->bytes, budget->would_last ? budget->lasting_bytes : 0))
+		return false;
+	budget->needed_bytes = bytes;
+	return true;
+}
+
+/* No memory is taken for a copy that we could not afford to fill. */
+static bool
+pin_layers(const StoreCall *call, Copy *copy, CopyBudget *budget, double *new_bytes)
 {
 	uint64 filter = call->store->copy_tag;
 	MemoryContext caller = MemoryContextSwitchTo(copy->context);
@@ -377,18 +446,25 @@ pin_layers(const StoreCall *call, Copy *copy)
 	MemoryContextSwitchTo(caller);
 	for (int l = 0; l < count; l++)
 	{
-		const Layer *layer = &copy->layers[l];
-		bool is_kept = !is_private(call->generation, layer);
+		if (!layer_copy_exists(filter, &copy->layers[l]))
+			*new_bytes += (double) layer_bytes(&copy->layers[l]);
+	}
+	if (is_over_budget(budget, *new_bytes))
+		return false;
 
-		/* A new layer may have taken the place of others. */
-		if (is_kept && !layer_copy_exists(filter, layer))
-			layer_copies_retire_others(filter, copy->layers, count);
+	/* A new layer may have taken the place of others. */
+	if (*new_bytes > 0 && call->generation->kind == GENERATION_LIVE)
+		layer_copies_retire_others(filter, copy->layers, count);
+	for (int l = 0; l < count; l++)
+	{
+		const Layer *layer = &copy->layers[l];
+
 		copy->pins[l] = layer_copy_open(filter, layer, layer_chunks(layer),
 		                                (uint64) filter_settings.cache_size_kb * 1024);
 		if (copy->pins[l] == NULL)
 			return false;
 		copy->bytes[copy->layer_count++] = layer_copy_cells(copy->pins[l]);
-		if (!is_kept)
+		if (is_private(call->generation, layer))
 			layer_copy_retire(copy->pins[l]);
 	}
 	return true;
@@ -412,39 +488,37 @@ begin_progress(Refresh *refresh, Oid table_id, double bytes)
 }
 
 static bool
-fill_copy(StoreCall *call, Oid table_id, Copy *copy, double most_bytes, double *needed_bytes)
+fill_copy(StoreCall *call, Oid table_id, Copy *copy, CopyBudget *budget)
 {
 	Refresh refresh = {.call = call, .copy = copy};
+	double new_bytes = 0;
 	double bytes;
 
 	copy->read_at_us = clock_us();
 	call->store->methods->refresh(call);
 	if (!call->store->bitmaps->has_cells(call))
 		return true;
-	if (!pin_layers(call, copy))
-		return false;
-
 	refresh.needed_us = clock_us();
 	refresh.connections = redis_connections_made(call->redis.server);
-	refresh.history = read_history(call);
-	if (has_reconnected(&refresh))
-	{
-		refresh.connections = redis_connections_made(call->redis.server);
-		call->store->methods->refresh(call);
-	}
-	if (!compare_trailers(&refresh))
+	budget->would_last =
+		has_trailers(call) ? call->generation->kind == GENERATION_LIVE : can_watch(call);
+	if (!pin_layers(call, copy, budget, &new_bytes))
 		return false;
-	if (copy->layer_count > 0 && can_watch(call, &copy->layers[0]))
-		consult_watch(&refresh, copy->pins[0], &copy->layers[0]);
+	if (has_trailers(call) && !compare_trailers(&refresh))
+	{
+		/* The filter has just grown, and the next fetch may try again. */
+		budget->needed_bytes = copy_check_bytes(call);
+		return false;
+	}
 
+	/* A new copy gets the benefit of the doubt. */
+	if (has_trailers(call) ? refresh.history == 0 : can_watch(call) && !consult_watch(&refresh))
+		budget->would_last &= new_bytes > 0;
 	bytes = stale_bytes(&refresh);
-	if (bytes > most_bytes)
-	{
-		/* The filter is being written, so it would be no use to ask again at each statement. */
-		redis_unwatch(&call->redis, call->store->copy_tag);
-		*needed_bytes = bytes;
+	if (is_over_budget(budget, bytes))
 		return false;
-	}
+	if (bytes > 0 && !has_trailers(call))
+		await_writer(&refresh);
 	if (bytes > 0 && can_show_progress())
 		begin_progress(&refresh, table_id, bytes);
 	announce_use(copy, (CopyUse){call->statement, refresh.needed_us});
@@ -456,33 +530,17 @@ fill_copy(StoreCall *call, Oid table_id, Copy *copy, double most_bytes, double *
 	return true;
 }
 
-static void
-release_copy(void *argument)
-{
-	Copy *copy = argument;
-
-	copy_withdraw(copy);
-	for (int l = 0; l < copy->layer_count; l++)
-		layer_copy_release(copy->pins[l]);
-}
-
 Copy *
-copy_make(StoreCall *call, Oid table_id, double most_bytes, double *needed_bytes)
+copy_make(StoreCall *call, Oid table_id, CopyBudget *budget)
 {
-	/* The transaction's memory is freed even if the backend exits, and so are the pins. */
-	MemoryContext context =
-		AllocSetContextCreate(TopTransactionContext, "bloomredis copy", ALLOCSET_DEFAULT_SIZES);
-	Copy *copy = MemoryContextAllocZero(context, sizeof(Copy));
+	Copy *copy = create_hold();
 	MemoryContext caller = CurrentMemoryContext;
 	bool owns_report = can_show_progress();
 	volatile bool filled = false;
 
-	copy->context = context;
-	copy->on_release = (MemoryContextCallback){.func = release_copy, .arg = copy};
-	MemoryContextRegisterResetCallback(context, &copy->on_release);
 	PG_TRY();
 	{
-		filled = fill_copy(call, table_id, copy, most_bytes, needed_bytes);
+		filled = fill_copy(call, table_id, copy, budget);
 	}
 	PG_FINALLY();
 	{
@@ -515,4 +573,103 @@ void
 shared_copy_discard(const Filter *filter)
 {
 	layer_copies_retire_others(filter->store->copy_tag, NULL, 0);
+}
+
+/* ----
+ * Keeping the copy of a classic or keyed filter good through a commit.
+ * ----
+ */
+
+/* Once that has cost as much as a new copy would, and nobody has looked at this one, we stop. */
+Copy *
+copy_hold_for_write(const StoreCall *call, Marks marks)
+{
+	Layer *layer = &call->generation->definition.layers[0];
+	Copy *copy;
+	uint64 writes;
+
+	if (!can_watch(call) || (int64) marks.count * layer->hashes > MAX_WATCHED_BITS ||
+	    !layer_copy_exists(call->store->copy_tag, layer))
+		return NULL;
+	copy = create_hold();
+	copy->pins[0] = layer_copy_find(call->store->copy_tag, layer);
+	if (copy->pins[0] == NULL)
+		return NULL;
+	copy->layers = layer;
+	copy->layer_count = 1;
+	layer_copy_lock(copy->pins[0]);
+	writes = ++*layer_copy_unread_writes(copy->pins[0]);
+	layer_copy_unlock(copy->pins[0]);
+	return writes <= layer_bytes(layer) / BYTES_PER_WATCHED_WRITE ? copy : NULL;
+}
+
+/*
+ * Set the bits in the chunks that equalled Redis just before the write.  A chunk that someone was
+ * reading meanwhile may lack them, whatever its time says.  So the next watch covers only those
+ * that are stamped here, and those that are read later.
+ */
+static void
+repeat_write(const Copy *copy, const WatchedBits *values, int count, const WatchReport *report)
+{
+	const Layer *layer = &copy->layers[0];
+	ChunkState *states = layer_copy_chunks(copy->pins[0]);
+	uint8 *cells = layer_copy_cells(copy->pins[0]);
+	uint32 per_block = chunks_per_block(layer);
+	bool *is_changed = palloc(layer_chunks(layer) * sizeof(bool));
+	ChunkState changed = {.fresh_at_us = report->until_us};
+
+	if (report->next_since_us != WATCH_KNOWS_NOTHING)
+		changed = (ChunkState){report->until_us, report->next_since_us, .writer = MyProcPid};
+	layer_copy_lock(copy->pins[0]);
+	for (int64 n = layer_chunks(layer) - 1; n >= 0; n--)
+	{
+		is_changed[n] =
+			is_covered(&states[n], report) && states[n].fresh_at_us < report->next_since_us;
+		if (is_changed[n])
+			states[n] = changed;
+	}
+	for (const WatchedBits *value = values; value < values + count; value++)
+	{
+		for (const uint32 *bit = value->offsets; bit < value->offsets + layer->hashes; bit++)
+		{
+			if (is_changed[value->key * per_block + *bit / BITS_PER_BYTE / CHUNK_BYTES])
+				cell_raise(cells + (size_t) value->key * layer->block_bytes, *bit, 1);
+		}
+	}
+	layer_copy_unlock(copy->pins[0]);
+}
+
+/* Write the first few marks through the watch.  Returns how many, which is 0 if it would not. */
+static int
+write_some_marks(StoreCall *call, const Copy *copy, Marks marks)
+{
+	const Layout *layout = call->store->layout;
+	const Layer *layer = &copy->layers[0];
+	int count = Min(marks.count, BITS_PER_TRANSACTION / layer->hashes);
+	WatchedBits *values = palloc(count * sizeof(WatchedBits));
+	uint32 *offsets = palloc(((size_t) count * layer->hashes + MAX_HASHES) * sizeof(uint32));
+	WatchReport report;
+
+	for (int i = 0; i < count; i++, offsets += layer->hashes)
+		values[i] = (WatchedBits){
+			layout->locate(layout, layer, store_mark(call->store, marks, i), offsets), offsets};
+
+	/* What was to go ahead of the write cannot ride on another connection. */
+	redis_run_rider(&call->redis);
+	if (!redis_watch_set_bits(&call->redis, watched_keys(call, layer), values, count, layer->hashes,
+	                          &report))
+		return 0;
+	repeat_write(copy, values, count, &report);
+	return count;
+}
+
+void
+copy_write_through(StoreCall *call, const Copy *copy, Marks marks)
+{
+	int done;
+
+	while (copy != NULL && marks.count > 0 && (done = write_some_marks(call, copy, marks)) > 0)
+		marks = (Marks){store_mark(call->store, marks, done), marks.count - done};
+	if (marks.count > 0)
+		call->store->methods->add(call, marks);
 }

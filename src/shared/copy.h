@@ -20,19 +20,26 @@ typedef struct Copy
 	MemoryContextCallback on_release;
 } Copy;
 
-/* Whether any session can bring a copy up to date by reading just the blocks that have changed. */
-extern bool copy_has_versions(const StoreCall *call);
+/* How many bytes it would pay to read for a copy, and what copy_make() then found. */
+typedef struct CopyBudget
+{
+	double bytes;         /* if only this statement uses it */
+	double lasting_bytes; /* if it is likely to serve later ones too */
 
-/* About how many bytes copy_make() would read, if nobody has written to the filter lately. */
-extern double copy_least_bytes(const StoreCall *call);
+	bool would_last;
+	double needed_bytes; /* if that was too much, and otherwise 0 */
+} CopyBudget;
+
+/* Finding that a copy is still good takes as long as reading this many bytes, and round trips. */
+#define ROUND_TRIPS_PER_COPY 3
+extern double copy_check_bytes(const StoreCall *call);
 
 /*
  * Bring the copies of the generation's layers up to date, and hold them until copy_free(), or at
- * most to the end of the transaction.  If that takes more than "most_bytes" of reading, returns
- * NULL and sets *needed_bytes.  Returns NULL and leaves that alone if there is no room, or if the
- * layers changed meanwhile.  Progress is reported for the relation "table_id".
+ * most to the end of the transaction.  Returns NULL if that is over the budget, if there is no
+ * room, or if the layers changed meanwhile.  Progress is reported for the relation "table_id".
  */
-extern Copy *copy_make(StoreCall *call, Oid table_id, double most_bytes, double *needed_bytes);
+extern Copy *copy_make(StoreCall *call, Oid table_id, CopyBudget *budget);
 
 extern void copy_free(Copy *copy);
 
@@ -41,6 +48,15 @@ extern void copy_fetch(const Copy *copy, const Layout *layout, Marks marks, int 
 
 /* Have parallel workers no longer take the copy as it is, since this statement has written. */
 extern void copy_withdraw(const Copy *copy);
+
+/*
+ * Before a commit: hold the copy of a classic or keyed filter, if adding these marks is to keep it
+ * good.  Otherwise returns NULL.
+ */
+extern Copy *copy_hold_for_write(const StoreCall *call, Marks marks);
+
+/* After the commit, add the marks to Redis and to that copy, if there is one. */
+extern void copy_write_through(StoreCall *call, const Copy *copy, Marks marks);
 
 /* Free the copies of a filter that is being emptied or dropped. */
 extern void shared_copy_discard(const Filter *filter);

@@ -2,9 +2,10 @@
  * reading.c
  *	  What Redis holds for some marks: fetched, or read from a copy.
  *
- * A statement starts by fetching.  Once that has cost as much as bringing the filter's copy up to
- * date would, or is expected to, it turns to the copy.  Either way it spends at most about twice
- * what the better choice would have.
+ * Checking that the filter's copy is still good takes a few round trips.  A statement does that
+ * once fetching has cost as much, or is expected to.  If the copy has to be read again, the same
+ * rule applies to the cost of that, and earlier statements' fetches count too if the copy would
+ * have served them.  So a session spends at most about twice what the better choice would have.
  */
 #include "postgres.h"
 
@@ -21,12 +22,13 @@
 #include "shared/store_call.h"
 #include "util/clock.h"
 
-/* Until a copy has been timed: its speed on a fast link, and the bytes in a round trip. */
+/* Until they have been timed: a round trip and a copy on a fast link. */
+#define ASSUMED_LATENCY_US 60
 #define ASSUMED_US_PER_BYTE 0.0008
 #define BYTES_PER_ROUND_TRIP (2.0 * 1024 * 1024)
 
-/* The round trips that a copy takes besides those for its cells. */
-#define ROUND_TRIPS_PER_COPY 3
+/* Checks that find no use for the copy are this many times their cost apart. */
+#define CHECK_INTERVAL 16
 
 /* A fetch this large shows what a look-up costs in bulk.  After a smaller one, that is assumed. */
 #define BULK_FETCH 256
@@ -36,15 +38,21 @@
 #define MAX_RECHECKED_SHARE 0.125
 #define MIN_RECHECKS 64
 
-/* Look-ups before we trust an estimate of more, or ask whether a filter has any cells. */
+/*
+ * A LIMIT or a cursor can make an estimate of the look-ups to come far too high.  Until there have
+ * been a few, it counts for only a multiple of the fetch at hand.
+ */
 #define WARM_UP_LOOKUPS 32
+#define TRUSTED_FETCHES 8
 
-typedef enum Contents
+/* What a session has learned of one filter's costs. */
+typedef struct ReadCosts
 {
-	CONTENTS_UNKNOWN,
-	CONTENTS_NONE,
-	CONTENTS_SOME
-} Contents;
+	double us_per_byte;   /* in the last large copy, or 0 */
+	double needed_bytes;  /* that the last check of the copy found too many to read, or 0 */
+	double unserved_us;   /* spent on fetches that a copy would have spared */
+	double next_check_us; /* still to be spent on fetches before such a check is repeated */
+} ReadCosts;
 
 /* What the current statement has read of one filter, and what that has cost. */
 typedef struct Reading
@@ -59,16 +67,13 @@ typedef struct Reading
 	uint64 read_epoch;       /* counts from another one are void */
 	uint64 claim_epoch;      /* counts of 0 from another one are void */
 
-	int64 fetches;
 	int64 lookups;
 	int64 expected; /* look-ups still to come, if anyone knows */
 	double spent_us;
-	double latency_us;    /* of the quickest round trip */
-	double per_lookup_us; /* in the latest one */
-	Contents contents;
+	double latency_us;    /* of the quickest round trip, or 0 */
+	double per_lookup_us; /* in the latest fetch */
 
 	bool copy_failed;
-	double copy_bytes; /* that a copy has been found to need read, or 0 */
 	Copy *copy;
 	bool copy_lacks_claims;
 	int64 copy_expires_us;
@@ -93,8 +98,6 @@ reset_reading(Reading *reading, TimestampTz statement)
 {
 	if (reading->copy != NULL)
 		copy_free(reading->copy);
-	else
-		reading->filter->spent_without_copy_us += reading->spent_us;
 	*reading = (Reading){reading->filter,
 	                     reading->next,
 	                     reading->activity,
@@ -107,6 +110,8 @@ reset_reading(Reading *reading, TimestampTz statement)
 static pg_noinline Reading *
 begin_reading(Filter *filter)
 {
+	if (filter->read_costs == NULL)
+		filter->read_costs = MemoryContextAllocZero(filter->context, sizeof(ReadCosts));
 	if (filter->reading == NULL)
 	{
 		FilterActivity *activity = recent_activity(filter->tag);
@@ -194,94 +199,91 @@ answer_expiry_us(const Generation *generation, int64 read_at_us)
 static double
 copy_us_per_byte(const Reading *reading)
 {
-	double measured = reading->filter->copy_us_per_byte;
+	double measured = reading->filter->read_costs->us_per_byte;
 
 	return measured > 0 ? measured
 	                    : ASSUMED_US_PER_BYTE + reading->latency_us / BYTES_PER_ROUND_TRIP;
 }
 
 static void
-try_to_copy(StoreCall *call, Reading *reading, double most_bytes)
+try_to_copy(StoreCall *call, Reading *reading, CopyBudget budget)
 {
-	Filter *filter = reading->filter;
+	ReadCosts *costs = reading->filter->read_costs;
 	int64 max_age_us = filter_settings.max_age_ms * US_PER_MS;
 	int64 started_us = clock_us();
-	double needed_bytes = 0;
 
-	reading->copy = copy_make(call, reading->table_id, most_bytes, &needed_bytes);
+	reading->copy = copy_make(call, reading->table_id, &budget);
 	if ((double) call->bytes_copied >= BYTES_PER_ROUND_TRIP)
-		filter->copy_us_per_byte = (double) (clock_us() - started_us) / (double) call->bytes_copied;
+		costs->us_per_byte = (double) (clock_us() - started_us) / (double) call->bytes_copied;
+	costs->needed_bytes = budget.needed_bytes;
+	if (budget.needed_bytes == 0 || !budget.would_last)
+		costs->unserved_us = 0;
 
 	/* A huge filter's copy is too old by the time it is whole.  Catching up is usually quick. */
 	if (reading->copy != NULL && clock_reached(reading->copy->read_at_us + max_age_us))
 	{
 		copy_free(reading->copy);
 		reading->copy = NULL;
-		filter->spent_without_copy_us = 0;
 		reading->copy =
-			copy_make(call, reading->table_id, (double) max_age_us / 2 / copy_us_per_byte(reading),
-		              &needed_bytes);
-		needed_bytes = 0;
+			copy_make(call, reading->table_id,
+		              &(CopyBudget){.bytes = (double) max_age_us / 2 / copy_us_per_byte(reading)});
 	}
-	reading->copy_bytes = needed_bytes;
-	reading->copy_failed = reading->copy == NULL && needed_bytes == 0;
+	reading->copy_failed = reading->copy == NULL && costs->needed_bytes == 0;
 	if (reading->copy == NULL)
 		return;
 
 	reading->copy_expires_us = answer_expiry_us(call->generation, reading->copy->read_at_us);
 	reading->copy_lookups = reading->copy_rechecks = 0;
 	reading->copy_lacks_claims = false;
-	filter->spent_without_copy_us = 0;
 	forget_after_message();
 }
 
-/* Whether the statement has looked up enough, or is about to, for an estimate of more to count. */
-static bool
-is_warm(const StoreCall *call, const Reading *reading, int upcoming)
-{
-	return reading->lookups >= WARM_UP_LOOKUPS ||
-	       (upcoming >= BULK_FETCH && call->generation->definition.layer_count > 0);
-}
-
-/* How many bytes it would pay to read for a copy now.  Negative if no copy would pay. */
+/* What a copy would save this statement, going by its fetches so far or by those to come. */
 static double
-affordable_bytes(const StoreCall *call, const Reading *reading, int upcoming)
+copy_gain_us(const Reading *reading, int upcoming)
 {
-	const Filter *filter = reading->filter;
-	double gain_us = reading->spent_us;
+	int64 expected = reading->expected;
 
-	if (is_warm(call, reading, upcoming))
-		gain_us = Max(gain_us, (double) Max(upcoming, reading->expected) * reading->per_lookup_us);
-	gain_us = gain_us / filter_settings.copy_cost - ROUND_TRIPS_PER_COPY * reading->latency_us;
-
-	/* A copy that is cheap to keep up would have served the statements before this one too. */
-	if (gain_us >= 0 && copy_has_versions(call) && call->generation->kind == GENERATION_LIVE)
-		gain_us += filter->spent_without_copy_us / filter_settings.copy_cost;
-	return gain_us / copy_us_per_byte(reading);
+	if (reading->lookups < WARM_UP_LOOKUPS)
+		expected = Min(expected, (int64) TRUSTED_FETCHES * upcoming);
+	expected = Max(expected, upcoming);
+	if (reading->lookups + expected < WARM_UP_LOOKUPS)
+		return 0;
+	return Max(reading->spent_us, (double) expected * reading->per_lookup_us);
 }
 
 static void
 copy_if_it_pays(StoreCall *call, Reading *reading, int upcoming)
 {
-	double most_bytes;
+	ReadCosts *costs = reading->filter->read_costs;
+	double price = filter_settings.copy_cost;
+	double gain_us = copy_gain_us(reading, upcoming);
+	double latency_us = reading->latency_us > 0 ? reading->latency_us : ASSUMED_LATENCY_US;
+	double byte_us;
+	double check_us;
+	bool is_due = costs->next_check_us <= 0;
 
 	if (call->store->bitmaps == NULL || reading->copy_failed || filter_settings.max_age_ms == 0 ||
-	    filter_settings.cache_size_kb == 0)
+	    filter_settings.cache_size_kb == 0 || (gain_us == 0 && price > 0))
 		return;
-	if (filter_settings.copy_cost == 0)
+	if (price == 0)
 	{
-		try_to_copy(call, reading, INFINITY);
+		try_to_copy(call, reading, (CopyBudget){.bytes = INFINITY});
 		return;
 	}
-	if (reading->fetches < 2 && !is_warm(call, reading, upcoming))
-		return;
+	byte_us = price * copy_us_per_byte(reading);
+	check_us = price * ROUND_TRIPS_PER_COPY * latency_us + copy_check_bytes(call) * byte_us;
 
-	if (reading->lookups >= WARM_UP_LOOKUPS && reading->contents == CONTENTS_UNKNOWN)
-		reading->contents = call->store->bitmaps->has_cells(call) ? CONTENTS_SOME : CONTENTS_NONE;
-	most_bytes = affordable_bytes(call, reading, upcoming);
-	if (most_bytes >= reading->copy_bytes &&
-	    (reading->contents == CONTENTS_NONE || most_bytes >= copy_least_bytes(call)))
-		try_to_copy(call, reading, most_bytes);
+	/* A sized filter's copy also spares commits their reads, so small statements keep one too. */
+	if (gain_us < check_us
+	        ? !is_due || call->store->options.kind != LAYOUT_SIZED ||
+	              costs->unserved_us < CHECK_INTERVAL * check_us
+	        : !is_due && Max(gain_us, costs->unserved_us) < costs->needed_bytes * byte_us)
+		return;
+	costs->next_check_us = CHECK_INTERVAL * check_us;
+	try_to_copy(
+		call, reading,
+		(CopyBudget){.bytes = gain_us / byte_us, .lasting_bytes = costs->unserved_us / byte_us});
 }
 
 static void
@@ -289,6 +291,7 @@ fetch_or_copy(StoreCall *call, void *argument)
 {
 	Fetch *fetch = argument;
 	Reading *reading = fetch->reading;
+	ReadCosts *costs = reading->filter->read_costs;
 	uint64 connections = redis_connections_made(call->redis.server);
 	int64 started_us;
 	double elapsed_us;
@@ -302,17 +305,17 @@ fetch_or_copy(StoreCall *call, void *argument)
 	fetch->expires_us = answer_expiry_us(call->generation, started_us);
 	elapsed_us = (double) (clock_us() - started_us);
 
-	reading->fetches++;
-	if (redis_connections_made(call->redis.server) == connections)
-		reading->spent_us += elapsed_us;
+	reading->lookups += fetch->marks.count;
+	reading->expected -= fetch->marks.count;
 	if (reading->latency_us == 0 || elapsed_us < reading->latency_us)
 		reading->latency_us = elapsed_us;
 	reading->per_lookup_us =
 		fetch->marks.count >= BULK_FETCH ? elapsed_us / fetch->marks.count : ASSUMED_US_PER_LOOKUP;
-	for (int i = 0; i < fetch->marks.count && reading->contents == CONTENTS_UNKNOWN; i++)
-		reading->contents = fetch->counts[i] > 0 ? CONTENTS_SOME : CONTENTS_UNKNOWN;
-	reading->lookups += fetch->marks.count;
-	reading->expected -= fetch->marks.count;
+	if (redis_connections_made(call->redis.server) != connections)
+		return;
+	reading->spent_us += elapsed_us;
+	costs->unserved_us += elapsed_us;
+	costs->next_check_us -= elapsed_us;
 }
 
 static pg_noinline void
@@ -321,7 +324,7 @@ expire_copy(Reading *reading)
 	/* If this one earned its cost, the next is made at once. */
 	reading->spent_us = (double) reading->copy_lookups * reading->per_lookup_us;
 	reading->expected = 0;
-	reading->contents = CONTENTS_UNKNOWN;
+	reading->lookups += reading->copy_lookups;
 	copy_free(reading->copy);
 	reading->copy = NULL;
 }

@@ -11,6 +11,7 @@
 #include "utils/syscache.h"
 
 #include "options/settings.h"
+#include "shared/copy.h"
 #include "shared/reading.h"
 #include "shared/register.h"
 #include "shared/store_call.h"
@@ -344,6 +345,7 @@ check_inserts(StoreCall *call, void *argument)
 	redis_run_rider(&call->redis);
 	generation_require_same_key(call->generation, call->name);
 	changes->seen_layers = call->seen_layers;
+	changes->copy = copy_hold_for_write(call, changes->inserts);
 }
 
 /* If this fails the skipped rows go uncounted, since Redis may have counted them already. */
@@ -356,8 +358,7 @@ add_inserts(StoreCall *call, void *argument)
 	call->skipped = changes->pending.skipped;
 	changes->pending.skipped = 0;
 	staging_before_write(call, changes->staged);
-	if (changes->inserts.count > 0)
-		call->store->methods->add(call, changes->inserts);
+	copy_write_through(call, changes->copy, changes->inserts);
 	changes->pending.skipped = call->skipped;
 	staging_after_write(call, changes->staged);
 }

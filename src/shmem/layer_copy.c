@@ -33,6 +33,7 @@ typedef struct CopySlot
 	int backends; /* that have it pinned */
 	bool retired;
 	pg_atomic_uint32 turns;
+	uint64 unread_writes;
 	LWLock contents_lock;
 } CopySlot;
 
@@ -332,6 +333,7 @@ create_copy(uint64 filter, const Layer *layer, int64 chunks, uint64 most_memory)
 	slot->filter = filter;
 	slot->layer = *layer;
 	slot->retired = false;
+	slot->unread_writes = 0;
 	pg_atomic_write_u32(&slot->turns, 0);
 	pin(copy);
 	LWLockRelease(&directory->lock);
@@ -372,6 +374,12 @@ layer_copy_use(const LayerCopy *copy, const PGPROC *backend)
 
 	Assert(backend - ProcGlobal->allProcs < MaxBackends);
 	return &uses[backend - ProcGlobal->allProcs];
+}
+
+uint64 *
+layer_copy_unread_writes(const LayerCopy *copy)
+{
+	return &copy->slot->unread_writes;
 }
 
 static uint8 *

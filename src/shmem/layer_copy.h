@@ -19,8 +19,14 @@ typedef struct LayerCopy LayerCopy;
 typedef struct ChunkState
 {
 	int64 fresh_at_us; /* it has what Redis had at this time on clock_us(), or at a later one */
-	uint64 history;    /* of the Redis in which the trailer stands for these cells, or 0 */
+
+	/*
+	 * In a sized layer: the history of the Redis in which the trailer stands for these cells, or 0.
+	 * Otherwise: the backend whose commit last brought it up to date, if any, and its watch.
+	 */
+	uint64 history;
 	uint8 trailer[TRAILER_BYTES];
+	int writer;
 } ChunkState;
 
 /* The time as of which a backend's statement uses a copy, for its parallel workers to see. */
@@ -58,6 +64,7 @@ extern uint8 *layer_copy_cells(const LayerCopy *copy);
 /* These are read and written under the lock. */
 extern ChunkState *layer_copy_chunks(const LayerCopy *copy);
 extern CopyUse *layer_copy_use(const LayerCopy *copy, const PGPROC *backend);
+extern uint64 *layer_copy_unread_writes(const LayerCopy *copy); /* commits since its last check */
 
 /* Some bytes of a block. */
 typedef struct BlockRange

@@ -601,31 +601,43 @@ flat_block_missing(StoreCall *call, uint64 layer_id, uint32 block)
 	return true;
 }
 
-/* A statement that goes straight to a copy fetches no bits, so it learns the fill here. */
+/*
+ * A statement that goes straight to a copy fetches no bits.  So it learns the fill here, and reads
+ * a byte of each block, which Redis refuses to a login that may not see the rest.
+ */
 static bool
 flat_has_cells(StoreCall *call)
 {
+	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_READS);
 	Layer *layers;
 	int layer_count = generation_readable_layers(call->generation, &layers);
+	int64 lengths[CLASSIC_MAX_BLOCKS];
+	int sample = -1;
 	bool found = false;
 
-	for (int l = 0; l < layer_count && !found; l++)
+	for (int l = 0; l < layer_count; l++)
 	{
-		int64 *lengths = layer_block_lengths(call, &layers[l]);
-
-		flat_check_lengths(call, &layers[l], lengths);
 		for (uint32 block = 0; block < layers[l].blocks; block++)
-			found |= lengths[block] > 0;
+		{
+			redis_command(batch, "STRLEN", block_key(call, &layers[l], block));
+			request_range(batch, block_key(call, &layers[l], block), 0, 1);
+		}
 	}
-	if (found && call->generation->sampled_in != call->statement)
-	{
-		RedisBatch *batch = redis_batch_create(&call->redis, REDIS_READS);
-		int sample = flat_request_sample(batch, call, 0);
-
-		redis_batch_run(batch);
+	if (call->generation->sampled_in != call->statement)
+		sample = flat_request_sample(batch, call, 0);
+	redis_batch_run(batch);
+	if (sample >= 0)
 		flat_receive_sample(call, batch, sample, 0);
-		redis_batch_free(batch);
+	for (int l = 0, request = 0; l < layer_count; l++)
+	{
+		for (uint32 block = 0; block < layers[l].blocks; block++, request += 2)
+		{
+			lengths[block] = redis_reply_integer(batch, request, 0, PG_INT64_MAX);
+			found |= lengths[block] > 0;
+		}
+		flat_check_lengths(call, &layers[l], lengths);
 	}
+	redis_batch_free(batch);
 	flat_check_marker(call);
 	return found;
 }

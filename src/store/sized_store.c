@@ -589,11 +589,11 @@ fetch_from_current_slice(StoreCall *call, Marks marks, int *counts)
 		sized_note_restart(call, &restarts);
 }
 
-/* Read how many cells each block has in use, and confirm the definition.  False if it changed. */
-static bool
-sized_read_fills(StoreCall *call, const Layer *layers, int count, uint32 **fills)
+const uint8 *
+sized_read_trailers(StoreCall *call, const Layer *layers, int count)
 {
 	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_READS);
+	uint8 *trailers;
 	int request;
 
 	for (int l = 0; l < count; l++)
@@ -605,34 +605,34 @@ sized_read_fills(StoreCall *call, const Layer *layers, int count, uint32 **fills
 	request = sized_request_definition(batch, call);
 	redis_batch_run(batch);
 	if (!sized_receive_definition(call, batch, request))
-		return false;
+		return NULL;
 
+	trailers = palloc((size_t) request * TRAILER_BYTES);
 	request = 0;
 	for (int l = 0; l < count; l++)
 	{
-		fills[l] = palloc(layers[l].blocks * sizeof(uint32));
-		for (uint32 block = 0; block < layers[l].blocks; block++)
+		for (uint32 block = 0; block < layers[l].blocks; block++, request++)
 		{
-			const RedisReply *reply = redis_reply_string(batch, request++, TRAILER_BYTES);
+			const RedisReply *reply = redis_reply_string(batch, request, TRAILER_BYTES);
 
-			if (reply->length < TRAILER_BYTES)
-				return sized_block_missing(call, layers[l].id, block);
-			fills[l][block] = trailer_read((const uint8 *) reply->string).fill;
+			if (reply->length < TRAILER_BYTES && !sized_block_missing(call, layers[l].id, block))
+				return NULL;
+			memcpy(trailers + (size_t) request * TRAILER_BYTES, reply->string, TRAILER_BYTES);
 		}
 	}
 	redis_batch_free(batch);
-	return true;
+	return trailers;
 }
 
-/* The fraction of a layer's cells that are set. */
+/* How many values a layer holds, by the trailers from *trailers on, which is moved past them. */
 static double
-mean_fill(const Layer *layer, const uint32 *fills)
+count_values(const Layer *layer, const uint8 **trailers)
 {
 	double cells = 0;
 
-	for (uint32 block = 0; block < layer->blocks; block++)
-		cells += fills[block];
-	return cells / cells_per_block(layer) / layer->blocks;
+	for (uint32 block = 0; block < layer->blocks; block++, *trailers += TRAILER_BYTES)
+		cells += trailer_read(*trailers).fill;
+	return sizing_count(layer, cells / cells_per_block(layer) / layer->blocks);
 }
 
 /* Find how full a filter without growth is, with its merges.  False if its layers have changed. */
@@ -649,13 +649,13 @@ try_measure(StoreCall *call)
 	for (int f = 0; f < count; f++)
 	{
 		const Layer *layer = folds[f].layer;
-		uint32 *fills;
+		const uint8 *trailers;
 		double values;
 
 		if (folds[f].others != NIL)
 			values = count_union(call, &folds[f]);
-		else if (sized_read_fills(call, layer, 1, &fills))
-			values = sizing_count(layer, mean_fill(layer, fills));
+		else if ((trailers = sized_read_trailers(call, layer, 1)) != NULL)
+			values = count_values(layer, &trailers);
 		else
 			return false;
 		if (layer->slice == generation_slice(generation))
@@ -719,17 +719,17 @@ static bool
 try_describe(StoreCall *call, FilterInfo *info)
 {
 	Layer *layers;
-	uint32 **fills;
+	const uint8 *trailers;
 	double slice_error = 0;
 
 	*info = (FilterInfo){.layers = generation_readable_layers(call->generation, &layers),
 	                     .shape = call->generation->definition.shape};
-	fills = palloc(info->layers * sizeof(uint32 *));
-	if (!sized_read_fills(call, layers, info->layers, fills))
+	trailers = sized_read_trailers(call, layers, info->layers);
+	if (trailers == NULL)
 		return false;
 	for (int l = 0; l < info->layers; l++)
 	{
-		double count = sizing_count(&layers[l], mean_fill(&layers[l], fills[l]));
+		double count = count_values(&layers[l], &trailers);
 		double error = sizing_error(&layers[l], count);
 
 		if (layers[l].level == 0)

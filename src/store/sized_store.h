@@ -10,4 +10,10 @@
 extern const StoreMethods sized_methods;
 extern const BitmapMethods sized_bitmap_methods;
 
+/*
+ * Read the trailers of these layers' blocks, end to end, and confirm the definition.  Returns NULL
+ * if that has changed.
+ */
+extern const uint8 *sized_read_trailers(StoreCall *call, const Layer *layers, int count);
+
 #endif

@@ -6,6 +6,7 @@ import pytest
 
 from checks import URL, counting, refused, urls
 from crawler import Crawler
+from harness import Fault, FaultProxy
 from plans import PARALLEL
 
 COPY_AT_ONCE = "SET bloomredis.copy_cost = 0"
@@ -143,15 +144,106 @@ def test_a_watch_that_is_cut_or_refused_is_not_trusted(db, redis, size):
     crawler = Crawler(redis.client, "f", blocks=2, bits=24)
     read(db)
     for client in redis.client.client_list():
-        if client["cmd"] == "watch":
+        if client["cmd"] == "info" and int(client["id"]) != redis.client.client_id():
             redis.client.client_kill(client["addr"])
     crawler.add(*urls(2000, 2000))
     assert read(db)[0] == LOADED | {2000}
-    for n, command in enumerate(["watch", "multi", "exec"], 2001):
+    for n, command in enumerate(["watch", "multi", "exec", "info"], 2001):
         redis.client.execute_command("ACL", "SETUSER", "default", "+@all", f"-{command}")
         read(db)
         crawler.add(*urls(n, n))
-        assert read(db)[0] == read(db)[0] == LOADED | set(range(2000, n + 1))
+        add(db, [n + 100])
+        expected = LOADED | set(range(2000, n + 1)) | set(range(2101, n + 101))
+        assert read(db)[0] == read(db)[0] == expected
+        assert crawler.has(*urls(n + 100, n + 100))
+
+
+@pytest.mark.parametrize("kind", ["classic", "keyed"])
+def test_a_sessions_own_commits_keep_a_watched_copy_good(db, size, elsewhere):
+    read(db)
+    added = set()
+    for numbers in ([2000], range(2100, 2300), range(2900, 9000)):
+        db.run(f"INSERT INTO f SELECT {URL} FROM unnest(%s::int[]) n", list(numbers))
+        added |= {n for n in numbers if n <= NUMBERS}
+        assert read(db) == (LOADED | added, 0)
+    assert read(elsewhere)[0] == LOADED | added
+
+
+@pytest.mark.parametrize("kind", ["classic"])
+@pytest.mark.parametrize("order", ["ow", "wo", "owo", "oowoo"])
+@pytest.mark.parametrize("writer", ["crawler", "session", "restore"])
+def test_own_commits_hide_no_other_write(db, redis, size, order, writer):
+    """`o` is a commit of the session that watches, and `w` the other write."""
+    crawler = Crawler(redis.client, "f", blocks=2, bits=24)
+    crawler.add(*urls(2500, 2500))
+    dumps = {key: redis.client.dump(key) for key in ("f0", "f1")}
+    model = read(db)[0]
+    for n, step in enumerate(order, 2000):
+        if step == "o":
+            add(db, [n])
+        elif writer == "crawler":
+            crawler.add(*urls(n, n))
+        elif writer == "session":
+            with db.another() as other:
+                add(other, [n])
+        else:
+            restore(redis, dumps)
+        model = LOADED | {2500} if (step, writer) == ("w", "restore") else model | {n}
+    assert read(db)[0] == model
+
+
+@pytest.mark.parametrize("step", [SEEN, "INSERT INTO f VALUES ('https://example.org/2')"],
+                         ids=["look-ups", "commit"])
+def test_a_write_between_exec_and_watch_is_seen(db, redis, step):
+    with FaultProxy(redis.port) as proxy:
+        db.run("CREATE SERVER slow FOREIGN DATA WRAPPER bloomredis OPTIONS (url %s)", proxy.url)
+        crawler = Crawler(redis.client, "f", bits=25).create(db, "f", "slow")
+        crawler.add(*urls(1, 1))
+        db.run(COPY_AT_ONCE)
+        read(db)
+        gap = proxy.inject(Fault("stall", b"WATCH", side="request"))
+        running = db.start(step)
+        assert gap.struck.wait(60)
+        crawler.add(*urls(3, 3))
+        gap.release()
+        running.result(60)
+        assert read(db)[0] == ({1, 3} if step == SEEN else {1, 2, 3})
+        db.run("SELECT bf_drop('f')")
+
+
+@pytest.mark.parametrize("kind", ["classic"])
+def test_readers_see_every_commit_of_a_writer_that_keeps_the_copy_good(db, size):
+    writer = db.another()
+    db.run("CREATE TABLE done (n int)")
+    read(db)
+    writing = writer.start(f"""DO $$ BEGIN FOR n IN 2000..2300 LOOP
+        INSERT INTO f SELECT {URL}; INSERT INTO done VALUES (n); COMMIT; END LOOP; END $$""")
+    last = 0
+    while last < 2300 and not (writing.done() and writing.exception()):
+        last = db.value("SELECT coalesce(max(n), 0) FROM done")
+        assert LOADED | set(range(2000, last)) <= read(db)[0] <= LOADED | set(range(2000, 2301))
+    writing.result(60)
+
+
+@pytest.mark.parametrize("kind, count", [("sized", 100), ("sized", 1000), ("classic", 1000)])
+def test_a_run_of_statements_comes_to_have_a_copy(db, size, count):
+    db.run("RESET bloomredis.copy_cost")
+    query = SEEN.replace(str(NUMBERS), str(count))
+    answers = (read(db, query) for _ in range(3000))
+    seen, copied = next(answer for answer in answers if answer != (set(range(1, count + 1)), 0))
+    assert seen == set(range(1, count + 1)) and copied >= size * 0.9
+
+
+@pytest.mark.parametrize("kind", ["classic"])
+def test_a_new_session_uses_a_copy_that_was_checked_while_it_watched(db, redis, size):
+    read(db)
+    with db.another() as new:
+        new.run("SET bloomredis.copy_cost = 1")
+        assert all(new.value("SELECT bf_exists_many('f', %s)", urls(1, 400)))
+        assert new.stats()["bytes_copied"] == 0
+        assert read(db) == (LOADED, 0)
+        new.run(COPY_AT_ONCE)
+        assert read(new) == (LOADED, 0)
 
 
 def snapshots_with_equal_counts(db, redis, writer):
