@@ -7,6 +7,7 @@
 
 #include "catalog/namespace.h"
 #include "fmgr.h"
+#include "miscadmin.h"
 #include "utils/guc.h"
 
 #include "bloom/layout.h"
@@ -85,6 +86,13 @@ static inline bool
 restore_in_progress(void)
 {
 	return unlikely(!check_function_bodies) && namespace_search_path[0] == '\0';
+}
+
+/* REFRESH MATERIALIZED VIEW runs as a restricted operation, and only a restore turns this off. */
+static inline bool
+restore_is_filling_view(void)
+{
+	return unlikely(!check_function_bodies) && InSecurityRestrictedOperation();
 }
 
 extern void ddl_run(const char *command);

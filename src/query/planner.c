@@ -22,6 +22,7 @@
 #include "utils/plancache.h"
 
 #include "filter/filter.h"
+#include "options/catalog.h"
 #include "options/settings.h"
 #include "query/calls.h"
 #include "query/query.h"
@@ -179,6 +180,17 @@ refuse_holding(const QueryDesc *query)
 		     errhint("Declare it NO SCROLL, or commit before the first FETCH.")));
 }
 
+/*
+ * Earlier releases let a materialized view mark rows, and their dumps must restore.  The filter has
+ * seen the view's rows by then, so we leave the view empty, and do not run its query.
+ */
+static bool
+restores_marking_view(const QueryDesc *query)
+{
+	return query->dest->mydest == DestTransientRel && restore_is_filling_view() &&
+	       marker_has(query->plannedstmt, NULL, MARKER_WRITES);
+}
+
 /* A materialized view is filled again by each refresh and restore, in some other session. */
 static void
 refuse_materializing(const QueryDesc *query)
@@ -190,10 +202,11 @@ refuse_materializing(const QueryDesc *query)
 	    (destination != DestIntoRel || !InSecurityRestrictedOperation()))
 		return;
 	if (marker_has(query->plannedstmt, NULL, MARKER_WRITES))
-		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-		                errmsg("a materialized view cannot mark rows"),
-		                errdetail("A refresh would find its rows seen, and leave them out."),
-		                errhint("Use a table: INSERT INTO ... SELECT ... WHERE bf_insert(...).")));
+		ereport(restores_marking_view(query) ? WARNING : ERROR,
+		        (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+		         errmsg("a materialized view cannot mark rows"),
+		         errdetail("A refresh would find its rows seen, and leave them out."),
+		         errhint("Use a table: INSERT INTO ... SELECT ... WHERE bf_insert(...).")));
 	if (marker_has(query->plannedstmt, NULL, MARKER_DEFAULT_FILTER) &&
 	    strcmp(filter_settings.filter, GetConfigOptionResetString("bloomredis.filter")) != 0)
 		ereport(ERROR,
@@ -232,7 +245,8 @@ finish_marked_plan(PlannedStmt *statement, int cursor_options)
 	if (marker_has(statement, NULL, MARKER_WRITES))
 	{
 		move_marking_conditions(statement);
-		refuse_discarded_marks(statement);
+		if (!restore_is_filling_view())
+			refuse_discarded_marks(statement);
 	}
 	rewrite_statement(statement, (cursor_options & CURSOR_OPT_FAST_PLAN) != 0);
 }
@@ -318,6 +332,8 @@ run_executor(QueryDesc *query, ScanDirection direction, uint64 count EXECUTOR_RU
 	int64 lookups = filter_stats.lookups;
 	const EState *outer;
 
+	if (restores_marking_view(query))
+		direction = NoMovementScanDirection;
 	refuse_holding(query);
 	refuse_unmarked_rows(query);
 	outer = readahead_set_unlimited_query(count == 0 ? query->estate : NULL);

@@ -477,13 +477,6 @@ begin_check(StoreCall *call, const Handle *handle, Purpose purpose, Staged *stag
 	redis_set_rider(&call->redis, &check->rider);
 }
 
-/* REFRESH MATERIALIZED VIEW runs as a restricted operation, and only a restore turns this off. */
-static bool
-restore_is_filling_view(void)
-{
-	return !check_function_bodies && InSecurityRestrictedOperation();
-}
-
 void
 register_check(StoreCall *call, const Handle *handle)
 {

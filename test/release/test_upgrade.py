@@ -8,8 +8,9 @@ import re
 
 import pytest
 
+from bloom_module import module_options
 from checks import refused
-from harness import ROOT, wait_until
+from harness import ROOT, Redis, wait_until
 from registers import staged_lines
 from releases import CURRENT, RELEASES, install_current, server_of
 from search_path import TRAPS
@@ -54,6 +55,12 @@ PRIVILEGES = f"""
         UNION ALL SELECT oid, srvname, srvacl FROM pg_foreign_server
         UNION ALL SELECT oid, fdwname, fdwacl FROM pg_foreign_data_wrapper) objects (oid, name, acl)
     WHERE oid IN ({MEMBERS})"""
+
+
+@pytest.fixture
+def redis():
+    with Redis(*module_options()) as server:
+        yield server
 
 
 def install(db, schema="public"):
@@ -320,6 +327,19 @@ SHARED_FILTERS = {
     "keyed": "bf_create_keyed('keyed', 'keyed', 1000, 1e-9)",
 }
 
+# New in 1.1. Another program has made the key of the last.
+NATIVE_FILTERS = {
+    "native": "bf_create_native('native', 10, 1e-9, key => 'native')",
+    "fixed": "bf_create_native('fixed', 1000, 1e-9, key => 'fixed', growth => false)",
+    "attached": "bf_attach('attached', 'attached')",
+}
+
+# The second could also discard rows that it has marked.
+MARKING_VIEWS = {
+    "fresh": "SELECT url FROM source WHERE bf_insert('viewed', url)",
+    "partly": "SELECT url FROM source WHERE bf_insert('viewed', 'x' || url) EXCEPT SELECT 'x'",
+}
+
 
 @each_release
 @pytest.mark.parametrize("by_dump", [False, True], ids=["update", "dump"])
@@ -328,9 +348,14 @@ def test_what_a_running_release_has_made(redis, release, by_dump):
     guards = {"plain": "bf_dedup_table('plain', 'url', 1000, 1e-9)",
               "verified": "bf_dedup_table('verified', 'url', 1000, 1e-9, verify => true)",
               "counted": "bf_dedup_table('counted', 'url', 1000, 1e-9, counting => true)"}
+    native = {} if release == "1.0" else NATIVE_FILTERS
     if release != "1.0":
         guards |= {"owned": "bf_unique('owned', 'url')",
-                   "exact": "bf_unique('exact', 'url', exact => true)"}
+                   "exact": "bf_unique('exact', 'url', exact => true)",
+                   "manual": """bf_create_native('manual_seen', 1000, 1e-9);
+                       CREATE TRIGGER dedup BEFORE INSERT ON manual
+                       FOR EACH ROW EXECUTE FUNCTION bf_dedup('manual_seen', 'url')"""}
+        redis.client.execute_command("BF.RESERVE", "attached", "1e-9", 1000)
 
     def offer(table, last):
         return db.run(f"INSERT INTO {table} SELECT generate_series(1, {last})")
@@ -338,11 +363,16 @@ def test_what_a_running_release_has_made(redis, release, by_dump):
     with server_of(release, redis) as server:
         db = server.connect()
         install(db)
-        for name, call in {**SHARED_FILTERS, **guards}.items():
+        for name, call in {**SHARED_FILTERS, **native, **guards}.items():
             if name in guards:
                 db.run(f"CREATE TABLE {name} (url text); CREATE INDEX ON {name} (url)")
             db.run(f"SELECT {call}")
             offer(name, 40)
+        db.run("SELECT bf_create('viewed', 1000, 1e-9); CREATE TABLE source (url text)")
+        offer("source", 40)
+        for name, query in MARKING_VIEWS.items():
+            db.run(f"CREATE MATERIALIZED VIEW {name} AS {query}")
+        db.run("INSERT INTO source VALUES ('later')")
         dump = server.run("pg_dump")
         db = install_current(server)
         if by_dump:
@@ -353,11 +383,21 @@ def test_what_a_running_release_has_made(redis, release, by_dump):
         else:
             db.run(UPDATE)
 
-        for name in SHARED_FILTERS:
+        for name in {**SHARED_FILTERS, **native}:
             assert db.column("SELECT n FROM generate_series(1, 45) n"
                              f" WHERE bf_insert('{name}', n::text)") == [41, 42, 43, 44, 45], name
         for table in guards:
             assert [offer(table, 45), offer(table, 45)] == [5, 0], table
+        for key in native:
+            assert redis.client.execute_command("BF.MEXISTS", key, 1, 45, 46) == [1, 1, 0], key
+
+        warnings = server.log().count("WARNING:  a materialized view cannot mark rows")
+        assert warnings == (len(MARKING_VIEWS) if by_dump else 0)
+        for name in MARKING_VIEWS:
+            assert db.value(f"SELECT count(*) FROM {name}") == (0 if by_dump else 40)
+            refused(db, "0A000", f"REFRESH MATERIALIZED VIEW {name}")
+        assert db.value("SELECT bf_exists_many('viewed', '{40, x40, later, xlater}'::text[])") == [
+            True, True, False, False]
 
 
 @pytest.mark.once
