@@ -9,8 +9,10 @@
 
 #include "fmgr.h"
 #include "utils/builtins.h"
+#include "utils/float.h"
 
 #include "filter/packed.h"
+#include "options/options.h"
 #include "util/value.h"
 
 /* The arguments that a call site of bf_agg saw last, and what they came to. */
@@ -86,6 +88,28 @@ writable_state(FunctionCallInfo fcinfo)
 	return AggCheckCallContext(fcinfo, NULL) ? PG_GETARG_BYTEA_P(0) : PG_GETARG_BYTEA_P_COPY(0);
 }
 
+static PackedHeader
+choose_header(double capacity, double error_rate)
+{
+	List *list = options_append(NIL, "layout", "sized");
+	FilterOptions options;
+	PackedHeader header;
+
+	/* The limits, and the words for them, are those of any sized filter. */
+	list = options_append(list, "key", "unused");
+	list = options_append(list, "capacity", float8out_internal(capacity_round(capacity)));
+	list = options_append(list, "error_rate", float8out_internal(error_rate));
+	filter_options_parse(list, &options);
+
+	header = packed_plan(options.sized.capacity, options.sized.error_rate);
+	if (packed_bytes(&header) > PACKED_MAX_BYTES)
+		ereport(ERROR,
+		        (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+		         errmsg("a bloomfilter value cannot exceed %d bytes", PACKED_MAX_BYTES),
+		         errhint("Lower the capacity, or keep the filter in Redis with bf_create.")));
+	return header;
+}
+
 static const Sizing *
 sizing_arguments(FunctionCallInfo fcinfo)
 {
@@ -100,7 +124,7 @@ sizing_arguments(FunctionCallInfo fcinfo)
 	    sizing->error_rate == PG_GETARG_FLOAT8(3))
 		return sizing;
 
-	header = packed_choose(PG_GETARG_FLOAT8(2), PG_GETARG_FLOAT8(3));
+	header = choose_header(PG_GETARG_FLOAT8(2), PG_GETARG_FLOAT8(3));
 	if (sizing == NULL)
 		sizing = MemoryContextAlloc(fcinfo->flinfo->fn_mcxt, sizeof(Sizing));
 	*sizing = (Sizing){PG_GETARG_FLOAT8(2), PG_GETARG_FLOAT8(3), .header = header};
@@ -113,8 +137,15 @@ static Datum
 aggregate_step(FunctionCallInfo fcinfo, bool is_text)
 {
 	const Sizing *sizing = sizing_arguments(fcinfo);
-	bytea *state = PG_ARGISNULL(0) ? packed_create(&sizing->header) : writable_state(fcinfo);
+	const Layer *layer = &sizing->header.layer;
+	size_t size = VARHDRSZ + packed_bytes(&sizing->header);
+	bytea *state = PG_ARGISNULL(0) ? palloc0(size) : writable_state(fcinfo);
 
+	if (PG_ARGISNULL(0))
+	{
+		SET_VARSIZE(state, size);
+		memcpy(VARDATA(state), sizing->header_bytes, PACKED_HEADER_BYTES);
+	}
 	if (memcmp(VARDATA(state), sizing->header_bytes, PACKED_HEADER_BYTES) != 0)
 		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 		                errmsg("capacity and error_rate must be the same for all rows of a group"),
@@ -122,8 +153,9 @@ aggregate_step(FunctionCallInfo fcinfo, bool is_text)
 	if (!PG_ARGISNULL(1))
 	{
 		HashInput input = value_input(PG_GETARG_DATUM(1), is_text);
+		Window window = packed_window(layer, &input);
 
-		packed_add(state, &sizing->header.layer, &input);
+		window_add(layer, window.pattern, (uint8 *) VARDATA(state) + packed_offset(layer, window));
 	}
 	PG_RETURN_BYTEA_P(state);
 }
@@ -140,6 +172,28 @@ bf_agg_step_bytea(PG_FUNCTION_ARGS)
 	return aggregate_step(fcinfo, false);
 }
 
+static void
+unite(bytea *into, const bytea *from)
+{
+	PackedHeader ours = packed_header(into, ERRCODE_DATA_CORRUPTED);
+	PackedHeader theirs = packed_header(from, ERRCODE_DATA_CORRUPTED);
+
+	if (memcmp(VARDATA(into), VARDATA_ANY(from), PACKED_HEADER_BYTES) != 0)
+		ereport(ERROR,
+		        (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+		         errmsg("cannot unite bloomfilter values that differ in %s",
+		                ours.capacity != theirs.capacity       ? "capacity"
+		                : ours.error_rate != theirs.error_rate ? "error_rate"
+		                                                       : "geometry"),
+		         errdetail("One is for " INT64_FORMAT " values at %g, the other for " INT64_FORMAT
+		                   " at %g.",
+		                   ours.capacity, ours.error_rate, theirs.capacity, theirs.error_rate),
+		         errhint("Build both with the same capacity and error_rate.")));
+	cells_union((uint8 *) VARDATA(into) + PACKED_HEADER_BYTES,
+	            (const uint8 *) VARDATA_ANY(from) + PACKED_HEADER_BYTES, layer_bytes(&ours.layer),
+	            1);
+}
+
 Datum
 bf_union(PG_FUNCTION_ARGS)
 {
@@ -150,7 +204,7 @@ bf_union(PG_FUNCTION_ARGS)
 	if (PG_ARGISNULL(0) || PG_ARGISNULL(1))
 		PG_RETURN_BYTEA_P(PG_GETARG_BYTEA_P(PG_ARGISNULL(0) ? 1 : 0));
 	state = writable_state(fcinfo);
-	packed_union(state, PG_GETARG_BYTEA_PP(1));
+	unite(state, PG_GETARG_BYTEA_PP(1));
 	PG_RETURN_BYTEA_P(state);
 }
 

@@ -14,18 +14,17 @@
 #include "utils/acl.h"
 #include "utils/builtins.h"
 
-#include "api/values.h"
+#include "filter/filter.h"
 #include "guard/guard.h"
-#include "options/catalog.h"
-#include "options/deployment.h"
-#include "options/options.h"
 #include "options/settings.h"
 #include "redis/health.h"
+#include "util/argument.h"
 #include "util/clock.h"
 
 BF_FUNCTION_INFO_V1(bf_info);
 BF_FUNCTION_INFO_V1(bf_stats);
 BF_FUNCTION_INFO_V1(bf_filter_status);
+BF_FUNCTION_INFO_V1(bf_check);
 
 enum
 {
@@ -44,19 +43,9 @@ result_row(FunctionCallInfo fcinfo, Datum *values, bool *nulls)
 	return HeapTupleGetDatum(heap_form_tuple(BlessTupleDesc(description), values, nulls));
 }
 
-static const Handle *
-open_for_totals(FunctionCallInfo fcinfo)
+static Datum
+info_row(FunctionCallInfo fcinfo, const Handle *handle)
 {
-	const Handle *handle = call_site(fcinfo, ACL_NO_RIGHTS)->handle;
-
-	handle_require_granted(handle, ACL_SELECT);
-	return handle;
-}
-
-Datum
-bf_info(PG_FUNCTION_ARGS)
-{
-	const Handle *handle = open_for_totals(fcinfo);
 	FilterInfo info = filter_describe(handle);
 	Datum values[] = {
 		CStringGetTextDatum(layout_names[handle->options.kind]),
@@ -76,6 +65,16 @@ bf_info(PG_FUNCTION_ARGS)
 	if (info.rate_unknown)
 		nulls[INFO_ERROR_RATE] = nulls[INFO_CURRENT_ERROR_RATE] = true;
 	return result_row(fcinfo, values, nulls);
+}
+
+Datum
+bf_info(PG_FUNCTION_ARGS)
+{
+	Oid table_id = PG_NARGS() > 0 ? filter_argument(fcinfo, 0) : default_filter_id();
+	const Handle *handle = handle_open(table_id, GetUserId(), ACL_NO_RIGHTS);
+
+	handle_require_granted(handle, ACL_SELECT);
+	return info_row(fcinfo, handle);
 }
 
 Datum
@@ -102,8 +101,6 @@ bf_stats(PG_FUNCTION_ARGS)
 
 	return result_row(fcinfo, values, nulls);
 }
-
-BF_FUNCTION_INFO_V1(bf_check);
 
 static const char *const status_names[] = {
 	[HEALTH_OK] = "ok",
@@ -135,16 +132,6 @@ filter_keys(Oid server_id)
 	return keys;
 }
 
-static List *
-examine(const char *server_name)
-{
-	Oid server_id = server_find_usable(server_name);
-	RedisClient client = {deployment_get(server_id, GetUserId())->redis, filter_settings.timeout_ms,
-	                      STAKE_MARKS};
-
-	return redis_examine(&client, filter_keys(server_id));
-}
-
 Datum
 bf_check(PG_FUNCTION_ARGS)
 {
@@ -154,13 +141,16 @@ bf_check(PG_FUNCTION_ARGS)
 	if (SRF_IS_FIRSTCALL())
 	{
 		MemoryContext caller;
+		Oid server_id = server_find_usable(text_to_cstring(PG_GETARG_TEXT_PP(0)));
+		RedisClient client = {deployment_get(server_id, GetUserId())->redis,
+		                      filter_settings.timeout_ms, STAKE_MARKS};
 		TupleDesc columns;
 
 		call = SRF_FIRSTCALL_INIT();
 		caller = MemoryContextSwitchTo(call->multi_call_memory_ctx);
 		get_call_result_type(fcinfo, NULL, &columns);
 		call->attinmeta = TupleDescGetAttInMetadata(columns);
-		call->user_fctx = examine(text_to_cstring(PG_GETARG_TEXT_PP(0)));
+		call->user_fctx = redis_examine(&client, filter_keys(server_id));
 		MemoryContextSwitchTo(caller);
 	}
 	call = SRF_PERCALL_SETUP();

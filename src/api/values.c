@@ -6,18 +6,34 @@
 
 #include "catalog/namespace.h"
 #include "catalog/pg_type.h"
+#include "miscadmin.h"
 #include "optimizer/optimizer.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
-#include "api/values.h"
 #include "filter/filter.h"
 #include "guard/duplicate.h"
 #include "options/catalog.h"
 #include "options/settings.h"
 #include "query/query.h"
+#include "util/argument.h"
 #include "util/value.h"
+
+typedef struct CallSite
+{
+	bool names_filter;    /* in its first argument */
+	bool takes_text;      /* in its last */
+	bool is_deferred;     /* it marks a row only once that is stored */
+	bool takes_one_value; /* which comes from no table's row */
+
+	/* The handle is good while all of these stay the same. */
+	const Handle *handle;
+	uint64 epoch;
+	Oid role_id;
+	Oid table_id;
+	char *search_path; /* NULL unless bloomredis.filter named the table */
+} CallSite;
 
 static CallSite *
 create_site(FmgrInfo *function)
@@ -27,22 +43,16 @@ create_site(FmgrInfo *function)
 	int count;
 
 	get_func_signature(function->fn_oid, &types, &count);
-	site->names_filter = count > 0 && types[0] == REGCLASSOID;
-	site->takes_text = count > 0 && types[count - 1] == TEXTOID;
+	site->names_filter = types[0] == REGCLASSOID;
+	site->takes_text = types[count - 1] == TEXTOID;
 	site->is_deferred = call_is_deferred(function->fn_expr);
 	site->takes_one_value = !contain_var_clause(function->fn_expr);
 	refuse_discarding_copy(function->fn_expr);
 	return site;
 }
 
-bool
-call_site_path_changed(const CallSite *site)
-{
-	return strcmp(site->search_path, namespace_search_path) != 0;
-}
-
-CallSite *
-call_site_open(FunctionCallInfo fcinfo, AclMode rights)
+static pg_noinline CallSite *
+open_site(FunctionCallInfo fcinfo, AclMode rights)
 {
 	FmgrInfo *function = fcinfo->flinfo;
 	uint64 epoch = handle_epoch;
@@ -63,6 +73,20 @@ call_site_open(FunctionCallInfo fcinfo, AclMode rights)
 	site->handle = handle_open(site->table_id, site->role_id, rights);
 	site->epoch = epoch;
 	return site;
+}
+
+/* For functions whose first argument may be a filter.  Locks it and checks the rights. */
+static inline const CallSite *
+call_site(FunctionCallInfo fcinfo, AclMode rights)
+{
+	const CallSite *site = fcinfo->flinfo->fn_extra;
+
+	if (likely(site != NULL && site->epoch == handle_epoch && site->role_id == GetUserId()) &&
+	    (site->names_filter
+	         ? !PG_ARGISNULL(0) && PG_GETARG_OID(0) == site->table_id
+	         : site->search_path == NULL || strcmp(site->search_path, namespace_search_path) == 0))
+		return site;
+	return open_site(fcinfo, rights);
 }
 
 BF_FUNCTION_INFO_V1(bf_exists);

@@ -6,21 +6,26 @@
  */
 #include "postgres.h"
 
+#include "access/table.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_type.h"
+#include "commands/defrem.h"
+#include "commands/tablecmds.h"
 #include "foreign/foreign.h"
 #include "funcapi.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
+#include "storage/lmgr.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
 #include "filter/filter.h"
-#include "options/catalog.h"
-#include "options/options.h"
 #include "owned/owned_lifecycle.h"
 #include "owned/publish.h"
+#include "owned/rebuild.h"
 #include "shared/lifecycle.h"
+#include "shared/transfer.h"
+#include "util/argument.h"
 #include "util/compat.h"
 
 BF_FUNCTION_INFO_V1(bf_create);
@@ -30,6 +35,7 @@ BF_FUNCTION_INFO_V1(bf_attach);
 BF_FUNCTION_INFO_V1(bf_create_classic);
 BF_FUNCTION_INFO_V1(bf_create_keyed);
 BF_FUNCTION_INFO_V1(bf_attach_scrapy);
+BF_FUNCTION_INFO_V1(bf_own);
 
 typedef struct NewTable
 {
@@ -123,7 +129,7 @@ options_like(List *options, Oid other_id)
 
 /* Give a sized or native filter its defaults, and check its options. */
 static FilterOptions
-complete_options(NewTable *table, const char *what)
+complete_options(NewTable *table)
 {
 	Oid schema_id = RangeVarGetCreationNamespace(table->name);
 	FilterOptions options;
@@ -131,7 +137,7 @@ complete_options(NewTable *table, const char *what)
 	/* A shared filter's keys would outlast the session, and an owned one's worker cannot see it. */
 	if (isAnyTempNamespace(schema_id))
 		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-		                errmsg("%s filter cannot be temporary", what),
+		                errmsg("filter \"%s\" cannot be temporary", table->name->relname),
 		                errhint("Create it in another schema, or use bf_agg.")));
 	if (option_text(table->options, "key", NULL) == NULL)
 		table->options =
@@ -157,13 +163,13 @@ complete_options(NewTable *table, const char *what)
 
 /* Make a shared filter that takes a key for itself: a sized or a native one. */
 static Oid
-create_reserved(NewTable table, LayoutKind kind)
+create_reserved(NewTable table)
 {
-	FilterOptions options = complete_options(&table, psprintf("a %s", layout_names[kind]));
+	FilterOptions options = complete_options(&table);
 	Oid table_id;
 
 	table.options = options_append(table.options, "on_error", options.pass ? "pass" : "raise");
-	if (kind == LAYOUT_SIZED)
+	if (options.kind == LAYOUT_SIZED)
 		table.options =
 			options_append(table.options, "hash_key",
 		                   hash_key_option(options.states_hash_key ? options.sized.hash_key
@@ -183,7 +189,7 @@ create_owned(NewTable table)
 	Oid table_id;
 
 	table.options = options_append(table.options, "storage", storage);
-	complete_options(&table, "an owned");
+	complete_options(&table);
 	table.options = options_append(table.options, "owned", "true");
 	table.options = options_append(table.options, "storage", storage);
 	if (table.server == NULL)
@@ -198,13 +204,13 @@ create_owned(NewTable table)
 Datum
 bf_create(PG_FUNCTION_ARGS)
 {
-	PG_RETURN_OID(create_reserved(table_from_arguments(fcinfo, LAYOUT_SIZED), LAYOUT_SIZED));
+	PG_RETURN_OID(create_reserved(table_from_arguments(fcinfo, LAYOUT_SIZED)));
 }
 
 Datum
 bf_create_native(PG_FUNCTION_ARGS)
 {
-	PG_RETURN_OID(create_reserved(table_from_arguments(fcinfo, LAYOUT_NATIVE), LAYOUT_NATIVE));
+	PG_RETURN_OID(create_reserved(table_from_arguments(fcinfo, LAYOUT_NATIVE)));
 }
 
 /* Redis is not asked until the worker publishes, but a clash in this database is refused now. */
@@ -251,8 +257,7 @@ filter_create(Oid schema_id, const char *name, const char *server, List *options
 
 	if (option_text(options, "layout", NULL) == NULL)
 		table.options = options_append(table.options, "layout", "sized");
-	return option_bool(options, "owned", false) ? create_owned(table)
-	                                            : create_reserved(table, LAYOUT_SIZED);
+	return option_bool(options, "owned", false) ? create_owned(table) : create_reserved(table);
 }
 
 Datum
@@ -343,4 +348,101 @@ bf_attach_scrapy(PG_FUNCTION_ARGS)
 	option_find(table.options, "blocks")->arg = (Node *) makeString("0");
 	table.options = options_append(table.options, "digest", "none");
 	PG_RETURN_OID(create_flat(table));
+}
+
+/* ----
+ * Making a shared filter owned, with its contents.
+ * ----
+ */
+
+static void __attribute__((noreturn))
+refuse_to_own(const Handle *handle, const char *reason, const char *hint)
+{
+	ereport(ERROR, (errcode(ERRCODE_WRONG_OBJECT_TYPE),
+	                errmsg("filter \"%s\" cannot become an owned filter", handle->name),
+	                errdetail("%s", reason), errhint("%s", hint)));
+}
+
+static Source *
+open_ownable_source(const Handle *handle)
+{
+	const char *reload = "Create one with bf_create_owned, and load the values again.";
+	Source *source;
+
+	if (handle->options.kind != LAYOUT_SIZED)
+		refuse_to_own(handle, "Only the sized layout can be owned.", reload);
+	source = source_open(handle);
+	if (source->definition.shape.counting)
+		refuse_to_own(handle, "An owned filter does not count.", reload);
+	if (source->definition.published || handle->options.published)
+		refuse_to_own(
+			handle, "It is the published copy of a filter that is owned elsewhere.",
+			"To get a filter of your own with these values, restore a dump of its database.");
+	return source;
+}
+
+/* Redis changes after the commit. */
+static void
+filter_own(const Handle *handle)
+{
+	Oid table_id = handle->table_id;
+	const Source *source = open_ownable_source(handle);
+	const Definition *definition = &source->definition;
+	const Layer *newest = &definition->layers[definition->layer_count - 1];
+	Relation table = table_open(table_id, NoLock);
+	ChunkCells *chunk = palloc(sizeof(ChunkCells));
+	Rebuild *rebuild;
+	ListCell *cell;
+
+	/* A running INSERT would go on adding to the shared filter. */
+	CheckTableNotInUse(table, "bf_own");
+	table_close(table, NoLock);
+
+	/* The definition in Redis may have been replaced since the table was made. */
+	foreach(cell, sized_shape_options(&definition->shape))
+		table_set_option(table_id, lfirst_node(DefElem, cell)->defname, defGetString(lfirst(cell)));
+	table_set_option(table_id, "hash_key", hash_key_option(definition->shape.hash_key));
+	table_set_option(table_id, "generation", NULL);
+	table_set_option(table_id, "database", NULL);
+	table_set_option(table_id, "registered", NULL);
+	table_set_option(table_id, "storage",
+	                 owned_choose_storage_name(get_rel_namespace(table_id), handle->name));
+	table_set_option(table_id, "owned", "true");
+	table_set_option(table_id, "replaces", psprintf("%016llx", (unsigned long long) newest->id));
+	link_follow(table_id); /* it has storage already if it was owned before */
+	publish_adopt(table_id);
+	owned_truncate(table_id);
+
+	rebuild = rebuild_begin(table_id, &definition->shape);
+	for (const Layer *layer = definition->layers; layer <= newest; layer++)
+	{
+		if (layer_has_expired(source->generation, layer))
+			continue;
+		for (uint32 block = 0; block < layer->blocks; block++)
+		{
+			source_read(handle, source, layer, block, chunk);
+			rebuild_add_block(rebuild, layer, block, chunk->cells);
+		}
+	}
+	rebuild_write(rebuild);
+	rebuild_swap(rebuild);
+
+	/* Contents in format 1 had to keep their hash, but later ones need not. */
+	if (hash_key_format(definition->shape.hash_key) == 1 && !handle->options.states_hash_key)
+		table_set_option(table_id, "hash_key", NULL);
+}
+
+Datum
+bf_own(PG_FUNCTION_ARGS)
+{
+	Oid table_id = filter_argument(fcinfo, 0);
+	const Handle *handle;
+
+	PreventCommandIfReadOnly("bf_own()");
+	table_require_own_filter(table_id, "convert it");
+	LockRelationOid(table_id, AccessExclusiveLock);
+	handle = handle_get(table_id, GetUserId());
+	if (!handle->options.owned)
+		filter_own(handle);
+	PG_RETURN_VOID();
 }

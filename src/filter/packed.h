@@ -1,6 +1,6 @@
 /*
  * packed.h
- *	  Filters that are SQL values.
+ *	  Look-ups in filters that are SQL values.
  */
 #ifndef FILTER_PACKED_H
 #define FILTER_PACKED_H
@@ -9,15 +9,6 @@
 
 /* Raises an error with this SQLSTATE if the value, which is not toasted, is malformed. */
 extern PackedHeader packed_header(const bytea *value, int sqlstate);
-
-/* Raises an error if these are out of range. */
-extern PackedHeader packed_choose(double capacity, double error_rate);
-extern bytea *packed_create(const PackedHeader *header);
-
-extern void packed_add(bytea *value, const Layer *layer, const HashInput *input);
-
-/* Raises an error, which names the parameter, if the two differ in shape. */
-extern void packed_union(bytea *into, const bytea *from);
 
 /* What one call site remembers of the values that it has probed. */
 typedef struct PackedReader PackedReader;

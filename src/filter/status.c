@@ -548,7 +548,7 @@ examine(void *argument)
 	Oid table_id = report->table_id;
 	const Handle *handle;
 
-	report->totals = counters_read(counters_open(table_id));
+	report->totals = counters_flush(counters_open(table_id));
 	if (!ConditionalLockRelationOid(table_id, AccessShareLock))
 	{
 		report_locked(report);

@@ -1,13 +1,21 @@
 /*
  * mirror.c
  *	  An owned filter's committed bits in shared memory, and the server's list of such mirrors.
+ *
+ * The bits lie in the layers and blocks of a sized filter.  They are only ever set, so readers take
+ * no lock.  A committing transaction sets them under cells_lock, a few hundred values at a time.  A
+ * loader needs none: it has the filter's OWNED_LOCK_MIRROR, and no transaction commits to a mirror
+ * that is not loaded yet, or is on a standby.
+ *
+ * The list of layers changes only under OWNED_LOCK_MIRROR and the mirror's own lock, and is copied
+ * under the latter.  A layer's memory is erased only after the version has been raised, so a
+ * reader that finds the version unchanged afterwards has read real cells.
  */
 #include "postgres.h"
 
 #include <sys/stat.h>
 
 #include "access/htup_details.h"
-#include "access/transam.h"
 #include "access/xlog.h"
 #include "catalog/pg_class.h"
 #include "common/hashfn.h"
@@ -17,19 +25,6 @@
 #include "utils/syscache.h"
 
 #include "owned/mirror.h"
-
-/* ----
- * An owned filter's committed bits in shared memory, in the layers and blocks of a sized filter.
- *
- * Bits are only ever set, so readers take no lock.  A committing transaction sets them under
- * cells_lock, a few hundred values at a time.  A loader needs none: it has the filter's
- * OWNED_LOCK_MIRROR, and no transaction commits to a mirror that is not loaded, or is on a standby.
- *
- * The list of layers changes only under OWNED_LOCK_MIRROR and the mirror's own lock, and is copied
- * under the latter.  A layer's memory is erased only after the version has been raised, so a
- * reader that finds the version unchanged afterwards has read real cells.
- * ----
- */
 
 static uint64
 records_offset(const Layer *layer)
@@ -63,16 +58,14 @@ mirror_create(Mirror *mirror)
 	*mirror = (Mirror){.shared = shared, .region = region};
 }
 
-bool
+void
 mirror_attach(Mirror *mirror, RegionId id)
 {
-	Assert(mirror->shared == NULL);
+	Assert(mirror->shared == NULL && mirror->layer_count == 0);
 	if (!region_attach(id, &mirror->region))
-		return false;
+		regions_report_removed();
 	mirror->shared = mirror->region.address;
 	mirror->version = 0;
-	mirror->layer_count = 0;
-	return true;
 }
 
 void
@@ -124,32 +117,22 @@ compare_view_layers(const void *a, const void *b)
 	return layer_compare(&((const MirrorLayer *) a)->layer, &((const MirrorLayer *) b)->layer);
 }
 
-static bool
-is_listed(const SharedLayer *layers, int count, RegionId id)
-{
-	for (int l = 0; l < count; l++)
-	{
-		if (region_ids_equal(layers[l].region, id))
-			return true;
-	}
-	return false;
-}
-
 /* Make the view have these layers.  Returns false if one of them is gone. */
 static bool
 map_layers(Mirror *mirror, const SharedLayer *layers, int count)
 {
-	int kept = 0;
-
-	for (int l = 0; l < mirror->layer_count; l++)
+	for (int l = mirror->layer_count - 1; l >= 0; l--)
 	{
-		if (is_listed(layers, count, mirror->layers[l].region.id))
-			mirror->layers[kept++] = mirror->layers[l];
-		else
-			region_detach(&mirror->layers[l].region);
-	}
-	mirror->layer_count = kept;
+		int place = 0;
 
+		while (place < count &&
+		       !region_ids_equal(layers[place].region, mirror->layers[l].region.id))
+			place++;
+		if (place < count)
+			continue;
+		region_detach(&mirror->layers[l].region);
+		mirror->layers[l] = mirror->layers[--mirror->layer_count];
+	}
 	for (int l = 0; l < count; l++)
 	{
 		const Layer *layer = &layers[l].layer;

@@ -113,7 +113,7 @@ typedef struct Mirror
 
 /* Make an empty mirror, or map an existing one.  The view starts with no layers. */
 extern void mirror_create(Mirror *mirror);
-extern bool mirror_attach(Mirror *mirror, RegionId id);
+extern void mirror_attach(Mirror *mirror, RegionId id);
 extern void mirror_detach(Mirror *mirror);
 
 /* Bring the view's layers up to date.  Returns false if the mirror has been retired. */

@@ -24,13 +24,10 @@
 
 #include "filter/handle.h"
 #include "options/catalog.h"
-#include "owned/link.h"
 #include "owned/load.h"
 #include "owned/owned_filter.h"
-#include "owned/storage.h"
 #include "owned/workers.h"
 #include "pending/in_flight.h"
-#include "shmem/region.h"
 #include "store/capacity.h"
 
 /* ----
@@ -229,8 +226,12 @@ attach_mirror(OwnedFilter *filter, const Link *link)
 		if (link->is_published || mirror->shared->shape.ttl_ms > 0)
 			worker_request(filter->table_id);
 	}
-	else if (!mirror_attach(mirror, entry.mirror) || !mirror_refresh(mirror))
-		regions_report_removed();
+	else
+	{
+		mirror_attach(mirror, entry.mirror);
+		if (!mirror_refresh(mirror))
+			regions_report_removed();
+	}
 	owned_unlock(filter->table_id, OWNED_LOCK_MIRROR);
 	filter->source = source;
 }

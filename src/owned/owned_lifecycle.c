@@ -11,15 +11,10 @@
 #include "storage/lmgr.h"
 #include "utils/rel.h"
 
-#include "bloom/format.h"
-#include "options/catalog.h"
-#include "options/options.h"
 #include "owned/link.h"
 #include "owned/owned_changes.h"
-#include "owned/owned_filter.h"
 #include "owned/owned_lifecycle.h"
 #include "owned/storage.h"
-#include "store/store.h"
 #include "util/compat.h"
 #include "util/subtransaction.h"
 
@@ -65,31 +60,29 @@ truncate_storage(const Link *link)
 void
 owned_truncate(Oid table_id)
 {
+	bool is_emptied = true;
 	Storage storage;
 	Link link;
 
 	LockRelationOid(table_id, AccessExclusiveLock);
 	link = link_open(table_id, AccessExclusiveLock);
 	link_choose_hash_key(&link);
-	if (!OidIsValid(link.storage_id))
+	if (OidIsValid(link.storage_id))
+		is_emptied = truncate_storage(&link);
+	else
 		link_create_storage(&link);
-	else if (!truncate_storage(&link))
-	{
-		/* Write no header, which that TRUNCATE would remove unnoticed. */
-		storage_open(&storage, link.storage_id, link.name, RowExclusiveLock);
-		for (StorageRow *row = storage_scan(&storage); storage_next(row);)
-			storage_delete(row);
-		storage_close(&storage);
-		owned_storage_truncated(table_id);
-		return;
-	}
 
+	/* A TRUNCATE that also lists the storage would remove a header unnoticed, so write none. */
 	storage_open(&storage, link.storage_id, link.name, RowExclusiveLock);
-	storage_insert(&storage,
-	               &(Record){.kind = RECORD_HEADER, .header = {random_id(), link.shape, true}});
+	for (StorageRow *row = storage_scan(&storage); storage_next(row);)
+		storage_delete(row);
+	if (is_emptied)
+		storage_insert(&storage,
+		               &(Record){.kind = RECORD_HEADER, .header = {random_id(), link.shape, true}});
 	storage_close(&storage);
 	owned_storage_truncated(table_id);
-	owned_open(table_id);
+	if (is_emptied)
+		owned_open(table_id);
 }
 
 void

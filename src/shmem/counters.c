@@ -3,9 +3,8 @@
  *	  What all backends have done with each filter since the server started.
  *
  * A backend counts in its own memory, and adds to the totals now and then, and when a transaction
- * ends.  The totals are atomics, changed under the table's lock in shared mode.  Giving a slot to a
- * filter takes the lock exclusively.  A filter's slot is one of a few that its hash picks; if all
- * are taken, it gets the one that has been idle longest.  That is also how dropped filters and
+ * ends.  A filter's slot is in the bucket that its hash picks, under that bucket's spinlock.  If
+ * all are taken, it gets the one that has been idle longest.  That is also how dropped filters and
  * databases leave.
  */
 #include "postgres.h"
@@ -13,29 +12,34 @@
 #include "common/hashfn.h"
 #include "miscadmin.h"
 #include "port/atomics.h"
+#include "storage/spin.h"
 #include "utils/hsearch.h"
 
 #include "shmem/counters.h"
 #include "shmem/region.h"
 #include "util/clock.h"
 
-#define SLOTS 4096
-#define CANDIDATE_SLOTS 16
+#define BUCKETS 256
+#define BUCKET_SLOTS 16
 
 typedef struct CounterSlot
 {
 	Oid database_id;
 	Oid table_id;
-	pg_atomic_uint64 used_at_us;
-	pg_atomic_uint64 failed_at_us;
-	pg_atomic_uint64 counts[COUNTER_KINDS];
+	int64 used_at_us;
+	CounterTotals totals;
 } CounterSlot;
+
+typedef struct CounterBucket
+{
+	slock_t mutex;
+	CounterSlot slots[BUCKET_SLOTS];
+} CounterBucket;
 
 typedef struct Totals
 {
-	LWLock lock;
 	pg_atomic_uint64 handovers;
-	CounterSlot slots[SLOTS + CANDIDATE_SLOTS];
+	CounterBucket buckets[BUCKETS];
 } Totals;
 
 static Totals *totals;
@@ -43,70 +47,53 @@ static HTAB *all_counters;
 static Counters *queued;
 
 static void
-reset_slot(CounterSlot *slot, Oid database_id, Oid table_id)
-{
-	slot->database_id = database_id;
-	slot->table_id = table_id;
-	pg_atomic_init_u64(&slot->used_at_us, 0);
-	pg_atomic_init_u64(&slot->failed_at_us, 0);
-	for (int c = 0; c < COUNTER_KINDS; c++)
-		pg_atomic_init_u64(&slot->counts[c], 0);
-}
-
-static void
 initialize(void *area)
 {
 	Totals *created = area;
 
-	area_init_lock(&created->lock);
 	pg_atomic_init_u64(&created->handovers, 0);
-	for (size_t i = 0; i < lengthof(created->slots); i++)
-		reset_slot(&created->slots[i], InvalidOid, InvalidOid);
+	for (int b = 0; b < BUCKETS; b++)
+		SpinLockInit(&created->buckets[b].mutex);
 }
 
-/* The filter's slot, or else the candidate that has been idle longest. */
+/* The filter's slot, which it takes from the idlest filter of the bucket if it has none. */
 static CounterSlot *
-choose_slot(Oid table_id)
+get_slot(CounterBucket *bucket, Oid table_id)
 {
-	CounterSlot *first =
-		&totals->slots[murmurhash32(murmurhash32(MyDatabaseId) ^ table_id) % SLOTS];
-	CounterSlot *idlest = first;
+	CounterSlot *idlest = bucket->slots;
 
-	for (CounterSlot *slot = first; slot < first + CANDIDATE_SLOTS; slot++)
+	for (CounterSlot *slot = bucket->slots; slot < bucket->slots + BUCKET_SLOTS; slot++)
 	{
 		if (slot->database_id == MyDatabaseId && slot->table_id == table_id)
 			return slot;
-		if (pg_atomic_read_u64(&slot->used_at_us) < pg_atomic_read_u64(&idlest->used_at_us))
+		if (slot->used_at_us < idlest->used_at_us)
 			idlest = slot;
 	}
+	*idlest = (CounterSlot){.database_id = MyDatabaseId, .table_id = table_id};
 	return idlest;
 }
 
-/* Add a backend's counts to the filter's slot, and return that with the table locked. */
-static CounterSlot *
-flush_and_lock(Counters *counters)
+/* Add a backend's counts to the totals, set their failed_at_us unless NULL, and return them. */
+static CounterTotals
+update_totals(Counters *counters, const int64 *failed_at_us)
 {
-	Oid table_id = counters->table_id;
+	uint32 hash = murmurhash32(murmurhash32(MyDatabaseId) ^ counters->table_id);
+	CounterBucket *bucket = &totals->buckets[hash % BUCKETS];
+	int64 now = clock_read_us(CLOCK_MONOTONIC_COARSE);
+	CounterTotals result;
 	CounterSlot *slot;
 
-	LWLockAcquire(&totals->lock, LW_SHARED);
-	slot = choose_slot(table_id);
-	if (slot->database_id != MyDatabaseId || slot->table_id != table_id)
-	{
-		LWLockRelease(&totals->lock);
-		LWLockAcquire(&totals->lock, LW_EXCLUSIVE);
-		slot = choose_slot(table_id);
-		if (slot->database_id != MyDatabaseId || slot->table_id != table_id)
-			reset_slot(slot, MyDatabaseId, table_id);
-	}
-	pg_atomic_write_u64(&slot->used_at_us, clock_read_us(CLOCK_MONOTONIC_COARSE));
+	SpinLockAcquire(&bucket->mutex);
+	slot = get_slot(bucket, counters->table_id);
+	slot->used_at_us = now;
 	for (int c = 0; c < COUNTER_KINDS; c++)
-	{
-		if (counters->counts[c] != 0)
-			pg_atomic_fetch_add_u64(&slot->counts[c], counters->counts[c]);
-		counters->counts[c] = 0;
-	}
-	return slot;
+		slot->totals.counts[c] += counters->counts[c];
+	if (failed_at_us != NULL)
+		slot->totals.failed_at_us = *failed_at_us;
+	result = slot->totals;
+	SpinLockRelease(&bucket->mutex);
+	memset(counters->counts, 0, sizeof(counters->counts));
+	return result;
 }
 
 Counters *
@@ -129,22 +116,15 @@ counters_open(Oid table_id)
 }
 
 CounterTotals
-counters_read(Counters *counters)
+counters_flush(Counters *counters)
 {
-	CounterSlot *slot = flush_and_lock(counters);
-	CounterTotals result = {.failed_at_us = (int64) pg_atomic_read_u64(&slot->failed_at_us)};
-
-	for (int c = 0; c < COUNTER_KINDS; c++)
-		result.counts[c] = (int64) pg_atomic_read_u64(&slot->counts[c]);
-	LWLockRelease(&totals->lock);
-	return result;
+	return update_totals(counters, NULL);
 }
 
 void
 counters_note_outage(Counters *counters, bool is_over)
 {
-	pg_atomic_write_u64(&flush_and_lock(counters)->failed_at_us, is_over ? 0 : clock_us());
-	LWLockRelease(&totals->lock);
+	update_totals(counters, &(int64){is_over ? 0 : clock_us()});
 }
 
 void
@@ -169,18 +149,11 @@ counters_enqueue(Counters *counters)
 }
 
 void
-counters_flush(Counters *counters)
-{
-	flush_and_lock(counters);
-	LWLockRelease(&totals->lock);
-}
-
-void
 counters_end_transaction(void)
 {
 	for (; queued != NULL; queued = queued->next_queued)
 	{
 		queued->is_queued = false;
-		counters_flush(queued);
+		update_totals(queued, NULL);
 	}
 }

@@ -35,12 +35,10 @@ typedef struct CounterTotals
 /* Find or make this backend's counters for a filter.  They last as long as it does. */
 extern Counters *counters_open(Oid table_id);
 
-/* The totals, with this backend's counts. */
-extern CounterTotals counters_read(Counters *counters);
+/* None of the rest can fail.  This adds the backend's counts to the totals, and returns those. */
+extern CounterTotals counters_flush(Counters *counters);
 
-/* None of the rest can fail. */
 extern void counters_enqueue(Counters *counters);
-extern void counters_flush(Counters *counters);
 
 /* A count that reaches this joins the totals at once, so that they move during a long load. */
 #define COUNTER_FLUSH_AT 10000
