@@ -25,6 +25,7 @@
 
 #include "guard/freed_summary.h"
 #include "shmem/region.h"
+#include "util/compat.h"
 
 #define TABLE_SLOTS 4096
 

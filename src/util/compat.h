@@ -108,6 +108,16 @@ typedef size_t HiredisArrayLength;
 #define PLANNER_EXPLAIN_ARGUMENT , explain
 #define LWLockNewTrancheIdCompat(name) LWLockNewTrancheId(name)
 #define LWLockRegisterTranche(tranche, name) ((void) 0)
+
+/* These have gained a last argument.  Their declarations must come before the macros. */
+#include "access/genam.h"
+#include "access/tableam.h"
+#include "catalog/namespace.h"
+#include "executor/tuptable.h"
+#define index_beginscan(...) index_beginscan(__VA_ARGS__, SO_NONE)
+#define table_beginscan(...) table_beginscan(__VA_ARGS__, SO_NONE)
+#define MakeTupleTableSlot(...) MakeTupleTableSlot(__VA_ARGS__, 0)
+#define FuncnameGetCandidates(...) FuncnameGetCandidates(__VA_ARGS__, &(int){0})
 #endif
 
 /*
