@@ -9,7 +9,6 @@
 
 #include "filter/filter.h"
 #include "guard/guard.h"
-#include "guard/rights.h"
 #include "options/settings.h"
 #include "query/query.h"
 #include "shmem/region.h"
@@ -38,7 +37,6 @@ _PG_init(void)
 	regions_init();
 	filters_init();
 	planner_init();
-	guard_ddl_init();
-	guard_rights_init();
+	guards_init();
 	MarkGUCPrefixReserved("bloomredis");
 }

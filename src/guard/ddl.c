@@ -10,7 +10,6 @@
 #include "postgres.h"
 
 #include "access/sysattr.h"
-#include "access/table.h"
 #include "access/xact.h"
 #include "catalog/dependency.h"
 #include "catalog/index.h"
@@ -35,7 +34,6 @@
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/syscache.h"
-#include "utils/varlena.h"
 
 #include "guard/guard.h"
 #include "guard/guarded_table.h"
@@ -175,7 +173,7 @@ require_index(const Guard *guard, Oid except_id)
 		     errmsg("cannot drop the last index on (%s) of table \"%s\", whose guard is exact",
 		            key_deparse(guard->table_id, guard->key, NULL), get_rel_name(guard->table_id)),
 		     errhint("Create another one first, or remove the guard with SELECT bf_drop(%s).",
-		             quote_literal_cstr(relation_sql_name(guard->filter_id)))));
+		             relation_literal(guard->filter_id))));
 }
 
 /* An index can go with its table, so wait for the end of the command, unless that commits first. */
@@ -301,8 +299,9 @@ on_storage_loading(Oid filter_id)
 }
 
 void
-guard_ddl_init(void)
+guards_init(void)
 {
+	handle_rights_hook = guard_restrict_rights;
 	storage_loading_hook = on_storage_loading;
 	previous_hook = object_access_hook;
 	object_access_hook = on_object_access;
@@ -363,7 +362,7 @@ refuse_guarded_partition(const Guard *guard)
 	                       get_rel_name(guard->table_id)),
 	                errdetail("Its keys would be unique only within it."),
 	                errhint("Run SELECT bf_drop(%s), and guard the whole table instead.",
-	                        quote_literal_cstr(relation_sql_name(guard->filter_id)))));
+	                        relation_literal(guard->filter_id))));
 }
 
 static void
@@ -410,8 +409,7 @@ drop_guard(const Guard *guard)
 	    dependent_objects(InvalidOid, RelationRelationId, filter_id) != NIL)
 		ereport(NOTICE,
 		        (errmsg("filter \"%s\" stays, because others may use it", get_rel_name(filter_id)),
-		         errhint("If none do, run SELECT bf_drop(%s).",
-		                 quote_literal_cstr(relation_sql_name(filter_id)))));
+		         errhint("If none do, run SELECT bf_drop(%s).", relation_literal(filter_id))));
 	else
 		drop_object(RelationRelationId, filter_id);
 }
@@ -480,7 +478,7 @@ check_new_trigger(const GuardTrigger *trigger)
 			                errmsg("cannot copy the triggers of the guard of \"%s\" to \"%s\"",
 			                       get_rel_name(other_id), get_rel_name(trigger->table_id)),
 			                errhint("Give it a guard of its own, with SELECT bf_unique(%s, ...).",
-			                        quote_literal_cstr(relation_sql_name(trigger->table_id)))));
+			                        relation_literal(trigger->table_id))));
 	}
 	if (trigger->event != GUARD_AFTER_UPDATE || guard->key == NIL)
 		return;
@@ -688,38 +686,6 @@ before_rename(const RangeVar *relation, const char *schema)
 	}
 }
 
-static bool
-find_first_literal(Node *node, void *result)
-{
-	if (node == NULL || !IsA(node, A_Const))
-		return raw_expression_tree_walker(node, find_first_literal, result);
-	if (IsA(&((A_Const *) node)->val, String))
-		*(char **) result = strVal(&((A_Const *) node)->val);
-	return true;
-}
-
-/* A tool that clones a schema copies the triggers, with its own schema in the name of the filter.
- */
-static void
-require_named_filter(const CreateTrigStmt *command)
-{
-	char *name = NULL;
-
-	find_first_literal(command->whenClause, &name);
-	if (name != NULL && !isdigit((unsigned char) name[0]) &&
-	    !OidIsValid(RangeVarGetRelid(
-			makeRangeVarFromNameList(textToQualifiedNameList(cstring_to_text(name))), NoLock,
-			true)))
-		ereport(ERROR,
-		        (errcode(ERRCODE_UNDEFINED_TABLE),
-		         errmsg("trigger \"%s\" is part of a guard, whose filter %s does not exist",
-		                command->trigname, name),
-		         errhint("Leave these triggers out, and give the table a guard of its own, with "
-		                 "SELECT bf_unique(%s, ...).",
-		                 quote_literal_cstr(quote_qualified_identifier(
-							 command->relation->schemaname, command->relation->relname)))));
-}
-
 static void
 before_alter_key_column(const Guard *guard, const AlterTableCmd *step)
 {
@@ -734,7 +700,7 @@ before_alter_key_column(const Guard *guard, const AlterTableCmd *step)
 		     errmsg("cannot alter type of column \"%s\", which is in a guard's key", step->name),
 		     errhint("In one transaction, run SELECT bf_drop(%s), change the type, and set "
 		             "the guard up again.",
-		             quote_literal_cstr(relation_sql_name(guard->filter_id)))));
+		             relation_literal(guard->filter_id))));
 }
 
 static void
@@ -768,32 +734,24 @@ before_alter_table(const AlterTableStmt *command)
 	}
 }
 
+/* A hint that is pushed here goes when the command ends, since that runs within PG_TRY. */
 static void
-explain_missing_table(void *context)
+before_create_trigger(CreateTrigStmt *command)
 {
-	MemoryContext caller = MemoryContextSwitchTo(context);
-	const ErrorData *error = CopyErrorData();
+	const char *function = strVal(llast(command->funcname));
+	char *table =
+		quote_qualified_identifier(command->relation->schemaname, command->relation->relname);
 
-	MemoryContextSwitchTo(caller);
-	if (error->sqlerrcode == ERRCODE_UNDEFINED_TABLE &&
-	    (strstr(error->message, "_storage") != NULL || strstr(error->message, "_freed") != NULL))
-		errhint("If it belongs to a guard or an owned filter of the publisher, set up the same one "
-		        "here first.  Or publish a list of tables in place of all of them.");
-}
+	/* A dump creates the companion of a hand-written trigger, which has just been given one. */
+	command->replace |= strcmp(function, "bf_row_stored") == 0;
 
-/*
- * FOR ALL TABLES lists the publisher's storage and freed keys, although their rows are never sent.
- * The callback goes when the command ends, since PostgreSQL runs that within PG_TRY.
- */
-static void
-before_subscribe(void)
-{
-	ErrorContextCallback *on_error =
-		MemoryContextAlloc(TopTransactionContext, sizeof(ErrorContextCallback));
-
-	*on_error =
-		(ErrorContextCallback){error_context_stack, explain_missing_table, TopTransactionContext};
-	error_context_stack = on_error;
+	/* A tool that clones a schema copies the triggers, with its own schema in the filter's name. */
+	if (strcmp(function, "bf_unique_trigger") == 0)
+		push_error_hint(
+			ERRCODE_UNDEFINED_TABLE,
+			psprintf("This trigger is part of a guard.  Leave it out, and give the table "
+		             "a guard of its own, with SELECT bf_unique(%s, ...).",
+		             quote_literal_cstr(table)));
 }
 
 static void
@@ -808,10 +766,6 @@ before_command(Node *command)
 	else if (IsA(command, CreateFunctionStmt) && ((CreateFunctionStmt *) command)->replace &&
 	         !creating_extension)
 		before_replace_function((CreateFunctionStmt *) command);
-	else if (IsA(command, CreateSubscriptionStmt) || IsA(command, AlterSubscriptionStmt))
-		before_subscribe();
-	else if (IsA(command, GrantStmt))
-		grant_spare_extension((GrantStmt *) command);
 	else if (IsA(command, AlterObjectSchemaStmt))
 		before_rename(((AlterObjectSchemaStmt *) command)->relation, NULL);
 	else if (IsA(command, RenameStmt))
@@ -822,13 +776,16 @@ before_command(Node *command)
 		              rename->renameType == OBJECT_SCHEMA ? rename->subname : NULL);
 	}
 	else if (IsA(command, CreateTrigStmt))
+		before_create_trigger((CreateTrigStmt *) command);
+	else if (IsA(command, GrantStmt))
+		grant_spare_extension((GrantStmt *) command);
+	else if (IsA(command, CreateSubscriptionStmt) || IsA(command, AlterSubscriptionStmt))
 	{
-		/* A dump creates the companion of a hand-written trigger, which has just been given one. */
-		CreateTrigStmt *creation = (CreateTrigStmt *) command;
-
-		creation->replace |= strcmp(strVal(llast(creation->funcname)), "bf_row_stored") == 0;
-		if (strcmp(strVal(llast(creation->funcname)), "bf_unique_trigger") == 0)
-			require_named_filter(creation);
+		/* FOR ALL TABLES lists storage and freed keys, although their rows are never sent. */
+		push_error_hint(
+			ERRCODE_UNDEFINED_TABLE,
+			"If it belongs to a guard or an owned filter of the publisher, set up the "
+			"same one here first.  Or publish a list of tables in place of all of them.");
 	}
 }
 

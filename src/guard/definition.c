@@ -17,9 +17,7 @@
 #include "access/htup_details.h"
 #include "access/table.h"
 #include "access/xact.h"
-#include "catalog/indexing.h"
 #include "catalog/namespace.h"
-#include "catalog/partition.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_trigger.h"
@@ -161,7 +159,8 @@ guard_trigger_read(Oid trigger_id)
 	return found != NIL ? linitial(found) : NULL;
 }
 
-GuardTrigger *
+/* The trigger that a partition's is cloned from.  Any other trigger is its own root. */
+static GuardTrigger *
 guard_trigger_root(GuardTrigger *trigger)
 {
 	GuardTrigger *parent =
@@ -170,7 +169,7 @@ guard_trigger_root(GuardTrigger *trigger)
 	return parent != NULL ? guard_trigger_root(parent) : trigger;
 }
 
-List *
+static List *
 triggers_of_table(Oid table_id)
 {
 	return scan_triggers(TriggerRelidNameIndexId, Anum_pg_trigger_tgrelid, table_id);
@@ -542,7 +541,7 @@ guard_require_usable(const Guard *guard)
 		                errmsg("table \"%s\" lacks one of the triggers of its guard",
 		                       get_rel_name(guard->table_id)),
 		                errhint("Run SELECT bf_drop(%s), and then set the guard up again.",
-		                        quote_literal_cstr(relation_sql_name(guard->filter_id)))));
+		                        relation_literal(guard->filter_id))));
 }
 
 static char *

@@ -117,13 +117,7 @@ guard_tracks_removals(const Guard *guard)
 /* NULL if the trigger does not exist. */
 extern GuardTrigger *guard_trigger_read(Oid trigger_id);
 
-/* The trigger that a partition's is cloned from.  Any other trigger is its own root. */
-extern GuardTrigger *guard_trigger_root(GuardTrigger *trigger);
-
 extern bool trigger_fires_before_insert(const GuardTrigger *trigger);
-
-/* All the triggers of a table, in firing order. */
-extern List *triggers_of_table(Oid table_id);
 
 /* The triggers that set-up has made for a filter, without their clones. */
 extern List *guard_triggers_naming(Oid filter_id);

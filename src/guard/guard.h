@@ -7,10 +7,9 @@
 
 #include "nodes/execnodes.h"
 
-extern void guard_ddl_init(void);
+extern void guards_init(void);
 
-/* Before a filter is dropped: remove its guard, and warn of a hand-written trigger that needs it.
- */
+/* Before a filter is dropped: remove its guard, and warn of a trigger that still needs it. */
 extern void guard_filter_dropping(Oid filter_id);
 
 /* After a TRUNCATE of a filter, which comes after that of any tables in the same statement. */

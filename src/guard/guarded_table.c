@@ -145,29 +145,6 @@ guard_has_index(const Guard *guard, Oid table_id, Oid except_id)
 	return index != NULL && index->has_whole_key;
 }
 
-Oid
-guard_find_unique_index(const Guard *guard, Oid table_id)
-{
-	Relation table = table_open(table_id, NoLock);
-	KeyPlan *plan = guard_plan_key(guard, table, KEY_OF_NEW_ROW);
-	Oid found_id = InvalidOid;
-	ListCell *cell;
-
-	foreach(cell, RelationGetIndexList(table))
-	{
-		Relation index = index_open(lfirst_oid(cell), AccessShareLock);
-		bool matches = index->rd_index->indisunique;
-
-		for (int i = 0; matches && i < IndexRelationGetNumberOfKeyAttributes(index); i++)
-			matches = parts_in_column(plan, table, index, i) != NULL;
-		index_close(index, AccessShareLock);
-		if (matches)
-			found_id = lfirst_oid(cell);
-	}
-	table_close(table, NoLock);
-	return found_id;
-}
-
 static bool
 depends_on(const CacheEntry *entry, Oid relation_id)
 {

@@ -51,7 +51,4 @@ extern KeyPlan *guard_plan_key(const Guard *guard, Relation table, int flags);
 /* Whether a locked table or partition has an index on the whole key, other than "except_id". */
 extern bool guard_has_index(const Guard *guard, Oid table_id, Oid except_id);
 
-/* A unique index on the key or on some of its parts, which no duplicate can pass, or InvalidOid. */
-extern Oid guard_find_unique_index(const Guard *guard, Oid table_id);
-
 #endif

@@ -56,25 +56,26 @@
 #define EMPTIED "emptied"     /* SQL has deleted from the freed keys */
 #define RESTORED "restored"   /* rows were restored unchecked */
 
-/* The digest of each row whose key an earlier row had, in order. */
-typedef struct Repeats
-{
-	Tuplesortstate *sort; /* NULL if they are not looked for */
-	pg_uuid_t *digests;
-	int64 count;
-} Repeats;
-
+/* One read of the whole table. */
 typedef struct Load
 {
+	KeyScan scan;
+	KeyVisitor visit; /* or NULL */
+	MemoryContext context;
+
+	/* If they are looked for: the digest of each row whose key an earlier row had, in order. */
+	Tuplesortstate *sort;
+	pg_uuid_t *repeats;
+	int64 repeat_count;
+	char *example;
+
+	/* For the visitors. */
 	FilterRebuild *rebuild;
 	bool uses_hints;
 	Oid hinted_id; /* the partition last read, and its hint */
 	uint32 partition_hint;
-	Repeats repeats;
 	FreedKeys freed;
 	int64 unmarked;
-	char *example; /* of a repeated key */
-	MemoryContext context;
 } Load;
 
 /* Within another command, such as COPY, the report is that command's. */
@@ -85,17 +86,13 @@ report_progress(int parameter, int64 value)
 		pgstat_progress_update_param(parameter, value);
 }
 
-/* Returns false if there is a report already.  Otherwise the caller ends this one. */
-static bool
-begin_progress(const Guard *guard)
+void
+guard_begin_progress(const Guard *guard, int command, int phase)
 {
-	if (MyBEEntry == NULL || MyBEEntry->st_progress_command != PROGRESS_COMMAND_INVALID)
-		return false;
 	pgstat_progress_start_command(PROGRESS_COMMAND_CREATE_INDEX, guard->root_id);
-	report_progress(PROGRESS_CREATEIDX_COMMAND, PROGRESS_CREATEIDX_COMMAND_CREATE);
+	report_progress(PROGRESS_CREATEIDX_COMMAND, command);
 	report_progress(PROGRESS_CREATEIDX_INDEX_OID, guard->filter_id);
-	report_progress(PROGRESS_CREATEIDX_PHASE, PROGRESS_CREATEIDX_PHASE_BUILD);
-	return true;
+	report_progress(PROGRESS_CREATEIDX_PHASE, phase);
 }
 
 /* Not a synchronized scan: it starts at block 0, so that the block number shows its progress. */
@@ -147,9 +144,13 @@ key_scan_run(KeyScan *scan)
 	MemoryContext row_context =
 		AllocSetContextCreate(CurrentMemoryContext, "bloomredis key scan", ALLOCSET_DEFAULT_SIZES);
 	SavedRole caller = become_owner_of(scan->guard->root_id);
-	bool owns_report = begin_progress(scan->guard);
+	bool owns_report =
+		MyBEEntry != NULL && MyBEEntry->st_progress_command == PROGRESS_COMMAND_INVALID;
 	ListCell *cell;
 
+	if (owns_report)
+		guard_begin_progress(scan->guard, PROGRESS_CREATEIDX_COMMAND_CREATE,
+		                     PROGRESS_CREATEIDX_PHASE_BUILD);
 	report_progress(PROGRESS_CREATEIDX_PARTITIONS_TOTAL, list_length(scan->leaves));
 	foreach(cell, scan->leaves)
 	{
@@ -165,12 +166,20 @@ key_scan_run(KeyScan *scan)
 	MemoryContextDelete(row_context);
 }
 
+/* Push a snapshot of all that is committed, and of this transaction's commands before this one. */
+static void
+push_snapshot_before(CommandId command)
+{
+	push_current_snapshot()->curcid = command;
+}
+
 static int64
-count_visible_rows(List *leaves, int64 limit)
+count_rows_before(List *leaves, CommandId command, int64 limit)
 {
 	int64 count = 0;
 	ListCell *cell;
 
+	push_snapshot_before(command);
 	foreach(cell, leaves)
 	{
 		Relation table = table_open(lfirst_oid(cell), NoLock);
@@ -183,16 +192,6 @@ count_visible_rows(List *leaves, int64 limit)
 		ExecDropSingleTupleTableSlot(row);
 		table_close(table, NoLock);
 	}
-	return count;
-}
-
-static int64
-count_rows_up_to(List *leaves, int64 limit)
-{
-	int64 count;
-
-	push_current_snapshot();
-	count = count_visible_rows(leaves, limit);
 	PopActiveSnapshot();
 	return count;
 }
@@ -200,13 +199,13 @@ count_rows_up_to(List *leaves, int64 limit)
 int64
 count_rows(List *leaves)
 {
-	return count_rows_up_to(leaves, PG_INT64_MAX);
+	return count_rows_before(leaves, InvalidCommandId, PG_INT64_MAX);
 }
 
 bool
 has_rows(List *leaves)
 {
-	return count_rows_up_to(leaves, 1) > 0;
+	return count_rows_before(leaves, InvalidCommandId, 1) > 0;
 }
 
 const Handle *
@@ -260,53 +259,63 @@ set_keys_read(const Guard *guard, const char *value)
 	table_set_option(guard->filter_id, KEYS_READ, value[0] != '\0' ? value : NULL);
 }
 
-static KeyScan
-scan_whole_table(const Guard *guard, KeyVisitor visit, void *argument)
+static void
+load_key(KeyScan *scan, RowKey *key)
 {
-	return (KeyScan){.guard = guard,
-	                 .leaves = relation_lock_leaves(guard->root_id, AccessShareLock),
-	                 .visit = visit,
-	                 .argument = argument};
+	Load *load = scan->argument;
+
+	if (load->sort != NULL)
+	{
+		pg_uuid_t digest = row_key_digest(key);
+
+		tuplesort_putdatum(load->sort, UUIDPGetDatum(&digest), false);
+	}
+	if (load->visit != NULL)
+		load->visit(scan, key);
 }
 
 static void
-repeats_begin(Repeats *repeats)
-{
-	repeats->sort =
-		tuplesort_begin_datum(UUIDOID, lookup_type_cache(UUIDOID, TYPECACHE_LT_OPR)->lt_opr,
-	                          InvalidOid, false, maintenance_work_mem, NULL, 0);
-}
-
-static void
-repeats_add(Repeats *repeats, const RowKey *key)
-{
-	pg_uuid_t digest = row_key_digest(key);
-
-	tuplesort_putdatum(repeats->sort, UUIDPGetDatum(&digest), false);
-}
-
-static void
-repeats_find(Repeats *repeats)
+find_repeats(Load *load)
 {
 	pg_uuid_t *previous = NULL;
 	int64 capacity = 64;
 	Datum value;
 	bool is_null;
 
-	repeats->digests = palloc(capacity * sizeof(pg_uuid_t));
-	tuplesort_performsort(repeats->sort);
-	while (tuplesort_getdatum_compat(repeats->sort, &value, &is_null))
+	load->repeats = palloc(capacity * sizeof(pg_uuid_t));
+	tuplesort_performsort(load->sort);
+	while (tuplesort_getdatum_compat(load->sort, &value, &is_null))
 	{
 		CHECK_FOR_INTERRUPTS();
-		if (repeats->count == capacity)
-			repeats->digests = repalloc_huge(repeats->digests, (capacity *= 2) * sizeof(pg_uuid_t));
+		if (load->repeat_count == capacity)
+			load->repeats = repalloc_huge(load->repeats, (capacity *= 2) * sizeof(pg_uuid_t));
 		if (previous != NULL && memcmp(previous, DatumGetPointer(value), UUID_LEN) == 0)
-			repeats->digests[repeats->count++] = *previous;
+			load->repeats[load->repeat_count++] = *previous;
 		if (previous != NULL)
 			pfree(previous);
 		previous = DatumGetUUIDP(value);
 	}
-	tuplesort_end(repeats->sort);
+	tuplesort_end(load->sort);
+	load->sort = NULL;
+}
+
+/* Under the active snapshot. */
+static void
+read_table(Load *load, const Guard *guard, KeyVisitor visit, bool finds_repeats)
+{
+	load->scan = (KeyScan){.guard = guard,
+	                       .leaves = relation_lock_leaves(guard->root_id, AccessShareLock),
+	                       .visit = load_key,
+	                       .argument = load};
+	load->visit = visit;
+	load->context = CurrentMemoryContext;
+	if (finds_repeats)
+		load->sort =
+			tuplesort_begin_datum(UUIDOID, lookup_type_cache(UUIDOID, TYPECACHE_LT_OPR)->lt_opr,
+		                          InvalidOid, false, maintenance_work_mem, NULL, 0);
+	key_scan_run(&load->scan);
+	if (finds_repeats)
+		find_repeats(load);
 }
 
 static void
@@ -315,8 +324,7 @@ find_example(KeyScan *scan, RowKey *key)
 	Load *load = scan->argument;
 	char *text;
 
-	if (load->example != NULL ||
-	    memcmp(row_key_digest(key).data, load->repeats.digests, UUID_LEN) != 0)
+	if (load->example != NULL || memcmp(row_key_digest(key).data, load->repeats, UUID_LEN) != 0)
 		return;
 	text = duplicate_describe(&scan->leaf_guard, key);
 	if (text != NULL)
@@ -324,20 +332,21 @@ find_example(KeyScan *scan, RowKey *key)
 }
 
 static void
-report_duplicates(KeyScan scan, int level)
+report_duplicates(Load *load, const Guard *guard, int level)
 {
-	Load *load = scan.argument;
-	long long count = load->repeats.count;
+	long long count = load->repeat_count;
+
+	if (level == 0 || count == 0)
+		return;
 
 	/* An example is worth a second scan only when the user has to act. */
-	scan.visit = find_example;
 	if (level != NOTICE)
-		key_scan_run(&scan);
+		read_table(load, guard, find_example, false);
 	ereport(level,
 	        (errcode(level == NOTICE ? ERRCODE_SUCCESSFUL_COMPLETION : ERRCODE_UNIQUE_VIOLATION),
 	         errmsg_plural("table \"%s\" already has %lld duplicate",
 	                       "table \"%s\" already has %lld duplicates", count,
-	                       get_rel_name(scan.guard->root_id), count),
+	                       get_rel_name(guard->root_id), count),
 	         load->example != NULL ? errdetail("Key %s is duplicated.", load->example) : 0,
 	         level == ERROR ? errhint("Delete the extra rows, or give exact => false.")
 	                        : errhint("They stay until you delete them.")));
@@ -348,8 +357,6 @@ rebuild_key(KeyScan *scan, RowKey *key)
 {
 	Load *load = scan->argument;
 
-	if (load->repeats.sort != NULL)
-		repeats_add(&load->repeats, key);
 	filter_rebuild_add(load->rebuild, &key->value.input);
 	if (load->uses_hints)
 	{
@@ -371,11 +378,8 @@ lock_out_users(const Guard *guard, FilterRebuild *rebuild)
 	for (int attempt = 0;; attempt++)
 	{
 		/* Giving up rolls back a subtransaction, which ends the report. */
-		pgstat_progress_start_command(PROGRESS_COMMAND_CREATE_INDEX, guard->root_id);
-		report_progress(PROGRESS_CREATEIDX_COMMAND,
-		                PROGRESS_CREATEIDX_COMMAND_REINDEX_CONCURRENTLY);
-		report_progress(PROGRESS_CREATEIDX_INDEX_OID, guard->filter_id);
-		report_progress(PROGRESS_CREATEIDX_PHASE, PROGRESS_CREATEIDX_PHASE_WAIT_4);
+		guard_begin_progress(guard, PROGRESS_CREATEIDX_COMMAND_REINDEX_CONCURRENTLY,
+		                     PROGRESS_CREATEIDX_PHASE_WAIT_4);
 		relation_await_lockers(guard->filter_id, AccessExclusiveLock);
 		filter_rebuild_catch_up(rebuild);
 		if (relation_try_lock(guard->filter_id, AccessExclusiveLock, attempt))
@@ -384,20 +388,12 @@ lock_out_users(const Guard *guard, FilterRebuild *rebuild)
 	pgstat_progress_end_command();
 }
 
-/* Push a snapshot of all that is committed, and of this transaction's commands before this one. */
-static void
-push_snapshot_before(CommandId command)
-{
-	push_current_snapshot()->curcid = command;
-}
-
 static void
 rebuild_as_of(const Guard *guard, const SizedShape *shape, int level, CommandId command,
               bool is_online)
 {
-	Load load = {.context = CurrentMemoryContext, .uses_hints = guard_uses_hints(guard)};
+	Load load = {.uses_hints = guard_uses_hints(guard)};
 	char *dependencies = key_dependencies(guard->key);
-	KeyScan scan;
 
 	/* Like a writer, lock the partitions before the filter.  Nobody can make it stale meanwhile. */
 	relation_lock_leaves(guard->root_id, AccessShareLock);
@@ -405,27 +401,21 @@ rebuild_as_of(const Guard *guard, const SizedShape *shape, int level, CommandId 
 	                                      ? ShareRowExclusiveLock
 	                                      : ShareUpdateExclusiveLock);
 	load.rebuild = filter_rebuild_begin(guard_open_filter(guard, RowExclusiveLock), shape);
-	if (level != 0 || OidIsValid(guard->freed_id))
-		repeats_begin(&load.repeats);
 
 	/*
 	 * List the partitions again, since our lock does not keep a partition from gaining partitions
 	 * of its own.  The filter takes in the keys of any that are attached from now on.
 	 */
 	push_snapshot_before(command);
-	scan = scan_whole_table(guard, rebuild_key, &load);
-	key_scan_run(&scan);
-	if (load.repeats.sort != NULL)
-		repeats_find(&load.repeats);
-	if (level != 0 && load.repeats.count > 0)
-		report_duplicates(scan, level);
+	read_table(&load, guard, rebuild_key, level != 0 || OidIsValid(guard->freed_id));
+	report_duplicates(&load, guard, level);
 	filter_rebuild_write(load.rebuild);
 
 	if (is_online)
 		lock_out_users(guard, load.rebuild);
 	filter_rebuild_swap(load.rebuild);
 	if (OidIsValid(guard->freed_id))
-		freed_keys_reset(guard, GetActiveSnapshot(), load.repeats.digests, load.repeats.count);
+		freed_keys_reset(guard, GetActiveSnapshot(), load.repeats, load.repeat_count);
 	PopActiveSnapshot();
 	guard_hide_storage(guard);
 	set_keys_read(guard, dependencies);
@@ -446,18 +436,8 @@ add_missing_key(KeyScan *scan, RowKey *key)
 
 	if (!filter_exists(handle, &key->value))
 		filter_add(handle, &key->value);
-	if (!OidIsValid(scan->guard->freed_id))
-		return;
-	freed_keys_replace(&load->freed, row_key_digest(key), 0);
-	repeats_add(&load->repeats, key);
-}
-
-/* The usual hint is to commit more often, but one command adds all of these keys. */
-static void
-replace_limit_hint(void *hint)
-{
-	if (geterrcode() == ERRCODE_PROGRAM_LIMIT_EXCEEDED)
-		errhint("%s", (const char *) hint);
+	if (OidIsValid(scan->guard->freed_id))
+		freed_keys_replace(&load->freed, row_key_digest(key), 0);
 }
 
 static void
@@ -465,27 +445,24 @@ add_missing_keys(const Guard *guard, CommandId command)
 {
 	Load load = {.freed = {.guard = guard}};
 	bool has_list = OidIsValid(guard->freed_id);
-	KeyScan scan = scan_whole_table(guard, add_missing_key, &load);
-	ErrorContextCallback on_error = {
-		error_context_stack, replace_limit_hint,
-		psprintf("The filter lacks that many keys of its table.  First CALL bf_rebuild(%s), which "
-	             "has no limit, but forgets deleted keys.",
-	             quote_literal_cstr(relation_sql_name(guard->filter_id)))};
+	ErrorContextCallback *on_error;
 
+	relation_lock_leaves(guard->root_id, AccessShareLock);
 	LockRelationOid(guard->filter_id, has_list ? ShareRowExclusiveLock : RowExclusiveLock);
 	push_snapshot_before(command);
+
+	/* The usual hint is to commit more often, but one command adds all of these keys. */
+	on_error = push_error_hint(
+		ERRCODE_PROGRAM_LIMIT_EXCEEDED,
+		psprintf("The filter lacks that many keys of its table.  First CALL bf_rebuild(%s), which "
+	             "has no limit, but forgets deleted keys.",
+	             relation_literal(guard->filter_id)));
+	read_table(&load, guard, add_missing_key, has_list);
+	error_context_stack = on_error->previous;
+	for (int64 i = 0; i < load.repeat_count; i++)
+		freed_keys_replace(&load.freed, load.repeats[i], 1);
 	if (has_list)
-		repeats_begin(&load.repeats);
-	error_context_stack = &on_error;
-	key_scan_run(&scan);
-	error_context_stack = on_error.previous;
-	if (has_list)
-	{
-		repeats_find(&load.repeats);
-		for (int64 i = 0; i < load.repeats.count; i++)
-			freed_keys_replace(&load.freed, load.repeats.digests[i], 1);
 		freed_keys_flag_all(&load.freed, false);
-	}
 	PopActiveSnapshot();
 	if (!filter_is_complete(guard_open_filter(guard, NoLock)))
 		filter_declare_complete(guard_open_filter(guard, NoLock));
@@ -497,7 +474,6 @@ verify_key(KeyScan *scan, RowKey *key)
 {
 	Load *load = scan->argument;
 
-	repeats_add(&load->repeats, key);
 	load->unmarked += !filter_exists(guard_open_filter(scan->guard, NoLock), &key->value);
 }
 
@@ -505,35 +481,23 @@ Verification
 guard_verify(const Guard *guard)
 {
 	Load load = {0};
-	KeyScan scan = scan_whole_table(guard, verify_key, &load);
 
-	LockRelationOid(guard->filter_id, AccessShareLock);
-	repeats_begin(&load.repeats);
+	relation_lock_leaves(guard->root_id, AccessShareLock);
 	push_current_snapshot();
-	key_scan_run(&scan);
+	read_table(&load, guard, verify_key, true);
 	PopActiveSnapshot();
-	repeats_find(&load.repeats);
-	return (Verification){scan.keys, load.unmarked, load.repeats.count};
-}
-
-static void
-sort_key(KeyScan *scan, RowKey *key)
-{
-	repeats_add(&((Load *) scan->argument)->repeats, key);
+	return (Verification){load.scan.keys, load.unmarked, load.repeat_count};
 }
 
 void
 guard_require_unique(const Guard *guard)
 {
-	Load load = {.context = CurrentMemoryContext};
-	KeyScan scan = scan_whole_table(guard, sort_key, &load);
+	Load load = {0};
 
-	repeats_begin(&load.repeats);
+	relation_lock_leaves(guard->root_id, AccessShareLock);
 	push_current_snapshot();
-	key_scan_run(&scan);
-	repeats_find(&load.repeats);
-	if (load.repeats.count > 0)
-		report_duplicates(scan, ERROR);
+	read_table(&load, guard, NULL, true);
+	report_duplicates(&load, guard, ERROR);
 	PopActiveSnapshot();
 }
 
@@ -569,7 +533,7 @@ guard_note_emptied_list(const Guard *guard)
 static void
 free_key(KeyScan *scan, RowKey *key)
 {
-	freed_keys_add(scan->argument, key);
+	freed_keys_add(&((Load *) scan->argument)->freed, key);
 }
 
 /*
@@ -583,16 +547,16 @@ guard_suspend(const Guard *guard)
 	if (guard_is_complete(guard) && guard_has(guard, GUARD_DEDUP_TABLE) &&
 	    OidIsValid(guard->freed_id))
 	{
-		FreedKeys freed = {.guard = guard};
-		KeyScan scan = scan_whole_table(guard, free_key, &freed);
+		Load load = {.freed = {.guard = guard}};
 
+		relation_lock_leaves(guard->root_id, AccessShareLock);
 		LockRelationOid(guard->filter_id, ShareRowExclusiveLock);
 		if (guard_is_current(guard))
 		{
 			push_current_snapshot();
-			key_scan_run(&scan);
+			read_table(&load, guard, free_key, false);
 			PopActiveSnapshot();
-			freed_keys_flag_all(&freed, true);
+			freed_keys_flag_all(&load.freed, true);
 			set_keys_read(guard, SUSPENDED);
 		}
 	}
@@ -638,12 +602,10 @@ was_cleaned(const Guard *guard, const Handle *handle, CommandId command)
 
 	if (freed_keys_are_all(guard))
 		return false;
-	push_snapshot_before(command);
 	is_cleaned =
 		keys_read_is(guard, SUSPENDED) ||
 		(keys_read_is(guard, EMPTIED) &&
-	     count_visible_rows(relation_lock_leaves(guard->root_id, AccessShareLock), 1) == 0);
-	PopActiveSnapshot();
+	     count_rows_before(relation_lock_leaves(guard->root_id, AccessShareLock), command, 1) == 0);
 	if (!is_cleaned || filter_has_other_databases(handle))
 		ereport(
 			ERROR,
@@ -651,11 +613,11 @@ was_cleaned(const Guard *guard, const Handle *handle, CommandId command)
 		     errmsg("the guard of \"%s\" cannot tell its old keys from what others have added to "
 		            "filter \"%s\"",
 		            get_rel_name(guard->root_id), get_rel_name(guard->filter_id)),
-		     errdetail("The locale has changed, or rows or freed keys have gone without its "
-		               "knowledge."),
+		     errdetail(
+				 "The key has changed its meaning, as in another locale, or rows or freed keys have gone unseen."),
 		     errhint("CALL bf_rebuild(%s) forgets what the others have added.  To keep that, and "
 		             "the old keys too, call bf_dedup_table with remember_deleted => true.",
-		             quote_literal_cstr(relation_sql_name(guard->filter_id)))));
+		             relation_literal(guard->filter_id))));
 	return true;
 }
 

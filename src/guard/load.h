@@ -32,6 +32,9 @@ struct KeyScan
 /* Reads as the whole table's owner, under the active snapshot, and regardless of row security. */
 extern void key_scan_run(KeyScan *scan);
 
+/* Start a report in pg_stat_progress_create_index, which a scan then keeps up to date. */
+extern void guard_begin_progress(const Guard *guard, int command, int phase);
+
 /* The number of rows that are in the tables now, or whether there is any. */
 extern int64 count_rows(List *leaves);
 extern bool has_rows(List *leaves);

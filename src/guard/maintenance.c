@@ -8,12 +8,10 @@
 #include "access/table.h"
 #include "access/tableam.h"
 #include "access/xact.h"
-#include "catalog/partition.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_trigger.h"
 #include "commands/progress.h"
 #include "commands/trigger.h"
-#include "executor/executor.h"
 #include "foreign/foreign.h"
 #include "funcapi.h"
 #include "miscadmin.h"
@@ -115,11 +113,8 @@ bf_rebuild(PG_FUNCTION_ARGS)
 
 	/* This keeps out changes of the table's shape, and other rebuilds, but no writer. */
 	guard = lock_guard(filter_id, ShareUpdateExclusiveLock);
-	pgstat_progress_start_command(PROGRESS_COMMAND_CREATE_INDEX, guard->root_id);
-	pgstat_progress_update_param(PROGRESS_CREATEIDX_COMMAND,
-	                             PROGRESS_CREATEIDX_COMMAND_REINDEX_CONCURRENTLY);
-	pgstat_progress_update_param(PROGRESS_CREATEIDX_INDEX_OID, filter_id);
-	pgstat_progress_update_param(PROGRESS_CREATEIDX_PHASE, PROGRESS_CREATEIDX_PHASE_BUILD);
+	guard_begin_progress(guard, PROGRESS_CREATEIDX_COMMAND_REINDEX_CONCURRENTLY,
+	                     PROGRESS_CREATEIDX_PHASE_BUILD);
 
 	shape = filter_declared_shape(filter_id);
 	capacity = PG_ARGISNULL(1) ? (double) shape.capacity : capacity_round(PG_GETARG_FLOAT8(1));
@@ -191,7 +186,7 @@ find_problem(const Guard *guard)
 	if (is_own && !guard_is_complete(guard))
 		return psprintf(
 			"A trigger is missing.  Run SELECT bf_drop(%s), and set the guard up again.",
-			quote_literal_cstr(relation_sql_name(guard->filter_id)));
+			relation_literal(guard->filter_id));
 	if (!is_own && guard->hand_written->arguments != NIL &&
 	    *(char *) linitial(guard->hand_written->arguments) != '\0' &&
 	    !OidIsValid(hand_written_filter(guard)))

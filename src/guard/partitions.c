@@ -10,16 +10,13 @@
 #include "common/hashfn.h"
 #include "storage/bufmgr.h"
 #include "storage/lmgr.h"
-#include "utils/builtins.h"
 #include "utils/hsearch.h"
-#include "utils/rel.h"
 #include "utils/snapmgr.h"
 
 #include "guard/load.h"
 #include "guard/partitions.h"
 #include "guard/relation.h"
 #include "guard/writer.h"
-#include "options/catalog.h"
 
 typedef struct PartitionScan
 {
@@ -137,16 +134,6 @@ remove_scanned_key(KeyScan *scan, RowKey *key)
 	writer_remove(&((PartitionScan *) scan->argument)->writer, key);
 }
 
-/* The usual hint is to commit more often, but one command changes all of these keys. */
-static void
-replace_limit_hint(void *filter)
-{
-	if (geterrcode() == ERRCODE_PROGRAM_LIMIT_EXCEEDED)
-		errhint("In one transaction, run SELECT bf_drop(%s), repeat this command, and set the "
-		        "guard up again.  That has no limit, but forgets deleted keys.",
-		        (const char *) filter);
-}
-
 /* A guard that is not current will read all of its partitions anyway. */
 static void
 visit_partitions(const Guard *guard, List *leaves, KeyVisitor visit)
@@ -158,8 +145,7 @@ visit_partitions(const Guard *guard, List *leaves, KeyVisitor visit)
 	                                       .mode = WRITER_CHECKS,
 	                                       .freed = {.guard = guard}}};
 	KeyScan scan = {.guard = guard, .leaves = leaves, .visit = visit, .argument = &partitions};
-	ErrorContextCallback on_error = {error_context_stack, replace_limit_hint,
-	                                 quote_literal_cstr(relation_sql_name(guard->filter_id))};
+	ErrorContextCallback *on_error;
 
 	if (!guard_is_current(guard))
 	{
@@ -169,11 +155,17 @@ visit_partitions(const Guard *guard, List *leaves, KeyVisitor visit)
 			scan.leaves = NIL;
 	}
 	push_current_snapshot();
-	error_context_stack = &on_error;
+
+	/* The usual hint is to commit more often, but one command changes all of these keys. */
+	on_error = push_error_hint(
+		ERRCODE_PROGRAM_LIMIT_EXCEEDED,
+		psprintf("In one transaction, run SELECT bf_drop(%s), repeat this command, and set the "
+	             "guard up again.  That has no limit, but forgets deleted keys.",
+	             relation_literal(guard->filter_id)));
 	if (scan.leaves != NIL && visit == add_scanned_key && guard_has(guard, GUARD_EXACT))
 		find_repeated_keys(&partitions, scan);
 	key_scan_run(&scan);
-	error_context_stack = on_error.previous;
+	error_context_stack = on_error->previous;
 	PopActiveSnapshot();
 	table_close(table, NoLock);
 }

@@ -4,14 +4,11 @@
  */
 #include "postgres.h"
 
-#include "access/genam.h"
 #include "access/htup_details.h"
 #include "access/table.h"
 #include "access/xact.h"
 #include "catalog/dependency.h"
-#include "catalog/indexing.h"
 #include "catalog/pg_class.h"
-#include "catalog/pg_depend.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_proc.h"
 #include "executor/spi.h"
@@ -19,9 +16,9 @@
 #include "storage/lmgr.h"
 #include "storage/proc.h"
 #include "utils/builtins.h"
-#include "utils/fmgroids.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
+#include "utils/memutils.h"
 #include "utils/resowner.h"
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
@@ -30,6 +27,13 @@
 #include "options/catalog.h"
 
 #define FIRST_LOCK_TIMEOUT_MS 200
+
+typedef struct ErrorHint
+{
+	ErrorContextCallback callback;
+	int code;
+	const char *text;
+} ErrorHint;
 
 Oid
 relation_owner(Oid relation_id)
@@ -163,6 +167,32 @@ char *
 extension_sql_name(const char *name)
 {
 	return quote_qualified_identifier(get_namespace_name(extension_schema()), name);
+}
+
+char *
+relation_literal(Oid relation_id)
+{
+	return quote_literal_cstr(relation_sql_name(relation_id));
+}
+
+static void
+add_hint(void *argument)
+{
+	const ErrorHint *hint = argument;
+
+	if (geterrcode() == hint->code)
+		errhint("%s", hint->text);
+}
+
+ErrorContextCallback *
+push_error_hint(int code, const char *hint)
+{
+	ErrorHint *pushed = MemoryContextAlloc(TopTransactionContext, sizeof(ErrorHint));
+
+	*pushed = (ErrorHint){{error_context_stack, add_hint, pushed},
+	                      code,
+	                      MemoryContextStrdup(TopTransactionContext, hint)};
+	return error_context_stack = &pushed->callback;
 }
 
 CommandId

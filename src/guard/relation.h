@@ -35,8 +35,14 @@ extern void run_utility(const char *command);
 /* The extension's function with exactly this signature, and so never another role's overload. */
 extern Oid extension_function(const char *name, int argument_count, const Oid *types);
 
+/* A relation's name as a string constant, for a call that a hint suggests. */
+extern char *relation_literal(Oid relation_id);
+
 /* The name of one of the extension's objects, with its schema and quoted for SQL. */
 extern char *extension_sql_name(const char *name);
+
+/* Give errors with this SQLSTATE a hint, until the caller pops the result off the context stack. */
+extern ErrorContextCallback *push_error_hint(int code, const char *hint);
 
 /* The command that is running.  Unlike the current one, it stays while triggers run others. */
 extern CommandId running_command(void);

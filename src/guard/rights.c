@@ -49,8 +49,8 @@ may_read_all_keys(const Guard *guard, Oid role_id)
 	return columns != NULL;
 }
 
-static void
-restrict_rights(Handle *handle)
+void
+guard_restrict_rights(Handle *handle)
 {
 	const Guard *guard;
 
@@ -60,12 +60,6 @@ restrict_rights(Handle *handle)
 	handle->guarded_id = guard->root_id;
 	handle->withheld = ACL_INSERT | ACL_DELETE | ACL_TRUNCATE |
 	                   (may_read_all_keys(guard, handle->role_id) ? 0 : ACL_SELECT);
-}
-
-void
-guard_rights_init(void)
-{
-	handle_rights_hook = restrict_rights;
 }
 
 static bool

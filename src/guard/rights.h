@@ -5,10 +5,13 @@
 #ifndef GUARD_RIGHTS_H
 #define GUARD_RIGHTS_H
 
-#include "guard/definition.h"
 #include "nodes/parsenodes.h"
 
-extern void guard_rights_init(void);
+#include "filter/handle.h"
+#include "guard/definition.h"
+
+/* Withhold from a handle what the guarded table does not allow its role. */
+extern void guard_restrict_rights(Handle *handle);
 
 /* If the guard's table has row security, give that to the tables that hold its keys' hashes. */
 extern void guard_hide_storage(const Guard *guard);

@@ -21,8 +21,8 @@
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "storage/lmgr.h"
-#include "utils/acl.h"
 #include "utils/array.h"
+#include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
@@ -144,26 +144,6 @@ guard_create_index(const Guard *guard, Oid table_id)
 	run_utility(
 		psprintf("CREATE INDEX ON %s %s", relation_sql_name(table_id), guard_index_sql(guard)));
 	safe_settings_end(settings);
-}
-
-static void
-warn_of_unique_index(const Guard *guard, List *leaves)
-{
-	Oid index_id = guard_find_unique_index(guard, guard->root_id);
-	ListCell *cell;
-
-	foreach(cell, leaves)
-		index_id =
-			OidIsValid(index_id) ? index_id : guard_find_unique_index(guard, lfirst_oid(cell));
-	if (OidIsValid(index_id) && guard->on_duplicate != ON_DUPLICATE_KEEP &&
-	    !guard_has(guard, GUARD_DEDUP_TABLE))
-		ereport(
-			WARNING,
-			(errmsg("unique index \"%s\" already keeps out the same duplicates",
-		            get_rel_name(index_id)),
-		     errdetail("bf_unique now stops them first, except for ON CONFLICT DO UPDATE."),
-		     errhint("If you rely on upserts, keep the index and remove the guard with bf_drop.  "
-		             "Otherwise drop the index.")));
 }
 
 static const char *
@@ -435,7 +415,7 @@ compare_filter(Oid filter_id, const SetupCall *call)
 	SizedShape shape = filter_declared_shape(filter_id);
 	const SizedShape *wanted = &call->shape;
 	char *name = get_rel_name(filter_id);
-	char *literal = quote_literal_cstr(relation_sql_name(filter_id));
+	char *literal = relation_literal(filter_id);
 	char *server = GetForeignServer(GetForeignTable(filter_id)->serverid)->servername;
 	const char *wanted_name = argument(call, "name");
 	const char *wanted_server = argument(call, "server");
@@ -483,8 +463,7 @@ report_reset_options(const Guard *guard, const Guard *existing)
 		appendStringInfo(&lost, ", on_duplicate => '%s'",
 		                 on_duplicate_names[existing->on_duplicate]);
 	if (OidIsValid(existing->rejects_id) && !OidIsValid(guard->rejects_id))
-		appendStringInfo(&lost, ", rejects => %s",
-		                 quote_literal_cstr(relation_sql_name(existing->rejects_id)));
+		appendStringInfo(&lost, ", rejects => %s", relation_literal(existing->rejects_id));
 	if (!guard_has(existing, GUARD_MOVES | GUARD_DEDUP_TABLE) && guard_has(guard, GUARD_MOVES))
 		appendStringInfoString(&lost, ", moves => false");
 	if (lost.len > 0)
@@ -509,7 +488,7 @@ report_other_guards(const Guard *guard)
 		                key_deparse(other->root_id, other->key, NULL)),
 		         errdetail("A row is a duplicate if it repeats either key."),
 		         errhint("If the new key replaces that one, run SELECT bf_drop(%s).",
-		                 quote_literal_cstr(relation_sql_name(other->filter_id)))));
+		                 relation_literal(other->filter_id))));
 	}
 }
 
@@ -582,7 +561,7 @@ take_over(const Guard *existing)
 		ereport(NOTICE, (errmsg("table \"%s\" gets a new filter in place of \"%s\", which counts",
 		                        get_rel_name(existing->root_id), get_rel_name(filter_id)),
 		                 errhint("If nothing else uses the old one: SELECT bf_drop(%s);",
-		                         quote_literal_cstr(relation_sql_name(filter_id)))));
+		                         relation_literal(filter_id))));
 		guard_remove(filter_id);
 		return false;
 	}
@@ -638,16 +617,15 @@ setup_create_parts(SetupCall *call, int64 rows)
 
 	if (existing != NULL && guard_has(existing, GUARD_DEDUP_TABLE) != call->is_dedup_table)
 	{
-		refuse_combination(call->is_dedup_table, "bf_unique already guards this key",
-		                   psprintf("First run SELECT bf_drop(%s).",
-		                            quote_literal_cstr(relation_sql_name(existing->filter_id))));
+		refuse_combination(
+			call->is_dedup_table, "bf_unique already guards this key",
+			psprintf("First run SELECT bf_drop(%s).", relation_literal(existing->filter_id)));
 		existing = take_over(existing) ? existing : NULL;
 	}
 	call->existing = existing;
 	plan_guard(call);
 	foreach(cell, lappend_oid(list_copy(leaves), call->table_id))
 		require_guardable(guard, lfirst_oid(cell));
-	warn_of_unique_index(guard, leaves);
 
 	if (existing != NULL)
 	{

@@ -14,12 +14,10 @@
 #include "access/xact.h"
 #include "catalog/pg_inherits.h"
 #include "commands/trigger.h"
-#include "executor/executor.h"
 #include "miscadmin.h"
 #include "storage/bufmgr.h"
 #include "storage/lmgr.h"
 #include "utils/acl.h"
-#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
@@ -50,7 +48,6 @@ typedef struct TriggerState
 	/* What the check has done about the row that is now being inserted. */
 	bool is_recorded;
 	CheckResult result;
-	StringInfoData checked_key;
 	CommandId checked_in;
 } TriggerState;
 
@@ -147,18 +144,9 @@ before_insert(TriggerState *state, const Trigger *trigger, TupleTableSlot *row)
 	{
 		writer_add(writer, &key, state->result);
 		state->is_recorded = true;
-		return true;
 	}
-	if (state->checked_key.data == NULL)
-	{
-		MemoryContext caller = MemoryContextSwitchTo(writer->statement);
-
-		initStringInfo(&state->checked_key);
-		MemoryContextSwitchTo(caller);
-	}
-	resetStringInfo(&state->checked_key);
-	appendBinaryStringInfo(&state->checked_key, key.text.bytes, key.text.length);
-	state->checked_in = GetCurrentCommandId(false);
+	else
+		state->checked_in = GetCurrentCommandId(false);
 	return true;
 }
 
@@ -270,9 +258,7 @@ bf_unique_inserted(PG_FUNCTION_ARGS)
 		if (fetch_key(writer, PG_GETARG_ROW_ID(2), &state->new_row, &key))
 		{
 			if ((state->result == CHECK_NEW || state->result == CHECK_FREE) &&
-			    state->checked_in == GetCurrentCommandId(false) &&
-			    key_texts_equal(key.text,
-			                    (KeyText){state->checked_key.data, state->checked_key.len}))
+			    state->checked_in == GetCurrentCommandId(false))
 				writer_add(writer, &key, state->result);
 			else
 				writer_check_and_add(writer, &key, PG_GETARG_ROW_ID(2));

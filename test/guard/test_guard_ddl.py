@@ -316,7 +316,7 @@ def restore_tables(db, postgres, *tables):
 def test_a_dump_of_the_table_alone_fails_to_restore_its_guard(db, postgres, capfd):
     guard(db)
     copy, succeeded = restore_tables(db, postgres, "t", "one", "two")
-    assert not succeeded and "public.t_seen does not exist" in capfd.readouterr().err
+    assert not succeeded and "a guard of its own" in capfd.readouterr().err
     guard(copy)
     assert insert(copy, "a", "b") == ["b"]
 

@@ -99,16 +99,6 @@ def test_duplicates_that_are_there_are_counted_or_refused(db):
     refused(db, "23505", "SELECT bf_unique('t', 'k', true, error_rate => 0.1)")
 
 
-def test_a_unique_index_on_the_key_gets_a_warning(db):
-    db.run("CREATE TABLE u (id int PRIMARY KEY, k text, other text UNIQUE)")
-    guard(db, table="u")
-    assert db.notices() == []
-    db.run("SELECT bf_drop('u_seen')")
-    guard(db, key="other", table="u")
-    (warning,) = db.notices()
-    assert "u_other_key" in warning and "ON CONFLICT DO UPDATE" in warning
-
-
 def test_calling_again_changes_only_what_differs(db, kind):
     options = "rejects => 'dups', ttl => '1 day', name => '\"My filter\"'"
     assert guard(db, options, "p, lower(k)") == '"My filter"'

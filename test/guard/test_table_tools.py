@@ -140,6 +140,18 @@ def test_a_cleaner_empties_every_table(db, kind, cleaner):
     assert insert(db, "a", "b", "a") == ["a", "b"]
 
 
+def test_fixtures_are_loaded_with_every_trigger_disabled(db, kind):
+    db.run("CREATE TABLE t (k text, p int)")
+    guard(db)
+    tables = db.column("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")
+    for _ in range(2):
+        for command in ("ALTER TABLE {} DISABLE TRIGGER ALL", "DELETE FROM {}"):
+            db.run("; ".join(map(command.format, tables)))
+        insert(db, "fixture")
+        db.run("; ".join(map("ALTER TABLE {} ENABLE TRIGGER ALL".format, tables)))
+        assert insert(db, "fixture", "a", "a") == ["a"]
+
+
 @pytest.mark.parametrize("renames", ["app.t ", "app."], ids=["the table", "every name"])
 def test_a_schema_cloner_is_told_to_set_up_a_guard(db, kind, renames):
     db.run("CREATE SCHEMA app; CREATE TABLE app.t (k text)")
