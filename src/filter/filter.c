@@ -71,10 +71,7 @@ static void
 on_subtransaction(SubXactEvent event, SubTransactionId id, SubTransactionId parent, void *argument)
 {
 	if (event == SUBXACT_EVENT_COMMIT_SUB)
-	{
 		pending_release_savepoint(id, parent);
-		shared_release_savepoint(id, parent);
-	}
 	else if (event == SUBXACT_EVENT_ABORT_SUB)
 	{
 		owned_locks_abort();

@@ -43,7 +43,7 @@ redis_primary_slots(const RedisClient *client, int *slots, int max)
 }
 
 /*
- * The INFO of each primary, for one section or, with NULL, the default ones, and one of its slots.
+ * One section of each primary's INFO, and one of its slots.
  * Some users are denied INFO, and get empty strings.
  */
 static List *
@@ -56,8 +56,7 @@ ask_primaries(const RedisClient *client, const char *section, int *slots)
 	for (int p = 0; p < count; p++)
 	{
 		redis_keyless_command(batch, "INFO", slots[p]);
-		if (section != NULL)
-			redis_arg_text(batch, section);
+		redis_arg_text(batch, section);
 		redis_allow_error(batch);
 	}
 	redis_batch_run(batch);
@@ -116,22 +115,4 @@ redis_require_room(const RedisClient *client, char **keys, int count, double byt
 		            needed / MEGABYTE, Max(0, limit - used) / MEGABYTE, limit / MEGABYTE);
 		failure_raise(&failure);
 	}
-}
-
-bool
-redis_propagates_writes(const RedisClient *client)
-{
-	int slots[MAX_PRIMARIES];
-	List *infos = ask_primaries(client, NULL, slots);
-	bool propagates = false;
-
-	for (int p = 0; p < list_length(infos); p++)
-	{
-		const char *info = list_nth(infos, p);
-
-		propagates |= redis_info_field(info, "connected_slaves") == NULL ||
-		              redis_info_number(info, "connected_slaves") > 0 ||
-		              redis_info_number(info, "aof_enabled") > 0;
-	}
-	return propagates;
 }

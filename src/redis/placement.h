@@ -25,7 +25,4 @@ extern uint64 redis_history(const RedisClient *client);
 extern void redis_require_room(const RedisClient *client, char **keys, int count,
                                double bytes_each);
 
-/* Whether any primary passes its writes on to a replica or an append-only file, or will not say. */
-extern bool redis_propagates_writes(const RedisClient *client);
-
 #endif

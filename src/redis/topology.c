@@ -15,8 +15,10 @@
 
 /* CRC-16/XMODEM, a byte at a time. */
 static uint16
-crc16(uint16 crc, const char *bytes, size_t length)
+crc16(const char *bytes, size_t length)
 {
+	uint16 crc = 0;
+
 	for (size_t i = 0; i < length; i++)
 	{
 		uint8 x = (crc >> 8) ^ (uint8) bytes[i];
@@ -34,35 +36,53 @@ redis_key_slot(const char *key)
 	const char *close = open != NULL ? strchr(open, '}') : NULL;
 
 	if (close != NULL && close > open + 1)
-		return crc16(0, open + 1, close - open - 1) % REDIS_SLOTS;
-	return crc16(0, key, strlen(key)) % REDIS_SLOTS;
+		return crc16(open + 1, close - open - 1) % REDIS_SLOTS;
+	return crc16(key, strlen(key)) % REDIS_SLOTS;
+}
+
+#define ENDING_LENGTH 4
+
+static void
+spell_ending(int number, char *ending)
+{
+	static const char letters[] =
+		"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz-_";
+
+	for (int i = ENDING_LENGTH - 1; i >= 0; i--, number /= 64)
+		ending[i] = letters[number % 64];
 }
 
 /*
- * Wrapping the key in braces would take the name out of an ACL's key pattern,
- * and cannot be done if the key has a brace of its own.  So search for an
- * ending that gives the right slot; some of these 2^20 always do.
+ * Wrapping the key in braces would take the name out of an ACL's key pattern, and cannot be done if
+ * the key has a brace of its own.  So add the first ending that gives the right slot; one of the
+ * first 2^20 always does.  A CRC is linear, so an ending flips the same bits of the slot whatever
+ * it follows, and one search serves all names.
  */
 char *
 redis_sibling_key(const char *key, const char *suffix)
 {
-	static const char letters[] =
-		"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz-_";
-	char *stem = psprintf("%s%s", key, suffix);
+	static int first_to_flip[REDIS_SLOTS]; /* the ending's number plus one, or 0 if not found yet */
+	static int searched;
+	size_t length = strlen(key) + strlen(suffix);
+	char *name = palloc0(length + ENDING_LENGTH + 1);
 	int slot = redis_key_slot(key);
-	uint16 stem_crc = crc16(0, stem, strlen(stem));
+	int flip;
 
-	if (redis_key_slot(stem) == slot)
-		return stem;
-	for (int n = 0; n < 1 << 20; n++)
+	snprintf(name, length + 1, "%s%s", key, suffix);
+	if (redis_key_slot(name) == slot)
+		return name;
+	flip = slot ^ crc16(name, length + ENDING_LENGTH) % REDIS_SLOTS;
+	while (first_to_flip[flip] == 0)
 	{
-		char ending[] = {letters[n >> 18], letters[(n >> 12) % 64], letters[(n >> 6) % 64],
-		                 letters[n % 64], '\0'};
+		int *first;
 
-		if (crc16(stem_crc, ending, sizeof(ending) - 1) % REDIS_SLOTS == slot)
-			return psprintf("%s%s", stem, ending);
+		spell_ending(searched++, name + length);
+		first = &first_to_flip[crc16(name + length, ENDING_LENGTH) % REDIS_SLOTS];
+		if (*first == 0)
+			*first = searched;
 	}
-	elog(ERROR, "could not find a key in slot %d", slot);
+	spell_ending(first_to_flip[flip] - 1, name + length);
+	return name;
 }
 
 /* ----

@@ -68,7 +68,7 @@ merge_layer_open(const Handle *handle, const Layer *like)
 		merge = lfirst(cell);
 		require_same_generation(merge);
 		if (!slices_grow(&generation->definition.shape) &&
-		    merge->born_in == GetCurrentSubTransactionId() &&
+		    merge->born_in >= GetCurrentSubTransactionId() &&
 		    merge->handle->role_id == handle->role_id && layers_correspond(&merge->layer, like))
 			return merge;
 	}
@@ -157,10 +157,7 @@ check_merge_layer(StoreCall *call, void *argument)
 
 	/* The flat store would take a layer whose keys are gone for an empty one. */
 	if (layer_lacks_block(call, &merge->layer, merge->used_blocks))
-		ereport(ERROR, (errcode(ERRCODE_FILTER_LOST),
-		                errmsg("Redis has lost what was merged into filter \"%s\"", call->name),
-		                errhint("Retry the transaction.  If it was long, raise "
-		                        "bloomredis.draft_lease.")));
+		report_lost(call, true, "What this transaction merged into it is missing");
 	require_same_generation(merge);
 }
 
@@ -352,20 +349,6 @@ merge_layers_remove_keys(void)
 }
 
 void
-merge_layers_release_savepoint(SubTransactionId id, SubTransactionId parent)
-{
-	ListCell *cell;
-
-	foreach(cell, merge_layers)
-	{
-		MergeLayer *merge = lfirst(cell);
-
-		if (merge->born_in == id)
-			merge->born_in = parent;
-	}
-}
-
-void
 merge_layers_roll_back_savepoint(SubTransactionId id)
 {
 	ListCell *cell;
@@ -374,7 +357,7 @@ merge_layers_roll_back_savepoint(SubTransactionId id)
 	{
 		MergeLayer *merge = lfirst(cell);
 
-		if (merge->born_in != id)
+		if (merge->born_in < id)
 			continue;
 		finish_merge_layer(merge);
 		reading_forget(merge->handle->filter);

@@ -20,7 +20,7 @@ typedef struct MergeLayer
 	const Handle *handle;
 	Generation *generation;
 	uint64 generation_number; /* when the merge began */
-	SubTransactionId born_in;
+	SubTransactionId born_in; /* as in a Replacement */
 	MergeLayerState state;
 	bool *used_blocks;
 	struct Staged *staged; /* in the first of those that a commit folds into a filter */
@@ -31,7 +31,7 @@ extern MergeLayer *merge_layer_open(const Handle *handle, const Layer *like);
 
 extern void merge_layer_add_chunk(MergeLayer *merge, const ChunkCells *chunk);
 
-/* Warn or fail if the filter's pending merges would break its error rate. */
+/* Raise an error if the filter's pending merges would break its error rate. */
 extern void merge_layers_check_union(const Handle *handle);
 
 /* Fold a draft's merge layers into it now. */
@@ -44,7 +44,6 @@ extern const Handle *merge_layers_pending(void);
 extern void merge_layers_pre_commit(void);
 
 /* None of these can fail. */
-extern void merge_layers_release_savepoint(SubTransactionId id, SubTransactionId parent);
 extern void merge_layers_roll_back_savepoint(SubTransactionId id);
 extern void merge_layers_after_commit(void);
 extern void merge_layers_remove_keys(void);

@@ -44,8 +44,6 @@ show_generation(Filter *filter, Replacement *replacement, Changes *changes)
 	filter->replacement = replacement;
 	filter->generation = replacement != NULL ? &replacement->generation : &filter->live;
 	filter->changes = changes;
-	if (replacement != NULL)
-		replacement->state = REPLACEMENT_VISIBLE;
 	reading_forget(filter);
 }
 
@@ -81,8 +79,6 @@ replacement_begin(const Handle *handle, ReplacementKind kind)
 	replacements = lappend(replacements, replacement);
 	MemoryContextSwitchTo(caller);
 
-	if (older != NULL)
-		older->state = REPLACEMENT_HIDDEN;
 	show_generation(filter, replacement, NULL);
 	if (kind == REPLACEMENT_DROP)
 		return replacement;
@@ -187,7 +183,7 @@ replacements_pre_commit(void)
 	{
 		Replacement *replacement = lfirst(cell);
 
-		if (replacement->state != REPLACEMENT_VISIBLE)
+		if (!replacement_is_visible(replacement))
 			continue;
 		replacement->change.now_ms = clock_wall_ms();
 
@@ -234,9 +230,8 @@ replacements_after_commit(void)
 		bool drops = replacement->generation.kind == GENERATION_DROPPED;
 		const char *cause = NULL;
 
-		if (replacement->state != REPLACEMENT_VISIBLE)
+		if (!replacement_is_visible(replacement))
 			continue;
-		replacement->state = REPLACEMENT_COMMITTED;
 		if (replacement->staged != NULL)
 			cause = after_end_run(handle, finish_switch, replacement);
 		if (cause != NULL)
@@ -285,7 +280,7 @@ unlink_draft(StoreCall *call, void *draft)
 }
 
 void
-replacements_remove_keys(void)
+replacements_remove_keys(bool committed)
 {
 	ListCell *cell;
 
@@ -293,24 +288,10 @@ replacements_remove_keys(void)
 	{
 		Replacement *replacement = lfirst(cell);
 
-		if (replacement->state != REPLACEMENT_COMMITTED &&
+		if (!(committed && replacement_is_visible(replacement)) &&
 		    generation_is_draft(&replacement->generation) &&
 		    !after_end_clean_up(replacement->handle, unlink_draft, &replacement->generation))
 			return;
-	}
-}
-
-void
-replacements_release_savepoint(SubTransactionId id, SubTransactionId parent)
-{
-	ListCell *cell;
-
-	foreach(cell, replacements)
-	{
-		Replacement *replacement = lfirst(cell);
-
-		if (replacement->born_in == id)
-			replacement->born_in = parent;
 	}
 }
 
@@ -322,12 +303,9 @@ replacements_roll_back_savepoint(SubTransactionId id)
 	{
 		Replacement *replacement = list_nth(replacements, i);
 
-		if (replacement->born_in != id || replacement->state == REPLACEMENT_ROLLED_BACK)
-			continue;
-		Assert(replacement->handle->filter->replacement == replacement);
-		replacement->state = REPLACEMENT_ROLLED_BACK;
-		show_generation(replacement->handle->filter, replacement->older,
-		                replacement->older_changes);
+		if (replacement->born_in >= id && replacement_is_visible(replacement))
+			show_generation(replacement->handle->filter, replacement->older,
+			                replacement->older_changes);
 	}
 }
 
@@ -426,7 +404,7 @@ bool
 draft_can_flush(const Filter *filter)
 {
 	return generation_is_draft(filter->generation) &&
-	       filter->replacement->born_in == GetCurrentSubTransactionId();
+	       filter->replacement->born_in >= GetCurrentSubTransactionId();
 }
 
 static void

@@ -14,20 +14,11 @@ typedef enum ReplacementKind
 	REPLACEMENT_DROP
 } ReplacementKind;
 
-typedef enum ReplacementState
-{
-	REPLACEMENT_VISIBLE, /* the transaction sees its generation */
-	REPLACEMENT_HIDDEN,  /* a later one stands over it */
-	REPLACEMENT_ROLLED_BACK,
-	REPLACEMENT_COMMITTED /* its keys are the live filter's, or may be */
-} ReplacementState;
-
 typedef struct Replacement
 {
-	const Handle *handle; /* whose login switches the filter over */
-	ReplacementState state;
-	SubTransactionId born_in;
-	Generation generation; /* a draft, or dropped */
+	const Handle *handle;     /* whose login switches the filter over */
+	SubTransactionId born_in; /* ids only rise, so one that is not below an open id is within it */
+	Generation generation;    /* a draft, or dropped */
 	Switch change;
 	struct Staged *staged; /* once the commit has begun to switch */
 
@@ -42,10 +33,17 @@ typedef struct Replacement
 	int64 parts_missing;
 } Replacement;
 
+/* False if a later one stands over it, or it has been rolled back. */
+static inline bool
+replacement_is_visible(const Replacement *replacement)
+{
+	return replacement->handle->filter->replacement == replacement;
+}
+
 /* Hide what the transaction sees of a filter behind an empty draft, or behind nothing. */
 extern Replacement *replacement_begin(const Handle *handle, ReplacementKind kind);
 
-/* Renew the lease of the draft that the transaction sees: now, or only if it is time to. */
+/* Renew the lease of the draft that the transaction sees, if it is time to. */
 extern void replacement_renew_if_due(const Handle *handle);
 
 /* Whether the transaction has dropped a filter with the same key on the same server. */
@@ -58,11 +56,10 @@ extern List *replacements_list(void);
 extern void replacements_pre_commit(void);
 
 /* None of these can fail. */
-extern void replacements_release_savepoint(SubTransactionId id, SubTransactionId parent);
 extern void replacements_roll_back_savepoint(SubTransactionId id);
 extern void replacements_after_commit(void);
 extern void replacements_after_abort(void);
-extern void replacements_remove_keys(void);
+extern void replacements_remove_keys(bool committed);
 extern void replacements_end_transaction(void);
 
 /*

@@ -35,7 +35,7 @@ find_changed_filter(void)
 	{
 		const Replacement *replacement = lfirst(cell);
 
-		if (replacement->state == REPLACEMENT_VISIBLE)
+		if (replacement_is_visible(replacement))
 			return replacement->handle;
 	}
 	return merge_layers_pending();
@@ -50,8 +50,7 @@ flush_drafts(void)
 	{
 		const Replacement *replacement = lfirst(cell);
 
-		if (replacement->state != REPLACEMENT_VISIBLE ||
-		    !generation_is_draft(&replacement->generation))
+		if (!replacement_is_visible(replacement) || !generation_is_draft(&replacement->generation))
 			continue;
 		draft_check_loadable(replacement->handle);
 		draft_flush(replacement->handle);
@@ -112,20 +111,13 @@ shared_end_transaction(bool committed)
 	}
 	staging_end_transaction();
 	register_end_transaction();
-	replacements_remove_keys();
+	replacements_remove_keys(committed);
 	merge_layers_remove_keys();
 
 	reading_end_transaction();
 	merge_layers_end_transaction();
 	changes_end_transaction();
 	replacements_end_transaction();
-}
-
-void
-shared_release_savepoint(SubTransactionId id, SubTransactionId parent)
-{
-	merge_layers_release_savepoint(id, parent);
-	replacements_release_savepoint(id, parent);
 }
 
 void

@@ -13,7 +13,6 @@ extern void shared_pre_prepare(void);
 
 /* None of these can fail. */
 extern void shared_end_transaction(bool committed);
-extern void shared_release_savepoint(SubTransactionId id, SubTransactionId parent);
 extern void shared_roll_back_savepoint(SubTransactionId id);
 
 #endif

@@ -245,11 +245,8 @@ is_too_short(StoreCall *call, const Layer *layer, const int64 *lengths)
 static void
 warn_of_neighbour(StoreCall *call, const char *suffix, const char *blocks)
 {
-	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_READS);
+	RedisBatch *batch = key_try_command(call, "STRLEN", psprintf("%s%s", call->store->key, suffix));
 
-	redis_command(batch, "STRLEN", psprintf("%s%s", call->store->key, suffix));
-	redis_allow_error(batch);
-	redis_batch_run(batch);
 	if (redis_reply(batch, 0)->type == REPLY_INTEGER && redis_reply(batch, 0)->integer > 0)
 		ereport(WARNING,
 		        (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
@@ -333,21 +330,15 @@ probe_blocks(StoreCall *call, const Layer *layer, const bool *wanted)
 static void
 refuse_definition(StoreCall *call, const Layer *layer, uint32 block)
 {
-	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_READS);
-	const RedisReply *reply;
+	const char *text = key_read_text(call, block_key(call, layer, block));
 
-	request_range(batch, block_key(call, layer, block), 0, MAX_DEFINITION_BYTES);
-	redis_batch_run(batch);
-	reply = redis_reply_string(batch, 0, MAX_DEFINITION_BYTES);
-	if (definition_parse(reply->string, reply->length, palloc(sizeof(Definition))) !=
-	    DEFINITION_FOREIGN)
+	if (definition_parse(text, strlen(text), palloc(sizeof(Definition))) != DEFINITION_FOREIGN)
 		ereport(
 			ERROR,
 			(errcode(ERRCODE_WRONG_OBJECT_TYPE),
 		     errmsg("a Redis key of filter \"%s\" holds a sized filter", call->name),
 		     errhint(
 				 "Remove this one with DROP FOREIGN TABLE, and choose another key or use bf_attach.")));
-	redis_batch_free(batch);
 }
 
 static void

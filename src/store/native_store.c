@@ -38,12 +38,6 @@
 
 typedef struct NativeState
 {
-	char *marker_key;
-
-	/* It takes a search to name a key, so the latest draft's is kept. */
-	uint64 named_draft;
-	char *draft_key;
-
 	/* Of this draft, or with 0 of the live filter.  It has no layers if nothing has been read. */
 	uint64 read_draft;
 	NativeInfo info;
@@ -59,29 +53,17 @@ typedef struct NativeState
 static const char *
 native_filter_key(const StoreCall *call, const Generation *generation)
 {
-	NativeState *state = call->store->state;
-	char *key;
-
 	if (!generation_is_draft(generation))
 		return call->store->key;
-	if (state->draft_key != NULL && state->named_draft == generation->draft_id)
-		return state->draft_key;
-
-	key = redis_sibling_key(call->store->key, psprintf(":draft:%0*llx", NUMBER_DIGITS,
-	                                                   (unsigned long long) generation->draft_id));
-	key = MemoryContextStrdup(call->store->context, key);
-	if (state->draft_key != NULL)
-		pfree(state->draft_key);
-	state->draft_key = key;
-	state->named_draft = generation->draft_id;
-	return key;
+	return redis_sibling_key(call->store->key,
+	                         psprintf(":draft:%016llx", (unsigned long long) generation->draft_id));
 }
 
 /* The key of the marker.  It is in the same cluster slot as the filter and its drafts. */
 static const char *
 native_marker_key(const StoreCall *call)
 {
-	return ((NativeState *) call->store->state)->marker_key;
+	return redis_sibling_key(call->store->key, ":generation");
 }
 
 char *
@@ -119,16 +101,10 @@ native_report_lost(StoreCall *call)
 {
 	bool is_draft = generation_is_draft(call->generation);
 
-	ereport(ERROR,
-	        (errcode(ERRCODE_FILTER_LOST),
-	         errmsg("filter \"%s\" has lost its data in Redis", call->name),
-	         errdetail("%s \"%s\" is missing.  Redis may have been flushed, restarted or short of "
-	                   "memory.",
-	                   is_draft ? "This transaction's replacement for key" : "Key",
-	                   call->store->options.key),
-	         is_draft ? errhint("Retry the transaction.  If it was long idle, raise "
-	                            "bloomredis.draft_lease.")
-	                  : errhint(REBUILD_HINT, call->sql_name, call->sql_name)));
+	report_lost(call, is_draft,
+	            psprintf("%s \"%s\" is missing",
+	                     is_draft ? "This transaction's replacement for key" : "Key",
+	                     call->store->options.key));
 }
 
 /* Raise the error for a BF command on the call's filter that got an error reply. */
@@ -238,7 +214,7 @@ run_with_info(StoreCall *call, RedisBatch *batch)
 
 	redis_allow_error(batch);
 	if (is_live)
-		request_range(batch, state->marker_key, 0, NATIVE_MARKER_BYTES);
+		request_range(batch, native_marker_key(call), 0, NATIVE_MARKER_BYTES);
 
 	/* After an error here, the next claim must look at the filter before it writes. */
 	state->info.layers = 0;
@@ -322,7 +298,7 @@ native_check_write(StoreCall *call)
 	NativeState *state = call->store->state;
 	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_WRITES);
 
-	redis_command(batch, "SETRANGE", state->marker_key);
+	redis_command(batch, "SETRANGE", native_marker_key(call));
 	redis_arg_int(batch, 0);
 	redis_arg_text(batch, "");
 	if (state->writer != call->redis.server)
@@ -349,10 +325,7 @@ native_key_holds_filter(StoreCall *call)
 	if (reply->type != REPLY_ERROR || native_parse_refusal(reply) != NATIVE_KEY_FOREIGN)
 		return false;
 
-	redis_batch_reset(batch);
-	redis_command(batch, "BF.INFO", call->store->key);
-	redis_allow_error(batch);
-	redis_batch_run(batch);
+	batch = key_try_command(call, "BF.INFO", call->store->key);
 	reply = redis_reply(batch, 0);
 	if (reply->type == REPLY_ERROR && native_parse_refusal(reply) == NATIVE_OTHER_REFUSAL)
 		redis_reply_refused(batch, 0);
@@ -615,15 +588,9 @@ static const char finish_script[] =
 static void
 require_replaceable(StoreCall *call, bool must_be_free)
 {
-	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_READS);
-	const RedisReply *reply;
-	bool is_error;
-
-	redis_command(batch, "BF.INFO", call->store->key);
-	redis_allow_error(batch);
-	redis_batch_run(batch);
-	reply = redis_reply(batch, 0);
-	is_error = reply->type == REPLY_ERROR;
+	RedisBatch *batch = key_try_command(call, "BF.INFO", call->store->key);
+	const RedisReply *reply = redis_reply(batch, 0);
+	bool is_error = reply->type == REPLY_ERROR;
 
 	if (must_be_free && (!is_error || native_parse_refusal(reply) == NATIVE_KEY_FOREIGN))
 		report_key_in_use(call);
@@ -712,13 +679,6 @@ native_discard_draft(StoreCall *call, const Generation *draft)
 		key_unlink(call, native_filter_key(call, draft));
 }
 
-static bool
-swap_marker(StoreCall *call, const char *expected, const char *replacement, int lease_ms)
-{
-	return strcmp(key_swap_text(call, native_marker_key(call), expected, replacement, lease_ms),
-	              replacement) == 0;
-}
-
 /* Returns the marker's text.  The PTTL finds a lack of that right while it can still abort. */
 static char *
 read_marker(StoreCall *call, NativeMarker *marker)
@@ -742,6 +702,7 @@ native_prepare_switch(StoreCall *call, Switch *change)
 {
 	bool drops = !generation_is_draft(call->generation);
 	NativeMarker marker;
+	const char *text;
 
 	if (drops && change->creates)
 		return;
@@ -757,8 +718,9 @@ native_prepare_switch(StoreCall *call, Switch *change)
 			change->context,
 			native_format_marker(change->creates ? 0 : marker.generation, random_id()));
 		change->state = SWITCH_PREPARED;
-	} while (!swap_marker(call, change->displaced_text, change->flagged_text,
-	                      change->creates || drops ? RESERVATION_MS : 0));
+		text = key_swap_text(call, native_marker_key(call), change->displaced_text,
+		                     change->flagged_text, change->creates || drops ? RESERVATION_MS : 0);
+	} while (strcmp(text, change->flagged_text) != 0);
 }
 
 static void
@@ -786,7 +748,7 @@ native_finish_switch(StoreCall *call, const Switch *change)
 static void
 native_cancel_switch(StoreCall *call, const Switch *change)
 {
-	swap_marker(call, change->flagged_text, change->displaced_text, 0);
+	key_swap_text(call, native_marker_key(call), change->flagged_text, change->displaced_text, 0);
 }
 
 /* ----
@@ -808,10 +770,8 @@ native_init(Store *store, Definition *definition)
 {
 	static const Layout layout = {
 		.mark_bytes = sizeof(ValueMark), .marks_values = true, .mark = native_mark};
-	NativeState *state = palloc0(sizeof(NativeState));
 
-	state->marker_key = redis_sibling_key(store->key, ":generation");
-	store->state = state;
+	store->state = palloc0(sizeof(NativeState));
 	store->layout = &layout;
 }
 
@@ -826,11 +786,9 @@ native_read_generation_number(StoreCall *call)
 static void
 read_error_rate(StoreCall *call, NativeInfo *info)
 {
-	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_READS);
+	RedisBatch *batch =
+		key_try_command(call, "BF.DEBUG", native_filter_key(call, call->generation));
 
-	redis_command(batch, "BF.DEBUG", native_filter_key(call, call->generation));
-	redis_allow_error(batch);
-	redis_batch_run(batch);
 	native_parse_debug(redis_reply(batch, 0), info);
 	if (info->error_rate == 0)
 		info->error_rate = info->first_error_rate = call->options->sized.error_rate;

@@ -28,15 +28,6 @@ static const char read_script[] = "local text = redis.pcall('GETRANGE', KEYS[1],
 								  "if text.err:find('WRONGTYPE') then return '?' end\n"
 								  "return text";
 
-/* If the key reads as ARGV[2], store ARGV[3], or remove it if that is empty. */
-static const char swap_script[] =
-	"local text = redis.pcall('GETRANGE', KEYS[1], 0, ARGV[1])\n"
-	"if type(text) ~= 'string' or text:find('\\0', 1, true) then text = '?' end\n"
-	"if text ~= ARGV[2] then return text == ARGV[3] and 1 or 0 end\n"
-	"if ARGV[3] == '' then redis.call('UNLINK', KEYS[1])\n"
-	"else redis.call('SET', KEYS[1], ARGV[3]) end\n"
-	"return 1";
-
 /* Return 0 unless the block has ARGV[1] bytes of cells, followed by the trailer ARGV[2]. */
 #define REQUIRE_TRAILER                                                                            \
 	"local key, size = KEYS[1], ARGV[1]\n"                                                         \
@@ -107,14 +98,7 @@ published_read(StoreCall *call)
 static bool
 swap_text(StoreCall *call, const char *key, const char *expected, const char *replacement)
 {
-	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_WRITES);
-
-	redis_script(batch, swap_script, 1, key);
-	redis_arg_int(batch, MAX_DEFINITION_BYTES - 1);
-	redis_arg_text(batch, expected);
-	redis_arg_text(batch, replacement);
-	redis_batch_run(batch);
-	return redis_reply_integer(batch, 0, 0, 1) == 1;
+	return strcmp(key_swap_text(call, key, expected, replacement, 0), replacement) == 0;
 }
 
 bool

@@ -30,20 +30,6 @@
 /* Far more than racing writers can cause, as each layer that they add doubles the filter. */
 #define MAX_RESTARTS 50
 
-static void __attribute__((noreturn)) report_lost(StoreCall *call, bool leased, const char *what)
-{
-	ereport(
-		ERROR,
-		(errcode(ERRCODE_FILTER_LOST),
-	     errmsg("filter \"%s\" has lost its data in Redis", call->name),
-	     errdetail("%s.  Redis may have been flushed, restarted or short of memory.", what),
-	     leased
-	         ? errhint("Retry the transaction.  If it was long idle, raise bloomredis.draft_lease.")
-	         : errhint(REBUILD_HINT "  But if it reads another database's owned filter, "
-	                                "call bf_publish there instead, and check its key.",
-	                   call->sql_name, call->sql_name)));
-}
-
 /* Raise an error for a key that we must neither use nor overwrite. */
 static void
 sized_refuse_foreign(StoreCall *call, DefinitionStatus status)
@@ -95,17 +81,6 @@ sized_format_definition(const Definition *definition)
 
 	definition_format(definition, text);
 	return text;
-}
-
-/* The text at the filter's key, empty if there is none. */
-static char *
-sized_read_text(StoreCall *call)
-{
-	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_READS);
-
-	request_range(batch, call->store->key, 0, MAX_DEFINITION_BYTES);
-	redis_batch_run(batch);
-	return reply_text(batch, 0);
 }
 
 int
@@ -287,18 +262,6 @@ sized_note_restart(StoreCall *call, int *restarts)
 		                errmsg("the layers of filter \"%s\" change faster than they can be used",
 		                       call->name),
 		                errhint("Give it a longer ttl, or a smaller capacity.")));
-}
-
-/* Store a changed definition, unless it has changed in Redis too.  Refreshes it in either case. */
-static void
-sized_propose(StoreCall *call, const Definition *proposal)
-{
-	if (generation_is_draft(call->generation))
-		call->generation->definition = *proposal;
-	else
-		key_swap_text(call, call->store->key, call->generation->stored_text,
-		              sized_format_definition(proposal), 0);
-	sized_refresh(call);
 }
 
 /* ----
@@ -587,6 +550,7 @@ definition_to_extend(StoreCall *call)
 	return proposal;
 }
 
+/* Add a layer, unless the definition has changed in Redis.  Refreshes it in either case. */
 static void
 propose_with_layer(StoreCall *call, Definition *proposal, const Layer *layer)
 {
@@ -602,9 +566,15 @@ propose_with_layer(StoreCall *call, Definition *proposal, const Layer *layer)
 		proposal->layers[place] = *before;
 	}
 	proposal->layers[place] = *layer;
-	if (!generation_is_draft(call->generation))
+	if (generation_is_draft(call->generation))
+		call->generation->definition = *proposal;
+	else
+	{
 		layer_set_lease(call, layer, 0);
-	sized_propose(call, proposal);
+		key_swap_text(call, call->store->key, call->generation->stored_text,
+		              sized_format_definition(proposal), 0);
+	}
+	sized_refresh(call);
 }
 
 static void
@@ -658,18 +628,6 @@ sized_adopt_layer(StoreCall *call, const Layer *layer)
 		propose_with_layer(call, proposal, &adopted);
 }
 
-/* Try to append a layer to the definition as last read. */
-static void
-append_layer(StoreCall *call, Layer *layer)
-{
-	Definition *proposal = definition_to_extend(call);
-
-	sized_allocate_layer(call, layer);
-	propose_with_layer(call, proposal, layer);
-	if (sized_find_layer(call, layer->id) == NULL)
-		layer_unlink(call, layer);
-}
-
 /* Add the layer that follows the last, unless another writer does so first. */
 static void
 add_next_layer(StoreCall *call)
@@ -695,7 +653,14 @@ add_next_layer(StoreCall *call)
 		overtaken = definition->layers[definition->layer_count - 1].id != last.id;
 	}
 	if (!overtaken)
-		append_layer(call, &layer);
+	{
+		Definition *proposal = definition_to_extend(call);
+
+		sized_allocate_layer(call, &layer);
+		propose_with_layer(call, proposal, &layer);
+		if (sized_find_layer(call, layer.id) == NULL)
+			layer_unlink(call, &layer);
+	}
 	if (locked)
 		key_unlink(call, lock);
 }
@@ -750,7 +715,7 @@ sized_prepare_switch(StoreCall *call, Switch *change)
 
 	if (call->generation->kind == GENERATION_DROPPED && change->creates)
 		return;
-	text = sized_read_text(call);
+	text = key_read_text(call, call->store->key);
 	while (change->state == SWITCH_NOT_BEGUN || strcmp(text, change->flagged_text) != 0)
 	{
 		DefinitionStatus status = definition_parse(text, strlen(text), flagged);
@@ -790,7 +755,7 @@ sized_prepare_switch(StoreCall *call, Switch *change)
 void
 sized_finish_switch(StoreCall *call, const Switch *change)
 {
-	Definition *displaced = palloc(sizeof(Definition));
+	Generation *displaced = palloc(sizeof(Generation));
 	const char *wanted = "";
 	const char *text;
 
@@ -807,16 +772,13 @@ sized_finish_switch(StoreCall *call, const Switch *change)
 		text = key_swap_text(call, call->store->key, "", wanted, 0);
 	if (strcmp(text, wanted) != 0)
 	{
-		for (int l = 0; l < call->generation->definition.layer_count; l++)
-			layer_unlink(call, &call->generation->definition.layers[l]);
+		draft_unlink_layers(call, call->generation);
 		ereport(ERROR, (errcode(ERRCODE_REBUILD_UNFINISHED),
 		                errmsg("another database replaced the filter at the same time")));
 	}
-	if (definition_parse(change->displaced_text, strlen(change->displaced_text), displaced) !=
-	    DEFINITION_OK)
-		return;
-	for (int l = 0; l < displaced->layer_count; l++)
-		layer_unlink(call, &displaced->layers[l]);
+	if (definition_parse(change->displaced_text, strlen(change->displaced_text),
+	                     &displaced->definition) == DEFINITION_OK)
+		draft_unlink_layers(call, displaced);
 }
 
 void

@@ -3,8 +3,8 @@
  *	  Marks of the sized layout in a temporary file, to be read back block by block.
  *
  * The file is a series of runs, each sorted into buckets.  A bucket is an equal
- * part of a layer, whatever the layer's size.  Reading gathers a few buckets at a
- * time from all runs, and so visits the blocks in order.
+ * part of a layer, whatever the layer's size.  Reading gathers each bucket in turn
+ * from all runs, and so visits the blocks in order.
  *
  * This is a File and not a BufFile, since it moves large pieces and must be
  * closed without fail after an abort.
@@ -36,17 +36,19 @@ struct Spill
 	int level;
 	List *runs;
 	int64 marks;
-	int longest_run;
-	SizedMark *buffer; /* of that many marks, for sorting a run and for reading */
+	SizedMark *buffer; /* of SPILL_RUN_MARKS, for sorting a run and for reading */
 };
 
 Spill *
 spill_create(int level)
 {
 	Spill *spill = palloc(sizeof(Spill));
+	SizedMark *buffer =
+		memory_alloc_large(CurrentMemoryContext, SPILL_RUN_MARKS * sizeof(SizedMark), 0);
 
 	PrepareTempTablespaces();
-	*spill = (Spill){CurrentMemoryContext, OpenTemporaryFile(false), .level = level};
+	*spill =
+		(Spill){CurrentMemoryContext, OpenTemporaryFile(false), .level = level, .buffer = buffer};
 	return spill;
 }
 
@@ -57,15 +59,15 @@ bucket_of(int level, const uint8 *mark)
 }
 
 static void
-write_marks(const Spill *spill, SizedMark *marks, int count)
+write_marks(const Spill *spill, int count)
 {
 	int bytes = count * (int) sizeof(SizedMark);
 	off_t end = spill->marks * (off_t) sizeof(SizedMark);
 
 	for (int done = 0, written; done < bytes; done += written)
 	{
-		written = (int) FileWrite(spill->file, (char *) marks + done, bytes - done, end + done,
-		                          WAIT_EVENT_BUFFILE_WRITE);
+		written = (int) FileWrite(spill->file, (char *) spill->buffer + done, bytes - done,
+		                          end + done, WAIT_EVENT_BUFFILE_WRITE);
 		if (written <= 0)
 			ereport(ERROR, (errcode_for_file_access(),
 			                errmsg("could not write to file \"%s\": %m", FilePathName(spill->file)),
@@ -74,25 +76,9 @@ write_marks(const Spill *spill, SizedMark *marks, int count)
 	}
 }
 
-static SizedMark *
-reserve_buffer(Spill *spill, int count)
-{
-	if (count > spill->longest_run)
-	{
-		SizedMark *larger = memory_alloc_large(spill->context, count * sizeof(SizedMark), 0);
-
-		if (spill->buffer != NULL)
-			pfree(spill->buffer);
-		spill->buffer = larger;
-		spill->longest_run = count;
-	}
-	return spill->buffer;
-}
-
 static void
 add_run(Spill *spill, const uint8 *marks, int count)
 {
-	SizedMark *sorted = reserve_buffer(spill, count);
 	MemoryContext caller = MemoryContextSwitchTo(spill->context);
 	Run *run = palloc0(sizeof(Run));
 	int level = spill->level;
@@ -109,9 +95,9 @@ add_run(Spill *spill, const uint8 *marks, int count)
 	{
 		const uint8 *mark = marks + i * sizeof(SizedMark);
 
-		memcpy(&sorted[next[bucket_of(level, mark)]++], mark, sizeof(SizedMark));
+		memcpy(&spill->buffer[next[bucket_of(level, mark)]++], mark, sizeof(SizedMark));
 	}
-	write_marks(spill, sorted, count);
+	write_marks(spill, count);
 
 	run->first = spill->marks;
 	spill->runs = lappend(spill->runs, run);
@@ -145,31 +131,7 @@ spill_is_full(const Spill *spill)
 SpillReader
 spill_begin_reading(const Spill *spill)
 {
-	return (SpillReader){.spill = spill, .next_run = list_length(spill->runs)};
-}
-
-/* Take as many further buckets as fit in memory, but at least one. */
-static void
-choose_buckets(SpillReader *reader)
-{
-	int64 marks = 0;
-
-	reader->first_bucket = reader->end_bucket;
-	reader->next_run = 0;
-	for (; reader->end_bucket < BUCKETS; reader->end_bucket++)
-	{
-		int bucket = reader->end_bucket;
-		ListCell *cell;
-
-		foreach(cell, reader->spill->runs)
-		{
-			const Run *run = lfirst(cell);
-
-			marks += run->starts[bucket + 1] - run->starts[bucket];
-		}
-		if (marks > reader->spill->longest_run && bucket > reader->first_bucket)
-			break;
-	}
+	return (SpillReader){.spill = spill};
 }
 
 static void
@@ -188,31 +150,29 @@ read_marks(const Spill *spill, int64 first, SizedMark *marks, int count)
 		                       FilePathName(spill->file), got, bytes)));
 }
 
+/* A bucket that is split between two calls has its blocks written twice, so stop short of one. */
 Marks
 spill_read(SpillReader *reader)
 {
 	const Spill *spill = reader->spill;
 	int count = 0;
 
-	while (count == 0 &&
-	       (reader->next_run < list_length(spill->runs) || reader->end_bucket < BUCKETS))
+	for (; reader->bucket < BUCKETS && count <= SPILL_RUN_MARKS / 2; reader->bucket++)
 	{
-		if (reader->next_run == list_length(spill->runs))
-			choose_buckets(reader);
-		for (; reader->next_run < list_length(spill->runs); reader->next_run++)
+		CHECK_FOR_INTERRUPTS();
+		for (; reader->run < list_length(spill->runs); reader->run++)
 		{
-			const Run *run = list_nth(spill->runs, reader->next_run);
-			uint32 start = run->starts[reader->first_bucket];
-			int length = (int) (run->starts[reader->end_bucket] - start);
+			const Run *run = list_nth(spill->runs, reader->run);
+			uint32 start = run->starts[reader->bucket];
+			int length = (int) (run->starts[reader->bucket + 1] - start);
 
-			/* Repeats of one value can make a single bucket too large. */
-			if (count + length > spill->longest_run)
-				break;
-			CHECK_FOR_INTERRUPTS();
+			if (count + length > SPILL_RUN_MARKS)
+				return (Marks){(const uint8 *) spill->buffer, count};
 			if (length > 0)
 				read_marks(spill, run->first + start, spill->buffer + count, length);
 			count += length;
 		}
+		reader->run = 0;
 	}
 	return (Marks){(const uint8 *) spill->buffer, count};
 }
@@ -222,7 +182,6 @@ spill_free(Spill *spill)
 {
 	FileClose(spill->file);
 	list_free_deep(spill->runs);
-	if (spill->buffer != NULL)
-		pfree(spill->buffer);
+	pfree(spill->buffer);
 	pfree(spill);
 }

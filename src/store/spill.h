@@ -15,11 +15,8 @@ typedef struct Spill Spill;
 typedef struct SpillReader
 {
 	const Spill *spill;
-
-	/* The buckets being gathered, and the run to go on with. */
-	int first_bucket;
-	int end_bucket;
-	int next_run;
+	int bucket; /* the place to go on from */
+	int run;
 } SpillReader;
 
 /*

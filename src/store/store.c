@@ -344,18 +344,22 @@ part_emit(Part *part)
 
 /*
  * If KEYS[1] holds ARGV[1], replace that by ARGV[2], with a lease of ARGV[3]
- * unless that is 0.  An empty string stands for no key.  Returns what it holds.
+ * unless that is 0.  An empty string stands for no key, and "?" for one that holds no
+ * text.  Returns what it holds.
  *
  * A full Redis refuses only a script's first write, and never PERSIST.  With
  * that first, a filter can be dropped just when the room is needed.
  */
-static const char swap_script[] = "local old = redis.call('GETRANGE', KEYS[1], 0, ARGV[4])\n"
-								  "if old ~= ARGV[1] then return old end\n"
-								  "redis.call('PERSIST', KEYS[1])\n"
-								  "if ARGV[2] == '' then redis.call('UNLINK', KEYS[1])\n"
-								  "elseif ARGV[3] == '0' then redis.call('SET', KEYS[1], ARGV[2])\n"
-								  "else redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3]) end\n"
-								  "return ARGV[2]";
+static const char swap_script[] =
+	"local old = redis.pcall('GETRANGE', KEYS[1], 0, ARGV[4])\n"
+	"if type(old) ~= 'string' and not old.err:find('WRONGTYPE') then return old end\n"
+	"if type(old) ~= 'string' or old:find('\\0', 1, true) then old = '?' end\n"
+	"if old ~= ARGV[1] then return old end\n"
+	"redis.call('PERSIST', KEYS[1])\n"
+	"if ARGV[2] == '' then redis.call('UNLINK', KEYS[1])\n"
+	"elseif ARGV[3] == '0' then redis.call('SET', KEYS[1], ARGV[2])\n"
+	"else redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3]) end\n"
+	"return ARGV[2]";
 
 /* The text of a reply.  Zero bytes, which no definition has, must not cut it short. */
 char *
@@ -381,6 +385,27 @@ key_swap_text(StoreCall *call, const char *key, const char *expected, const char
 	return reply_text(batch, 0);
 }
 
+char *
+key_read_text(StoreCall *call, const char *key)
+{
+	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_READS);
+
+	request_range(batch, key, 0, MAX_DEFINITION_BYTES);
+	redis_batch_run(batch);
+	return reply_text(batch, 0);
+}
+
+RedisBatch *
+key_try_command(StoreCall *call, const char *command, const char *key)
+{
+	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_READS);
+
+	redis_command(batch, command, key);
+	redis_allow_error(batch);
+	redis_batch_run(batch);
+	return batch;
+}
+
 bool
 key_exists(StoreCall *call, const char *key)
 {
@@ -404,6 +429,24 @@ int64
 switch_deadline(const StoreCall *call)
 {
 	return clock_us() + Min(SWITCH_WAIT_MS, call->redis.timeout_ms) * US_PER_MS;
+}
+
+void
+report_lost(const StoreCall *call, bool is_leased, const char *what)
+{
+	const char *published =
+		call->options->kind != LAYOUT_SIZED
+			? ""
+			: "  But if it reads another database's owned filter, call bf_publish there instead, and check its key.";
+
+	ereport(
+		ERROR,
+		(errcode(ERRCODE_FILTER_LOST),
+	     errmsg("filter \"%s\" has lost its data in Redis", call->name),
+	     errdetail("%s.  Redis may have been flushed, restarted or short of memory.", what),
+	     is_leased
+	         ? errhint("Retry the transaction.  If it was long idle, raise bloomredis.draft_lease.")
+	         : errhint(REBUILD_HINT "%s", call->sql_name, call->sql_name, published)));
 }
 
 /*
@@ -494,9 +537,5 @@ skipped_unlink(StoreCall *call)
 int64
 skipped_read(StoreCall *call)
 {
-	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_READS);
-
-	request_range(batch, skipped_key(call), 0, MAXINT8LEN);
-	redis_batch_run(batch);
-	return strtoll(redis_reply_string(batch, 0, MAXINT8LEN)->string, NULL, 10);
+	return strtoll(key_read_text(call, skipped_key(call)), NULL, 10);
 }

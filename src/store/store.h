@@ -32,8 +32,7 @@ typedef struct Generation
 	int64 redis_time_ms;   /* with a ttl: Redis's clock at that moment... */
 	int64 read_at_us;      /* ...and ours */
 
-	/* Of a sized filter: what marks values for it.  That follows the definition's key, but later.
-	 */
+	/* What marks a sized filter's values.  That follows the definition's key, but later. */
 	Layout layout;
 	HashKey table_key; /* the option that was last compared with the definition */
 
@@ -427,12 +426,22 @@ extern bool key_exists(StoreCall *call, const char *key);
 extern void key_unlink(StoreCall *call, const char *key);
 extern char *reply_text(const RedisBatch *batch, int request);
 
+/* Empty if there is no such key. */
+extern char *key_read_text(StoreCall *call, const char *key);
+
+/* Run one read, which may get an error reply.  It is request 0 of the result. */
+extern RedisBatch *key_try_command(StoreCall *call, const char *command, const char *key);
+
 /* Compare and swap, where "" stands for no key.  Returns what the key holds afterwards. */
 extern char *key_swap_text(StoreCall *call, const char *key, const char *expected,
                            const char *replacement, int lease_ms);
 
 /* When a reader that starts to wait for a switch now gives up. */
 extern int64 switch_deadline(const StoreCall *call);
+
+/* Raise the error for a missing key.  A leased one is the transaction's own. */
+extern void report_lost(const StoreCall *call, bool is_leased, const char *what)
+	__attribute__((noreturn));
 
 /* Raise an error if the table's history shows that this live generation has been replaced. */
 extern void refuse_replaced_generation(const StoreCall *call, uint64 number);
