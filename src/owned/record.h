@@ -1,6 +1,38 @@
 /*
  * record.h
  *	  An owned filter's layers in memory, and the rows that store them.
+ *
+ * A row of storage is (writer bigint, kind "char", data bytea).  writer is the 64-bit id of the
+ * transaction that wrote it, by which a standby finds new rows, or 0 in a header.  kind is h for a
+ * header, b for base cells, j for journal hashes, or p for journal cells.
+ *
+ * data is at most 8,112 bytes: one of version, which is the filter's format, then the fields
+ * below, then 8 of checksum.  That is XXH3-64 of the bytes before it, plus the ASCII code of kind.
+ * Numbers are big-endian and unsigned.  Format 1 leaves out the hash key.  A header has:
+ *
+ *	1        1 if the contents are complete, or 0 if a restore left them out
+ *	1, 8, 8  growth, generation and capacity
+ *	8, 8     error_rate as an IEEE 754 double, and ttl in milliseconds
+ *	8        how many b rows belong to this header
+ *	8        a count of rows that triggers skipped
+ *	8, 8     the two little-endian words of the hash key
+ *
+ * Every other row names its layer in full, so none depends on another transaction's commit:
+ *
+ *	8           the first word of the hash key
+ *	1, 1, 1     level, shift and hashes
+ *	4, 4, 4, 8  blocks, windows, limit and slice
+ *	8           in j, more skipped rows; in b and p, the cells' offset in the layer, in bytes
+ *	the rest    in j, "high" and then "low" of each value; in b and p, cells
+ *
+ * A layer's cells are its blocks end to end, without trailers.  The filter is the OR of all rows
+ * of one snapshot, in any order.  A table with no rows is an empty filter that is not complete.
+ *
+ * A restore can add a second header.  Of those whose key the other rows have, the one with the
+ * largest capacity, and then generation, gives the shape.  The contents are complete if any header
+ * says so.  The storage is damaged if it has rows but no header, if headers differ in ttl, if other
+ * rows differ in their key, or if the b rows are not as many as the headers say.  Journal rows are
+ * not counted, so if some are deleted with the triggers disabled, their values are just forgotten.
  */
 #ifndef OWNED_RECORD_H
 #define OWNED_RECORD_H
