@@ -92,28 +92,26 @@ shared_has_private_state(void)
 /* Advice is not worth a long wait. */
 #define INSPECTION_TIMEOUT_MS 1000
 
-typedef struct Creation
-{
-	bool dropped;
-	bool needs_draft;
-} Creation;
-
 static void
-prepare_create(StoreCall *call, void *argument)
+require_free_key(StoreCall *call, void *argument)
 {
-	Creation *creation = argument;
-
-	creation->needs_draft = call->store->methods->prepare_create(call, creation->dropped);
+	if (generation_is_draft(call->generation))
+		report_key_in_use(call);
+	call->store->methods->require_free_key(call);
 }
 
+/*
+ * A flat filter takes its keys as they are.  But keys that the transaction has dropped stay in
+ * Redis until the commit, so those need a draft to hide them.
+ */
 void
 shared_create(const Handle *handle)
 {
-	Creation creation = {.dropped = replacements_dropped_key(handle->filter)};
-
-	store_call_unchecked(handle, prepare_create, &creation);
-	if (creation.needs_draft)
-		replacement_begin(handle, REPLACEMENT_CREATE);
+	if (!options_are_flat(&handle->options))
+		store_call_unchecked(handle, require_free_key, NULL);
+	else if (!replacements_dropped_key(handle->filter))
+		return;
+	replacement_begin(handle, REPLACEMENT_CREATE);
 }
 
 static bool

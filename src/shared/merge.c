@@ -16,7 +16,7 @@
 #include "shared/merge.h"
 #include "shared/reading.h"
 #include "shared/register.h"
-#include "store/store.h"
+#include "store/sized_definition.h"
 
 /* All that the transaction has made, in its memory. */
 static List *merge_layers;
@@ -42,7 +42,7 @@ require_same_generation(const MergeLayer *merge)
 static void
 allocate_merge_layer(StoreCall *call, void *merge)
 {
-	call->store->bitmaps->allocate_layer(call, &((MergeLayer *) merge)->layer);
+	sized_allocate_layer(call, &((MergeLayer *) merge)->layer);
 }
 
 MergeLayer *
@@ -89,7 +89,9 @@ merge_layer_open(const Handle *handle, const Layer *like)
 	generation->merge_layers = lappend(generation->merge_layers, merge);
 	MemoryContextSwitchTo(caller);
 
-	store_call_run(handle, allocate_merge_layer, merge);
+	/* A flat filter's blocks are allocated as they are written. */
+	if (handle->options.kind == LAYOUT_SIZED)
+		store_call_run(handle, allocate_merge_layer, merge);
 	return merge;
 }
 
@@ -177,7 +179,7 @@ fold_merge_layer(StoreCall *call, void *argument)
 
 		/* If we never learn the outcome, it is better to leak the keys than to lose them. */
 		merge->state = MERGE_LAYER_ADOPTED;
-		call->store->bitmaps->adopt_layer(call, &merge->layer);
+		sized_adopt_layer(call, &merge->layer);
 	}
 	if (layer.id == merge->layer.id)
 		return;

@@ -207,7 +207,7 @@ finish_switch(StoreCall *call, void *argument)
 	Replacement *replacement = argument;
 
 	staging_before_write(call, replacement->staged);
-	if (replacement->change.state == SWITCH_PREPARED)
+	if (replacement->change.is_prepared)
 		call->store->methods->finish_switch(call, &replacement->change);
 	staging_after_write(call, replacement->staged);
 }
@@ -263,7 +263,7 @@ replacements_after_abort(void)
 		Replacement *replacement = lfirst(cell);
 		const char *cause = NULL;
 
-		if (replacement->change.state == SWITCH_PREPARED)
+		if (replacement->change.is_prepared)
 			cause = after_end_run(replacement->handle, cancel_switch, &replacement->change);
 		if (cause == NULL && replacement->staged != NULL)
 			after_end_clean_up(replacement->handle, staging_withdraw, replacement->staged);

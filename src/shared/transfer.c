@@ -16,7 +16,7 @@
 #include "shared/replacement.h"
 #include "shared/store_call.h"
 #include "shared/transfer.h"
-#include "store/store.h"
+#include "store/sized_definition.h"
 #include "util/argument.h"
 #include "util/compat.h"
 
@@ -149,8 +149,12 @@ export_begin(const Handle *handle)
 {
 	Export *export = palloc(sizeof(Export));
 	Source *source = source_open(handle);
-	char *definition = handle->filter->store->bitmaps->export_definition(&source->definition);
+	const char *definition = "";
 
+	/* A flat filter has only its shape.  What is imported from a published copy can be written. */
+	source->definition.published = false;
+	if (handle->options.kind == LAYOUT_SIZED)
+		definition = sized_format_definition(&source->definition);
 	export->source = source;
 	export->part = (Part){.export_id = random_id(),
 	                      .total = definition_chunks(&source->definition),
@@ -219,13 +223,15 @@ static void __attribute__((noreturn)) refuse_part(PartStatus status)
 static void
 read_layers(const Handle *handle, const Part *part, Definition *definition)
 {
-	Store *store = handle->filter->store;
 	char *shape = shape_of_filter(handle, &handle->options.sized);
-	DefinitionStatus status;
+	DefinitionStatus status = DEFINITION_OK;
 
 	shape_require_same(handle, shape, "the export", text_of(part->shape));
-	status = store->bitmaps->import_definition(store, (const char *) part->definition.bytes,
-	                                           part->definition.length, definition);
+	if (handle->options.kind == LAYOUT_SIZED)
+		status = definition_parse((const char *) part->definition.bytes, part->definition.length,
+		                          definition);
+	else
+		*definition = handle->filter->live.definition;
 	if (status == DEFINITION_UNKNOWN_VERSION)
 		refuse_part(PART_UNKNOWN_VERSION);
 	if (status != DEFINITION_OK ||
@@ -237,7 +243,10 @@ read_layers(const Handle *handle, const Part *part, Definition *definition)
 static void
 import_layers(StoreCall *call, void *exported)
 {
-	call->store->bitmaps->import_layers(call, exported);
+	if (call->options->kind == LAYOUT_SIZED)
+		sized_import_layers(call, exported);
+	else
+		*(Definition *) exported = call->generation->definition;
 }
 
 static void

@@ -16,7 +16,7 @@
 #include "shared/register.h"
 #include "shared/store_call.h"
 #include "shared/write.h"
-#include "store/store.h"
+#include "store/flat_keys.h"
 #include "util/clock.h"
 #include "util/memory.h"
 
@@ -188,11 +188,21 @@ unsent_keep(Changes *changes)
 	return after_end_call(keep_inserts, &keeping);
 }
 
+/* 0 if Redis has none. */
+static uint64
+read_generation_number(StoreCall *call)
+{
+	if (options_are_flat(call->options))
+		return flat_read_marker(call);
+	call->store->methods->refresh(call);
+	return call->generation->definition.generation;
+}
+
 /* Whether the filter has not been emptied since the marks were committed. */
 static bool
 is_same_generation(StoreCall *call, const Backlog *backlog)
 {
-	uint64 live = call->store->methods->read_generation_number(call);
+	uint64 live = read_generation_number(call);
 
 	if (!hash_keys_equal(backlog->key, call->generation->definition.shape.hash_key))
 		return false;

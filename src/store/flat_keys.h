@@ -7,15 +7,6 @@
 
 #include "store/store.h"
 
-/* The temporary keys for merging into a block. */
-typedef struct ScratchKeys
-{
-	uint64 layer_id;
-	uint32 block;
-	char *old_bytes;
-	char *new_bytes;
-} ScratchKeys;
-
 /* The connection and the table's generation for which the marker was last found in order. */
 typedef struct MarkerCheck
 {
@@ -37,12 +28,6 @@ typedef struct FlatState
 	Layer layer; /* the only one; a private layer differs from it in its id */
 	char *keys[CLASSIC_MAX_BLOCKS];
 	bool allocated[CLASSIC_MAX_BLOCKS]; /* whether a live block was at full length when last seen */
-
-	/* Private names take a search to find, so the latest for each block is kept. */
-	uint64 private_ids[CLASSIC_MAX_BLOCKS];
-	char *private_keys[CLASSIC_MAX_BLOCKS];
-	ScratchKeys scratch;
-
 	MarkerCheck marker_check;
 	Fit fit;
 } FlatState;
@@ -55,9 +40,7 @@ flat_state(const Store *store)
 
 extern FlatState *flat_state_create(const Store *store, const Layer *layer);
 
-/* Both results are valid until the next call. */
 extern const char *flat_block_key(Store *store, const Layer *layer, uint32 block);
-extern const ScratchKeys *flat_scratch_keys(Store *store, const Layer *layer, uint32 block);
 
 /* The generation number that the marker holds, or 0 if there is none. */
 extern uint64 flat_read_marker(StoreCall *call);

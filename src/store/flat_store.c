@@ -257,11 +257,11 @@ static void
 flat_request_merge(RedisBatch *batch, StoreCall *call, const Layer *layer, Chunk chunk,
                    const uint8 *bytes)
 {
-	const ScratchKeys *scratch = flat_scratch_keys(call->store, layer, chunk.block);
+	const char *key = block_key(call, layer, chunk.block);
 
-	redis_script(batch, merge_script, 3, block_key(call, layer, chunk.block));
-	redis_arg_text(batch, scratch->old_bytes);
-	redis_arg_text(batch, scratch->new_bytes);
+	redis_script(batch, merge_script, 3, key);
+	redis_arg_text(batch, redis_sibling_key(key, ":old"));
+	redis_arg_text(batch, redis_sibling_key(key, ":new"));
 	redis_arg_int(batch, chunk.offset);
 	redis_arg(batch, bytes, chunk.length);
 }
@@ -526,7 +526,7 @@ flat_prepare_switch(StoreCall *call, Switch *change)
 	flat_write_marker(call, change->history.latest,
 	                  generation_is_draft(call->generation) ? 0 : call->lease_ms);
 	change->aside_id = random_id();
-	change->state = SWITCH_PREPARED;
+	change->is_prepared = true;
 	move_blocks(call, 0, change->aside_id, call->lease_ms);
 }
 
@@ -568,36 +568,13 @@ flat_init(Store *store, Definition *definition)
 	store->state = flat_state_create(store, layer);
 }
 
-/*
- * A new table takes the keys as they are.  Keys that the transaction has dropped
- * stay in Redis until the commit, so those need a draft to hide them.
- */
-static bool
-flat_prepare_create(StoreCall *call, bool dropped)
-{
-	return dropped;
-}
-
-static void
-flat_refresh(StoreCall *call)
-{
-	/* The table's options are the whole definition. */
-	flat_check_marker(call);
-}
-
 /* A live block may be missing, as it may for the crawlers.  One that we put in a draft may not. */
 static bool
 flat_block_missing(StoreCall *call, uint64 layer_id, uint32 block)
 {
 	if (layer_id == call->generation->definition.layers[0].id &&
 	    call->generation->draft_has_block[block])
-		ereport(
-			ERROR,
-			(errcode(ERRCODE_FILTER_LOST),
-		     errmsg("filter \"%s\" has lost its data in Redis", call->name),
-		     errdetail("A block that this transaction had loaded is missing."),
-		     errhint(
-				 "Retry the transaction.  If it was long idle, raise bloomredis.draft_lease.")));
+		report_lost(call, true, "A block that this transaction had loaded is missing");
 	return true;
 }
 
@@ -674,48 +651,9 @@ flat_describe(StoreCall *call, FilterInfo *info)
 }
 
 static void
-flat_remove(StoreCall *call, Marks marks, bool *removed)
-{
-	/* A flat filter does not count. */
-	memset(removed, false, marks.count * sizeof(bool));
-}
-
-static void
-flat_allocate_layer(StoreCall *call, Layer *layer)
-{
-	/* Each block is allocated when it is first written. */
-}
-
-static void
-flat_adopt_layer(StoreCall *call, const Layer *layer)
-{
-	elog(ERROR, "a flat filter has only one layer");
-}
-
-static void
 flat_check_union(StoreCall *call)
 {
 	flat_require_capacity(call, 0, (Marks){0});
-}
-
-/* A flat filter has no definition beyond the shape, which an export carries already. */
-static char *
-flat_export_definition(const Definition *definition)
-{
-	return pstrdup("");
-}
-
-static DefinitionStatus
-flat_import_definition(Store *store, const char *text, size_t length, Definition *definition)
-{
-	*definition = (Definition){.layer_count = 1, .layers = {flat_state(store)->layer}};
-	return DEFINITION_OK;
-}
-
-static void
-flat_import_layers(StoreCall *call, Definition *exported)
-{
-	*exported = call->generation->definition;
 }
 
 static const Layer *
@@ -726,15 +664,12 @@ flat_find_counterpart(StoreCall *call, const Layer *layer)
 
 const StoreMethods flat_methods = {
 	.init = flat_init,
-	.prepare_create = flat_prepare_create,
-	.refresh = flat_refresh,
-	.read_generation_number = flat_read_marker,
+	.refresh = flat_check_marker,
 	.describe = flat_describe,
 	.fetch = flat_fetch,
 	.claim = flat_claim,
 	.check_add = flat_check_add,
 	.add = flat_add,
-	.remove = flat_remove,
 	.begin_draft = flat_begin_draft,
 	.renew_draft = draft_renew_layers,
 	.discard_draft = draft_unlink_layers,
@@ -750,11 +685,6 @@ const BitmapMethods flat_bitmap_methods = {
 	.read_chunk = flat_read_chunk,
 	.write_chunk = flat_write_chunk,
 	.check_blocks = flat_allocate,
-	.allocate_layer = flat_allocate_layer,
 	.find_counterpart = flat_find_counterpart,
-	.adopt_layer = flat_adopt_layer,
 	.check_union = flat_check_union,
-	.export_definition = flat_export_definition,
-	.import_definition = flat_import_definition,
-	.import_layers = flat_import_layers,
 };

@@ -598,13 +598,10 @@ require_replaceable(StoreCall *call, bool must_be_free)
 		native_report_refusal(call, batch, 0);
 }
 
-static bool
-native_prepare_create(StoreCall *call, bool dropped)
+static void
+native_require_free_key(StoreCall *call)
 {
-	if (generation_is_draft(call->generation))
-		report_key_in_use(call);
 	require_replaceable(call, call->generation->kind != GENERATION_DROPPED);
-	return true;
 }
 
 static void
@@ -717,7 +714,7 @@ native_prepare_switch(StoreCall *call, Switch *change)
 		change->flagged_text = MemoryContextStrdup(
 			change->context,
 			native_format_marker(change->creates ? 0 : marker.generation, random_id()));
-		change->state = SWITCH_PREPARED;
+		change->is_prepared = true;
 		text = key_swap_text(call, native_marker_key(call), change->displaced_text,
 		                     change->flagged_text, change->creates || drops ? RESERVATION_MS : 0);
 	} while (strcmp(text, change->flagged_text) != 0);
@@ -775,13 +772,6 @@ native_init(Store *store, Definition *definition)
 	store->layout = &layout;
 }
 
-static uint64
-native_read_generation_number(StoreCall *call)
-{
-	native_refresh(call);
-	return call->generation->definition.generation;
-}
-
 /* RedisBloom tells a filter's error rate only through a command that a user may be denied. */
 static void
 read_error_rate(StoreCall *call, NativeInfo *info)
@@ -818,24 +808,15 @@ native_describe(StoreCall *call, FilterInfo *info)
 	};
 }
 
-static void
-native_remove(StoreCall *call, Marks marks, bool *removed)
-{
-	/* A native filter does not count. */
-	memset(removed, false, marks.count * sizeof(bool));
-}
-
 const StoreMethods native_methods = {
 	.init = native_init,
-	.prepare_create = native_prepare_create,
+	.require_free_key = native_require_free_key,
 	.refresh = native_refresh,
-	.read_generation_number = native_read_generation_number,
 	.describe = native_describe,
 	.fetch = native_fetch,
 	.claim = native_claim,
 	.check_add = native_check_add,
 	.add = native_add,
-	.remove = native_remove,
 	.begin_draft = native_begin_draft,
 	.renew_draft = native_renew_draft,
 	.discard_draft = native_discard_draft,

@@ -691,16 +691,11 @@ sized_next_layer(StoreCall *call, Layer previous)
  * ----
  */
 
-/* A new sized filter starts as a draft, and may not take a key that holds anything. */
-bool
-sized_prepare_create(StoreCall *call, bool dropped)
+void
+sized_require_free_key(StoreCall *call)
 {
-	bool exists = key_exists(call, call->store->key);
-
-	if (call->generation->kind != GENERATION_DROPPED &&
-	    (generation_is_draft(call->generation) || exists))
+	if (key_exists(call, call->store->key) && call->generation->kind != GENERATION_DROPPED)
 		report_key_in_use(call);
-	return true;
 }
 
 /*
@@ -716,7 +711,7 @@ sized_prepare_switch(StoreCall *call, Switch *change)
 	if (call->generation->kind == GENERATION_DROPPED && change->creates)
 		return;
 	text = key_read_text(call, call->store->key);
-	while (change->state == SWITCH_NOT_BEGUN || strcmp(text, change->flagged_text) != 0)
+	while (!change->is_prepared || strcmp(text, change->flagged_text) != 0)
 	{
 		DefinitionStatus status = definition_parse(text, strlen(text), flagged);
 
@@ -746,7 +741,7 @@ sized_prepare_switch(StoreCall *call, Switch *change)
 		change->displaced_text = MemoryContextStrdup(change->context, text);
 		change->flagged_text =
 			MemoryContextStrdup(change->context, sized_format_definition(flagged));
-		change->state = SWITCH_PREPARED;
+		change->is_prepared = true;
 		text = key_swap_text(call, call->store->key, text, change->flagged_text,
 		                     *text == '\0' ? RESERVATION_MS : 0);
 	}

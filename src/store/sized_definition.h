@@ -26,10 +26,13 @@ extern char *sized_format_definition(const Definition *definition);
 
 extern void sized_remove_orphans(StoreCall *call);
 
-/* Methods of the store. */
-extern void sized_begin_draft(StoreCall *call, const SizedShape *shape);
+/* Create a private layer's blocks, under a new id. */
 extern void sized_allocate_layer(StoreCall *call, Layer *layer);
+
+/* Try to enter in the definition a private layer that has no counterpart there. */
 extern void sized_adopt_layer(StoreCall *call, const Layer *layer);
+
+/* Give a new draft the layers of an export, and put their ids in "exported". */
 extern void sized_import_layers(StoreCall *call, Definition *exported);
 
 /* Raise an error unless Redis has room for this many bytes, spread as the layer's blocks are. */
@@ -46,7 +49,8 @@ slice_start(int64 slice)
 extern Layer sized_next_layer(StoreCall *call, Layer previous);
 
 /* Methods of the store. */
-extern bool sized_prepare_create(StoreCall *call, bool dropped);
+extern void sized_begin_draft(StoreCall *call, const SizedShape *shape);
+extern void sized_require_free_key(StoreCall *call);
 extern void sized_prepare_switch(StoreCall *call, Switch *change);
 extern void sized_finish_switch(StoreCall *call, const Switch *change);
 extern void sized_cancel_switch(StoreCall *call, const Switch *change);

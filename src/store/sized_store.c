@@ -753,13 +753,6 @@ sized_describe(StoreCall *call, FilterInfo *info)
 		sized_note_restart(call, &restarts);
 }
 
-static uint64
-sized_read_generation_number(StoreCall *call)
-{
-	sized_refresh(call);
-	return call->generation->definition.generation;
-}
-
 /* A sized layer is allocated whole. */
 static bool
 sized_has_cells(StoreCall *call)
@@ -767,28 +760,10 @@ sized_has_cells(StoreCall *call)
 	return true;
 }
 
-/* What is imported from a published copy is an ordinary filter. */
-static char *
-sized_export_definition(const Definition *definition)
-{
-	Definition *exported = palloc(sizeof(Definition));
-
-	*exported = *definition;
-	exported->published = false;
-	return sized_format_definition(exported);
-}
-
-static DefinitionStatus
-sized_import_definition(Store *store, const char *text, size_t length, Definition *definition)
-{
-	return definition_parse(text, length, definition);
-}
-
 const StoreMethods sized_methods = {
 	.init = sized_init,
-	.prepare_create = sized_prepare_create,
+	.require_free_key = sized_require_free_key,
 	.refresh = sized_refresh,
-	.read_generation_number = sized_read_generation_number,
 	.describe = sized_describe,
 	.fetch = sized_fetch,
 	.claim = sized_claim,
@@ -811,11 +786,6 @@ const BitmapMethods sized_bitmap_methods = {
 	.read_chunk = sized_read_chunk,
 	.write_chunk = sized_write_chunk,
 	.check_blocks = sized_check_blocks,
-	.allocate_layer = sized_allocate_layer,
 	.find_counterpart = sized_find_counterpart,
-	.adopt_layer = sized_adopt_layer,
 	.check_union = sized_check_union,
-	.export_definition = sized_export_definition,
-	.import_definition = sized_import_definition,
-	.import_layers = sized_import_layers,
 };

@@ -209,19 +209,13 @@ typedef struct FilterInfo
 	int64 skipped;     /* not filled in by the store */
 } FilterInfo;
 
-typedef enum SwitchState
-{
-	SWITCH_NOT_BEGUN,
-	SWITCH_PREPARED /* Redis may have been changed, so it must be finished or cancelled */
-} SwitchState;
-
 /* The replacement of the live generation by the call's: a draft, or a dropped one. */
 typedef struct Switch
 {
 	MemoryContext context;
 	bool creates; /* the transaction found the key free, and has no right to what is there now */
 	int64 now_ms; /* since 1970 */
-	SwitchState state;
+	bool is_prepared; /* Redis may have been changed, so it must be finished or cancelled */
 	GenerationHistory history; /* for the table to record, once the switch is prepared */
 
 	/* Private to the store. */
@@ -236,17 +230,11 @@ typedef struct StoreMethods
 	/* Set the store's layout and state, and as much of the definition as the options give. */
 	void (*init)(Store *store, Definition *definition);
 
-	/*
-	 * Get ready for a new table to name these keys.  "dropped" says that the
-	 * transaction has dropped them.  Returns whether the table needs a draft.
-	 */
-	bool (*prepare_create)(StoreCall *call, bool dropped);
+	/* Raise an error unless the key is free, or this transaction has dropped it.  NULL if flat. */
+	void (*require_free_key)(StoreCall *call);
 
 	/* Read the definition again, and raise an error if the filter cannot be used. */
 	void (*refresh)(StoreCall *call);
-
-	/* The number of the live generation, read anew.  0 if Redis has none. */
-	uint64 (*read_generation_number)(StoreCall *call);
 
 	void (*describe)(StoreCall *call, FilterInfo *info);
 
@@ -263,7 +251,7 @@ typedef struct StoreMethods
 
 	/*
 	 * Take each mark out once, if the filter has it and counts by its definition as
-	 * last read.  removed[i] says whether it did.
+	 * last read.  removed[i] says whether it did.  NULL unless the layout is the sized one.
 	 */
 	void (*remove)(StoreCall *call, Marks marks, bool *removed);
 
@@ -314,25 +302,11 @@ typedef struct BitmapMethods
 	/* Raise the error that writing chunks to the wanted blocks would. */
 	void (*check_blocks)(StoreCall *call, const Layer *layer, const bool *wanted);
 
-	/* Make a private layer ready for write_chunk.  Its id may change. */
-	void (*allocate_layer)(StoreCall *call, Layer *layer);
-
 	/* The definition's layer that a private one is to be folded into, or is.  NULL if none. */
 	const Layer *(*find_counterpart)(StoreCall *call, const Layer *layer);
 
-	/* Try to enter a private layer that has no counterpart in the definition. */
-	void (*adopt_layer)(StoreCall *call, const Layer *layer);
-
 	/* Raise an error if folding the merge layers in would break the error rate. */
 	void (*check_union)(StoreCall *call);
-
-	/* A definition as the parts of an export carry it. */
-	char *(*export_definition)(const Definition *definition);
-	DefinitionStatus (*import_definition)(Store *store, const char *text, size_t length,
-	                                      Definition *definition);
-
-	/* Give a new draft the layers of an export, and put their ids in "exported". */
-	void (*import_layers)(StoreCall *call, Definition *exported);
 } BitmapMethods;
 
 static inline const uint8 *
