@@ -59,6 +59,7 @@ def test_three_round_trips(db, statement, rows, options, columns):
 
 def test_sealed_layers_cost_no_round_trip(db):
     guard(db, ", capacity => 100")
+    db.run("SET bloomredis.cache_size = 0")
     db.run(select(1, 1000))
     assert db.value("SELECT layers FROM bf_info('t_seen')") > 2
     with counting(db) as change:
@@ -69,6 +70,7 @@ def test_sealed_layers_cost_no_round_trip(db):
 
 def test_a_statement_prepared_before_the_library_was_loaded(db):
     guard(db.another())
+    db.run("SET bloomredis.cache_size = 0")
     db.run(f"SET plan_cache_mode = force_generic_plan; PREPARE load (int) AS {select('$1', 40)}")
     db.run("EXECUTE load (21)")
     with counting(db) as change:
