@@ -414,8 +414,8 @@ def test_a_key_that_a_dropped_schema_left_can_be_attached_and_dropped(db):
 @pytest.mark.once
 def test_first_use_after_the_spare_shared_memory_has_gone_gets_a_hint():
     library = scratch_directory() / "use_up_memory.so"
-    run_quietly(["gcc", "-shared", "-fPIC", "-D_GNU_SOURCE", "-I", pg_config("includedir-server"),
-                 ROOT / "test/guard/use_up_memory.c", "-o", library])
+    run_quietly([*pg_config("cc").split(), "-shared", "-fPIC", "-D_GNU_SOURCE", "-o", library,
+                 "-I", pg_config("includedir-server"), ROOT / "test/guard/use_up_memory.c"])
     with Postgres() as server:
         with server.connect() as db:
             db.run("CREATE EXTENSION bloomredis; CREATE TABLE t (k text)")

@@ -310,6 +310,20 @@ def test_the_update_makes_guards_of_the_triggers_of_bf_dedup_table(redis, releas
                 for table in tables] == [1, 1, 2, 2]
 
 
+@pytest.mark.parametrize("set_up", ["bf_unique", "bf_dedup_table"])
+def test_the_update_has_a_guard_check_after_the_other_triggers(redis, set_up):
+    with server_of("1.1", redis) as server:
+        db = server.connect()
+        install(db)
+        db.run(f"""CREATE TABLE t (k text); SELECT {set_up}('t', 'k', capacity => 100);
+                   CREATE FUNCTION fold() RETURNS trigger LANGUAGE plpgsql
+                   AS 'BEGIN NEW.k := lower(NEW.k); RETURN NEW; END';
+                   CREATE TRIGGER zzz BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION fold()""")
+        db = install_current(server)
+        db.run(UPDATE)
+        assert db.column("INSERT INTO t VALUES ('A'), ('a'), ('B') RETURNING k") == ["a", "b"]
+
+
 def test_a_trigger_from_a_dump_of_1_1_follows_a_rename(postgres, db, redis):
     db.run("DROP EXTENSION bloomredis")
     restore("1.1", postgres, db, redis)
