@@ -49,9 +49,8 @@ flat_block_key(Store *store, const Layer *layer, uint32 block)
 /* ----
  * The key that says when a flat filter was last emptied.
  *
- * A flat filter has no definition to hold its generation number, so TRUNCATE puts
- * that in a key beside the blocks.  Redis cannot go back in time without our
- * having to connect again, so the marker is read once for each connection.
+ * Redis cannot go back in time without our having to connect again, so the marker
+ * is read once for each connection.
  * ----
  */
 
