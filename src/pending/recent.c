@@ -26,6 +26,9 @@
 
 #define PASSES 2
 
+/* Values whose slots are loaded together. */
+#define PREFETCH_GROUP 64
+
 typedef struct RecentChanges
 {
 	pg_atomic_uint64 values[VALUE_LINES][SLOTS_PER_LINE];
@@ -113,12 +116,47 @@ recent_note_all(FilterTag filter)
 	}
 }
 
+static inline bool
+slots_changed_since(FilterTag filter, SizedMark hash, int64 time_us)
+{
+	return (int64) pg_atomic_read_u64(value_slot(filter, hash, 0)) >= time_us &&
+	       (int64) pg_atomic_read_u64(value_slot(filter, hash, 1)) >= time_us;
+}
+
 bool
 recent_value_since(FilterTag filter, const Layout *layout, const uint8 *mark, int64 time_us)
 {
 	SizedMark hash = mark_hash(mark_kind(layout), layout->mark_bytes, mark);
 
 	return recent_all_since(recent_activity(filter), time_us) ||
-	       ((int64) pg_atomic_read_u64(value_slot(filter, hash, 0)) >= time_us &&
-	        (int64) pg_atomic_read_u64(value_slot(filter, hash, 1)) >= time_us);
+	       slots_changed_since(filter, hash, time_us);
+}
+
+int
+recent_values_since(FilterTag filter, const Layout *layout, const uint8 *marks, int *positions,
+                    int count, int64 time_us)
+{
+	MarkKind kind = mark_kind(layout);
+	size_t mark_bytes = layout->mark_bytes;
+	int kept = 0;
+
+	if (recent_all_since(recent_activity(filter), time_us))
+		return count;
+	for (int first = 0; first < count; first += PREFETCH_GROUP)
+	{
+		int size = Min(PREFETCH_GROUP, count - first);
+		SizedMark hashes[PREFETCH_GROUP];
+
+		for (int i = 0; i < size; i++)
+		{
+			hashes[i] = mark_hash(kind, (int) mark_bytes, marks + positions[first + i] * mark_bytes);
+			__builtin_prefetch(value_slot(filter, hashes[i], 0));
+		}
+		for (int i = 0; i < size; i++)
+		{
+			if (slots_changed_since(filter, hashes[i], time_us))
+				positions[kept++] = positions[first + i];
+		}
+	}
+	return kept;
 }

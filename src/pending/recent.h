@@ -40,4 +40,8 @@ recent_all_since(FilterActivity *activity, int64 time_us)
 extern bool recent_value_since(FilterTag filter, const Layout *layout, const uint8 *mark,
                                int64 time_us);
 
+/* Of these positions among the marks, keep those for which that is so.  Returns how many. */
+extern int recent_values_since(FilterTag filter, const Layout *layout, const uint8 *marks,
+                               int *positions, int count, int64 time_us);
+
 #endif

@@ -333,7 +333,7 @@ expire_copy(Reading *reading)
 static inline bool
 commit_can_change(const Filter *filter, int count)
 {
-	return count == 0 || filter->generation->definition.shape.counting;
+	return (count == 0) | filter->generation->definition.shape.counting;
 }
 
 static inline bool
@@ -358,35 +358,36 @@ fetch_again(StoreCall *call, void *argument)
 static pg_noinline bool
 recheck_counts(const Handle *handle, Reading *reading, Marks marks, int *counts)
 {
-	const Store *store = handle->filter->store;
-	int mark_bytes = store->layout->mark_bytes;
-	int *positions = NULL;
-	Fetch fetch = {.reading = reading};
+	const Filter *filter = handle->filter;
+	const Layout *layout = filter->store->layout;
+	size_t mark_bytes = layout->mark_bytes;
+	int positions[MAX_FETCH];
+	int count = 0;
+	Fetch fetch;
+	uint8 *bytes;
 	bool answered;
 
 	for (int i = 0; i < marks.count; i++)
 	{
-		const uint8 *mark = store_mark(store, marks, i);
-
-		if (!(reading->copy_lacks_claims && commit_can_change(handle->filter, counts[i])) &&
-		    !is_overtaken(reading, reading->copy->read_at_us, mark, counts[i]))
-			continue;
-		if (positions == NULL)
-		{
-			positions = palloc(marks.count * (2 * sizeof(int) + mark_bytes));
-			fetch.counts = positions + marks.count;
-			fetch.marks.bytes = (uint8 *) (fetch.counts + marks.count);
-		}
-		memcpy((uint8 *) store_mark(store, fetch.marks, fetch.marks.count), mark, mark_bytes);
-		positions[fetch.marks.count++] = i;
+		positions[count] = i;
+		count += commit_can_change(filter, counts[i]);
 	}
-	if (positions == NULL)
+	if (!reading->copy_lacks_claims)
+		count = recent_values_since(filter->tag, layout, marks.bytes, positions, count,
+		                            reading->copy->read_at_us);
+	if (count == 0)
 		return true;
+
+	bytes = palloc(count * mark_bytes);
+	for (int i = 0; i < count; i++)
+		memcpy(bytes + i * mark_bytes, marks.bytes + positions[i] * mark_bytes, mark_bytes);
+	fetch = (Fetch){.marks = {bytes, count}, .counts = palloc(count * sizeof(int))};
 	answered = store_call_unless_outage(handle, false, fetch_again, &fetch);
-	for (int i = 0; answered && i < fetch.marks.count; i++)
+	for (int i = 0; answered && i < count; i++)
 		counts[positions[i]] = fetch.counts[i];
-	pfree(positions);
-	reading->copy_rechecks += fetch.marks.count;
+	pfree(bytes);
+	pfree(fetch.counts);
+	reading->copy_rechecks += count;
 	if (reading->copy != NULL && reading->copy_rechecks > MIN_RECHECKS &&
 	    (double) reading->copy_rechecks > MAX_RECHECKED_SHARE * (double) reading->copy_lookups)
 		expire_copy(reading);
