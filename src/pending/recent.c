@@ -149,7 +149,8 @@ recent_values_since(FilterTag filter, const Layout *layout, const uint8 *marks, 
 
 		for (int i = 0; i < size; i++)
 		{
-			hashes[i] = mark_hash(kind, (int) mark_bytes, marks + positions[first + i] * mark_bytes);
+			hashes[i] =
+				mark_hash(kind, (int) mark_bytes, marks + positions[first + i] * mark_bytes);
 			__builtin_prefetch(value_slot(filter, hashes[i], 0));
 		}
 		for (int i = 0; i < size; i++)

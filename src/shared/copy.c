@@ -510,10 +510,13 @@ fill_copy(StoreCall *call, Oid table_id, Copy *copy, CopyBudget *budget)
 		budget->needed_bytes = copy_check_bytes(call);
 		return false;
 	}
+	if (has_trailers(call) && new_bytes == 0)
+		budget->would_last &= refresh.history != 0;
 
-	/* A new copy gets the benefit of the doubt. */
-	if (has_trailers(call) ? refresh.history == 0 : can_watch(call) && !consult_watch(&refresh))
-		budget->would_last &= new_bytes > 0;
+	/* A watch that has only just begun knows nothing, so a new copy gets the benefit of the doubt.
+	 */
+	if (can_watch(call) && !consult_watch(&refresh))
+		budget->would_last = new_bytes > 0;
 	bytes = stale_bytes(&refresh);
 	if (is_over_budget(budget, bytes))
 		return false;

@@ -257,33 +257,32 @@ copy_if_it_pays(StoreCall *call, Reading *reading, int upcoming)
 {
 	ReadCosts *costs = reading->filter->read_costs;
 	double price = filter_settings.copy_cost;
-	double gain_us = copy_gain_us(reading, upcoming);
 	double latency_us = reading->latency_us > 0 ? reading->latency_us : ASSUMED_LATENCY_US;
-	double byte_us;
-	double check_us;
-	bool is_due = costs->next_check_us <= 0;
+	double gain_us = copy_gain_us(reading, upcoming);
+	double byte_us = price * copy_us_per_byte(reading);
+	double check_us = price * ROUND_TRIPS_PER_COPY * latency_us + copy_check_bytes(call) * byte_us;
+	CopyBudget budget = {.bytes = INFINITY};
 
 	if (call->store->bitmaps == NULL || reading->copy_failed || filter_settings.max_age_ms == 0 ||
-	    filter_settings.cache_size_kb == 0 || (gain_us == 0 && price > 0))
+	    filter_settings.cache_size_kb == 0)
 		return;
-	if (price == 0)
+	if (price > 0)
 	{
-		try_to_copy(call, reading, (CopyBudget){.bytes = INFINITY});
-		return;
-	}
-	byte_us = price * copy_us_per_byte(reading);
-	check_us = price * ROUND_TRIPS_PER_COPY * latency_us + copy_check_bytes(call) * byte_us;
+		bool is_due = costs->next_check_us <= 0;
+		bool may_pay = gain_us >= check_us && (is_due || Max(gain_us, costs->unserved_us) >=
+		                                                     costs->needed_bytes * byte_us);
 
-	/* A sized filter's copy also spares commits their reads, so small statements keep one too. */
-	if (gain_us < check_us
-	        ? !is_due || call->store->options.kind != LAYOUT_SIZED ||
-	              costs->unserved_us < CHECK_INTERVAL * check_us
-	        : !is_due && Max(gain_us, costs->unserved_us) < costs->needed_bytes * byte_us)
-		return;
-	costs->next_check_us = CHECK_INTERVAL * check_us;
-	try_to_copy(
-		call, reading,
-		(CopyBudget){.bytes = gain_us / byte_us, .lasting_bytes = costs->unserved_us / byte_us});
+		/* A sized filter's copy also spares commits their reads, so small statements keep one. */
+		bool serves_commits = call->store->options.kind == LAYOUT_SIZED && gain_us > 0 && is_due &&
+		                      costs->unserved_us >= CHECK_INTERVAL * check_us;
+
+		if (!may_pay && !serves_commits)
+			return;
+		costs->next_check_us = CHECK_INTERVAL * check_us;
+		budget.bytes = gain_us / byte_us;
+		budget.lasting_bytes = costs->unserved_us / byte_us;
+	}
+	try_to_copy(call, reading, budget);
 }
 
 static void

@@ -610,6 +610,7 @@ flat_has_cells(StoreCall *call)
 		for (uint32 block = 0; block < layers[l].blocks; block++, request += 2)
 		{
 			lengths[block] = redis_reply_integer(batch, request, 0, PG_INT64_MAX);
+			redis_reply_string(batch, request + 1, 1);
 			found |= lengths[block] > 0;
 		}
 		flat_check_lengths(call, &layers[l], lengths);
