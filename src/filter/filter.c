@@ -22,7 +22,7 @@
 #include "shared/lifecycle.h"
 #include "shared/lookup.h"
 #include "shared/merge.h"
-#include "shared/reading.h"
+#include "shared/read_cache.h"
 #include "shared/shared_commit.h"
 #include "shared/store_call.h"
 #include "shared/transfer.h"
@@ -164,7 +164,7 @@ filter_layout(const Handle *handle)
 bool
 filter_is_in_memory(const Handle *handle)
 {
-	return handle->options.owned || reading_has_copy(handle->filter);
+	return handle->options.owned || read_cache_has_copy(handle->filter);
 }
 
 void
@@ -183,8 +183,8 @@ filter_read_ahead(const Handle *handle, Marks marks, double expected, int *count
 	if (handle->options.owned)
 		return owned_read_ahead(handle->table_id, marks, counts, validity);
 	if (expected > 0)
-		reading_expect(handle->filter, expected);
-	return marks.count == 0 || (reading_get_counts(handle, marks, counts, validity) &&
+		read_cache_expect(handle->filter, expected);
+	return marks.count == 0 || (read_cache_get_counts(handle, marks, counts, validity) &&
 	                            !generation_has_new_key(handle->filter->generation));
 }
 
@@ -198,7 +198,7 @@ filter_answers_are_final(const Handle *handle, const Validity *validity)
 bool
 filter_calls_are_cheaper(const Handle *handle, int calls, int answers)
 {
-	return !handle->options.owned && reading_trips_are_cheaper(handle->filter, calls, answers);
+	return !handle->options.owned && read_cache_trips_are_cheaper(handle->filter, calls, answers);
 }
 
 /* ----

@@ -94,7 +94,8 @@ filters_end_transaction(void)
 		Filter *filter = lfirst(cell);
 
 		Assert(filter->generation == &filter->live && filter->live.merge_layers == NIL);
-		Assert(filter->reading == NULL && filter->changes == NULL && filter->replacement == NULL);
+		Assert(filter->read_cache == NULL && filter->changes == NULL &&
+		       filter->replacement == NULL);
 		filter->live.read_in = 0;
 	}
 }

@@ -28,7 +28,7 @@ typedef struct Filter
 	Generation *generation; /* what this transaction sees: "live", or its own replacement */
 
 	/* Each of these belongs to the module of its name, and is NULL while that has no state. */
-	struct Reading *reading;
+	struct ReadCache *read_cache;
 	struct ReadCosts *read_costs;
 	struct Outage *outage;
 	struct Changes *changes;

@@ -17,7 +17,7 @@
 #include "shared/changes.h"
 #include "shared/lifecycle.h"
 #include "shared/lookup.h"
-#include "shared/reading.h"
+#include "shared/read_cache.h"
 #include "shared/register.h"
 #include "shared/store_call.h"
 #include "store/capacity.h"
@@ -68,7 +68,7 @@ follow_hash_key(const Handle *handle)
 		key = generation->definition.shape.hash_key;
 	if (generation->layout.is_sized && !hash_keys_equal(generation->layout.key, key))
 	{
-		reading_forget(filter);
+		read_cache_forget(filter);
 		handle_epoch++;
 	}
 	generation->layout = sized_layout_with_key(key);
@@ -174,7 +174,7 @@ typedef struct Answer
 static inline bool
 try_fetch_answer(const Handle *handle, Operation operation, Answer *answer, Validity *space)
 {
-	if (!reading_get_counts(handle, (Marks){answer->mark, 1}, &answer->stored, space))
+	if (!read_cache_get_counts(handle, (Marks){answer->mark, 1}, &answer->stored, space))
 		note_unanswered(handle, operation, 1);
 	answer->validity = space;
 	return !generation_has_new_key(handle->filter->generation);
@@ -191,8 +191,8 @@ fetch_answer(const Handle *handle, Operation operation, Answer *answer, Validity
 static inline void
 refresh_answer(const Handle *handle, Operation operation, Answer *answer, Validity *space)
 {
-	if (unlikely(
-			reading_is_overtaken(handle->filter, answer->validity, answer->mark, answer->stored)))
+	if (unlikely(read_cache_is_overtaken(handle->filter, answer->validity, answer->mark,
+	                                     answer->stored)))
 		fetch_answer(handle, operation, answer, space);
 }
 
@@ -229,7 +229,7 @@ absent_value_has_arrived(const Handle *handle, Answer *answer, Validity *space)
 	if (filter->replacement != NULL)
 		return false;
 	if (!filter->generation->definition.shape.counting &&
-	    reading_is_on_its_way(filter, answer->mark))
+	    read_cache_is_on_its_way(filter, answer->mark))
 		return true;
 	pg_read_barrier();
 	refresh_answer(handle, OPERATION_EXISTS, answer, space);
@@ -242,7 +242,7 @@ remove_value(const Handle *handle, Answer *answer, int own, int count, Validity 
 {
 	if (count == 0 && counting_lock_await(handle->filter))
 	{
-		reading_forget(handle->filter);
+		read_cache_forget(handle->filter);
 		fetch_answer(handle, OPERATION_REMOVE, answer, space);
 		count = total_count(answer->stored, own);
 	}
@@ -329,14 +329,14 @@ claim_marks(const Handle *handle, Marks marks, bool *results)
 	bool answered;
 	bool wrote = false;
 
-	reading_forget_other_views(filter);
+	read_cache_forget_other_views(filter);
 
 	answered = store_call_unless_outage(handle, true, run_claims, &batch);
 	if (generation_has_new_key(filter->generation))
 		return false;
 	if (!answered)
 		note_unanswered(handle, OPERATION_CLAIM, marks.count);
-	reading_note_claims(filter);
+	read_cache_note_claims(filter);
 	for (int i = 0; i < marks.count; i++)
 	{
 		const uint8 *mark = store_mark(filter->store, marks, i);
@@ -363,7 +363,7 @@ static inline bool
 has_valid_answer(const Handle *handle, const Offer *offer)
 {
 	return offer != NULL && offer->validity != NULL &&
-	       reading_is_valid(handle, offer->validity, offer->mark, offer->count);
+	       read_cache_is_valid(handle, offer->validity, offer->mark, offer->count);
 }
 
 /* A posted offer with a valid answer.  Failing that, ask for one for the rows to come. */
@@ -386,7 +386,7 @@ bool
 shared_answers_are_final(Filter *filter, const Validity *validity)
 {
 	return filter->replacement == NULL && changes_waiting(filter) == 0 &&
-	       !generation_is_overfull(filter->generation) && reading_is_final(filter, validity);
+	       !generation_is_overfull(filter->generation) && read_cache_is_final(filter, validity);
 }
 
 int
@@ -448,14 +448,14 @@ answer_marks(const Handle *handle, Operation operation, Marks marks, bool *resul
 	Validity validity;
 	int done = 0;
 
-	if (!reading_get_counts(handle, marks, counts, &validity))
+	if (!read_cache_get_counts(handle, marks, counts, &validity))
 		note_unanswered(handle, operation, marks.count);
 	for (; done < marks.count && !generation_has_new_key(filter->generation); done++)
 	{
 		Answer answer = {store_mark(filter->store, marks, done), results[done], counts[done],
 		                 &validity};
 
-		if (done > 0 && reading_is_overtaken(filter, &validity, answer.mark, answer.stored))
+		if (done > 0 && read_cache_is_overtaken(filter, &validity, answer.mark, answer.stored))
 			break;
 		results[done] = apply_with_answer(handle, operation, answer);
 	}
@@ -486,7 +486,7 @@ shared_apply_many(const Handle *handle, Operation operation, const HashInput *in
 
 	check_operation(handle, operation);
 	if (operation != OPERATION_CLAIM && !adds_without_reading(handle, operation))
-		reading_expect(handle->filter, count);
+		read_cache_expect(handle->filter, count);
 	for (int next = 0; next < count;)
 	{
 		const Layout *layout = shared_layout(handle);

@@ -14,7 +14,7 @@
 #include "utils/memutils.h"
 
 #include "shared/merge.h"
-#include "shared/reading.h"
+#include "shared/read_cache.h"
 #include "shared/register.h"
 #include "store/sized_definition.h"
 
@@ -362,7 +362,7 @@ merge_layers_roll_back_savepoint(SubTransactionId id)
 		if (merge->born_in < id)
 			continue;
 		finish_merge_layer(merge);
-		reading_forget(merge->handle->filter);
+		read_cache_forget(merge->handle->filter);
 	}
 }
 

@@ -13,7 +13,7 @@
 #include "options/settings.h"
 #include "shared/copy.h"
 #include "shared/merge.h"
-#include "shared/reading.h"
+#include "shared/read_cache.h"
 #include "shared/register.h"
 #include "shared/replacement.h"
 #include "shared/store_call.h"
@@ -44,7 +44,7 @@ show_generation(Filter *filter, Replacement *replacement, Changes *changes)
 	filter->replacement = replacement;
 	filter->generation = replacement != NULL ? &replacement->generation : &filter->live;
 	filter->changes = changes;
-	reading_forget(filter);
+	read_cache_forget(filter);
 }
 
 static void
@@ -387,7 +387,7 @@ write_spills(const Handle *handle)
 	{
 		if (changes->spill == NULL)
 			continue;
-		reading_forget(handle->filter);
+		read_cache_forget(handle->filter);
 		store_call_run(changes->handle, write_spill, changes);
 	}
 }
@@ -449,7 +449,7 @@ draft_flush(const Handle *handle)
 	Filter *filter = handle->filter;
 
 	Assert(draft_can_flush(filter));
-	reading_forget(filter);
+	read_cache_forget(filter);
 
 	/* Merges go first: inserts can make a filter grow around them, but not the reverse. */
 	merge_layers_fold_draft(filter);
@@ -504,7 +504,7 @@ draft_spill(const Handle *handle)
 		return;
 	}
 
-	reading_forget(filter);
+	read_cache_forget(filter);
 	merge_layers_fold_draft(filter);
 	for (Changes *changes = filter->changes; changes != NULL; changes = changes->next)
 	{

@@ -13,7 +13,7 @@
 #include "replication/logicalworker.h"
 
 #include "shared/merge.h"
-#include "shared/reading.h"
+#include "shared/read_cache.h"
 #include "shared/register.h"
 #include "shared/replacement.h"
 #include "shared/shared_commit.h"
@@ -62,7 +62,7 @@ shared_pre_commit(void)
 {
 	/* Writing wants the memory that copies have. */
 	if (find_changed_filter() != NULL)
-		reading_forget_all();
+		read_cache_forget_all();
 
 	/* First all that can fail and leaves nothing to undo. */
 	merge_layers_pre_commit();
@@ -114,7 +114,7 @@ shared_end_transaction(bool committed)
 	replacements_remove_keys(committed);
 	merge_layers_remove_keys();
 
-	reading_end_transaction();
+	read_cache_end_transaction();
 	merge_layers_end_transaction();
 	changes_end_transaction();
 	replacements_end_transaction();

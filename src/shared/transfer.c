@@ -12,7 +12,7 @@
 #include "bloom/format.h"
 #include "shared/lifecycle.h"
 #include "shared/merge.h"
-#include "shared/reading.h"
+#include "shared/read_cache.h"
 #include "shared/replacement.h"
 #include "shared/store_call.h"
 #include "shared/transfer.h"
@@ -326,7 +326,7 @@ import_part(const Handle *handle, const bytea *bytes)
 	if ((*flags & flag) == 0)
 	{
 		replacement_renew_if_due(handle);
-		reading_forget(handle->filter);
+		read_cache_forget(handle->filter);
 		store_call_run(handle, write_part, &(PartWrite){draft->import, &part});
 		*flags |= flag;
 		draft->parts_missing--;
@@ -364,7 +364,7 @@ merge_filter(const Handle *target, const Handle *from)
 		     errdetail("They were made in different databases, or only one is in format 1."),
 		     errhint("Create one of them with bf_create(..., like => the other).")));
 
-	reading_forget(target->filter);
+	read_cache_forget(target->filter);
 	changes_open(target)->pending.changes_all = true;
 	for (int l = 0; l < source->definition.layer_count; l++)
 	{

@@ -12,7 +12,7 @@
 
 #include "options/settings.h"
 #include "shared/copy.h"
-#include "shared/reading.h"
+#include "shared/read_cache.h"
 #include "shared/register.h"
 #include "shared/store_call.h"
 #include "shared/write.h"
@@ -266,7 +266,7 @@ try_to_send(const Handle *handle, Backlog *backlog)
 	ErrorData *error = NULL;
 
 	backlog->staged.handle = handle;
-	reading_forget(handle->filter);
+	read_cache_forget(handle->filter);
 	if (handle->options.pass)
 		store_call_unless_outage(handle, true, send_backlog, backlog);
 	else

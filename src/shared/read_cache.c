@@ -1,5 +1,5 @@
 /*
- * reading.c
+ * read_cache.c
  *	  What Redis holds for some marks: fetched, or read from a copy.
  *
  * Checking that the filter's copy is still good takes a few round trips.  A statement does that
@@ -18,7 +18,7 @@
 #include "options/settings.h"
 #include "pending/recent.h"
 #include "shared/copy.h"
-#include "shared/reading.h"
+#include "shared/read_cache.h"
 #include "shared/store_call.h"
 #include "util/clock.h"
 
@@ -55,10 +55,10 @@ typedef struct ReadCosts
 } ReadCosts;
 
 /* What the current statement has read of one filter, and what that has cost. */
-typedef struct Reading
+typedef struct ReadCache
 {
 	Filter *filter;
-	struct Reading *next;
+	struct ReadCache *next;
 	FilterActivity *activity;
 	TimestampTz statement;
 	int64 began_us;
@@ -79,100 +79,99 @@ typedef struct Reading
 	int64 copy_expires_us;
 	int64 copy_lookups;
 	int64 copy_rechecks; /* those of them that a later write sent to Redis after all */
-} Reading;
+} ReadCache;
 
 typedef struct Fetch
 {
-	Reading *reading;
+	ReadCache *cache;
 	Marks marks;
 	int *counts;
 	int64 expires_us;
 } Fetch;
 
 /* One for each filter that the transaction has read, in its memory. */
-static Reading *readings;
+static ReadCache *caches;
 static uint64 last_read_epoch;
 
 static void
-reset_reading(Reading *reading, TimestampTz statement)
+reset_cache(ReadCache *cache, TimestampTz statement)
 {
-	if (reading->copy != NULL)
-		copy_free(reading->copy);
-	*reading = (Reading){reading->filter,
-	                     reading->next,
-	                     reading->activity,
+	if (cache->copy != NULL)
+		copy_free(cache->copy);
+	*cache = (ReadCache){cache->filter,
+	                     cache->next,
+	                     cache->activity,
 	                     statement,
 	                     clock_us(),
 	                     .read_epoch = ++last_read_epoch,
 	                     .per_lookup_us = ASSUMED_US_PER_LOOKUP};
 }
 
-static pg_noinline Reading *
-begin_reading(Filter *filter)
+static pg_noinline ReadCache *
+begin_cache(Filter *filter)
 {
 	if (filter->read_costs == NULL)
 		filter->read_costs = MemoryContextAllocZero(filter->context, sizeof(ReadCosts));
-	if (filter->reading == NULL)
+	if (filter->read_cache == NULL)
 	{
 		FilterActivity *activity = recent_activity(filter->tag);
 
-		filter->reading = MemoryContextAlloc(TopTransactionContext, sizeof(Reading));
-		*filter->reading = (Reading){.filter = filter, .next = readings, .activity = activity};
-		readings = filter->reading;
+		filter->read_cache = MemoryContextAlloc(TopTransactionContext, sizeof(ReadCache));
+		*filter->read_cache = (ReadCache){.filter = filter, .next = caches, .activity = activity};
+		caches = filter->read_cache;
 	}
-	reset_reading(filter->reading, GetCurrentStatementStartTimestamp());
-	return filter->reading;
+	reset_cache(filter->read_cache, GetCurrentStatementStartTimestamp());
+	return filter->read_cache;
 }
 
-static inline Reading *
-current_reading(Filter *filter)
+static inline ReadCache *
+current_cache(Filter *filter)
 {
-	Reading *reading = filter->reading;
+	ReadCache *cache = filter->read_cache;
 
-	if (likely(reading != NULL && reading->statement == GetCurrentStatementStartTimestamp() &&
-	           !recent_all_since(reading->activity, reading->began_us)))
-		return reading;
-	return begin_reading(filter);
-}
-
-void
-reading_forget(Filter *filter)
-{
-	if (filter->reading != NULL)
-		reset_reading(filter->reading, 0);
+	if (likely(cache != NULL && cache->statement == GetCurrentStatementStartTimestamp() &&
+	           !recent_all_since(cache->activity, cache->began_us)))
+		return cache;
+	return begin_cache(filter);
 }
 
 void
-reading_forget_other_views(const Filter *filter)
+read_cache_forget(Filter *filter)
 {
-	for (Reading *reading = readings; reading != NULL; reading = reading->next)
+	if (filter->read_cache != NULL)
+		reset_cache(filter->read_cache, 0);
+}
+
+void
+read_cache_forget_other_views(const Filter *filter)
+{
+	for (ReadCache *cache = caches; cache != NULL; cache = cache->next)
 	{
-		if (reading->filter != filter &&
-		    strcmp(reading->filter->store->key, filter->store->key) == 0)
-			reset_reading(reading, 0);
+		if (cache->filter != filter && strcmp(cache->filter->store->key, filter->store->key) == 0)
+			reset_cache(cache, 0);
 	}
 }
 
 void
-reading_forget_all(void)
+read_cache_forget_all(void)
 {
-	for (Reading *reading = readings; reading != NULL; reading = reading->next)
-		reset_reading(reading, 0);
+	for (ReadCache *cache = caches; cache != NULL; cache = cache->next)
+		reset_cache(cache, 0);
 }
 
 void
-reading_end_transaction(void)
+read_cache_end_transaction(void)
 {
-	reading_forget_all();
-	for (; readings != NULL; readings = readings->next)
-		readings->filter->reading = NULL;
+	read_cache_forget_all();
+	for (; caches != NULL; caches = caches->next)
+		caches->filter->read_cache = NULL;
 }
 
 static void
 on_message_end(void *registered)
 {
 	*(bool *) registered = false;
-	reading_forget_all();
+	read_cache_forget_all();
 }
 
 /* A copy is no use after the client's statement, so do not hold it while the client is idle. */
@@ -197,22 +196,21 @@ answer_expiry_us(const Generation *generation, int64 read_at_us)
 }
 
 static double
-copy_us_per_byte(const Reading *reading)
+copy_us_per_byte(const ReadCache *cache)
 {
-	double measured = reading->filter->read_costs->us_per_byte;
+	double measured = cache->filter->read_costs->us_per_byte;
 
-	return measured > 0 ? measured
-	                    : ASSUMED_US_PER_BYTE + reading->latency_us / BYTES_PER_ROUND_TRIP;
+	return measured > 0 ? measured : ASSUMED_US_PER_BYTE + cache->latency_us / BYTES_PER_ROUND_TRIP;
 }
 
 static void
-try_to_copy(StoreCall *call, Reading *reading, CopyBudget budget)
+try_to_copy(StoreCall *call, ReadCache *cache, CopyBudget budget)
 {
-	ReadCosts *costs = reading->filter->read_costs;
+	ReadCosts *costs = cache->filter->read_costs;
 	int64 max_age_us = filter_settings.max_age_ms * US_PER_MS;
 	int64 started_us = clock_us();
 
-	reading->copy = copy_make(call, reading->table_id, &budget);
+	cache->copy = copy_make(call, cache->table_id, &budget);
 	if ((double) call->bytes_copied >= BYTES_PER_ROUND_TRIP)
 		costs->us_per_byte = (double) (clock_us() - started_us) / (double) call->bytes_copied;
 	costs->needed_bytes = budget.needed_bytes;
@@ -220,50 +218,50 @@ try_to_copy(StoreCall *call, Reading *reading, CopyBudget budget)
 		costs->unserved_us = 0;
 
 	/* A huge filter's copy is too old by the time it is whole.  Catching up is usually quick. */
-	if (reading->copy != NULL && clock_reached(reading->copy->read_at_us + max_age_us))
+	if (cache->copy != NULL && clock_reached(cache->copy->read_at_us + max_age_us))
 	{
-		copy_free(reading->copy);
-		reading->copy = NULL;
-		reading->copy =
-			copy_make(call, reading->table_id,
-		              &(CopyBudget){.bytes = (double) max_age_us / 2 / copy_us_per_byte(reading)});
+		copy_free(cache->copy);
+		cache->copy = NULL;
+		cache->copy =
+			copy_make(call, cache->table_id,
+		              &(CopyBudget){.bytes = (double) max_age_us / 2 / copy_us_per_byte(cache)});
 	}
-	reading->copy_failed = reading->copy == NULL && costs->needed_bytes == 0;
-	if (reading->copy == NULL)
+	cache->copy_failed = cache->copy == NULL && costs->needed_bytes == 0;
+	if (cache->copy == NULL)
 		return;
 
-	reading->copy_expires_us = answer_expiry_us(call->generation, reading->copy->read_at_us);
-	reading->copy_lookups = reading->copy_rechecks = 0;
-	reading->copy_lacks_claims = false;
+	cache->copy_expires_us = answer_expiry_us(call->generation, cache->copy->read_at_us);
+	cache->copy_lookups = cache->copy_rechecks = 0;
+	cache->copy_lacks_claims = false;
 	forget_after_message();
 }
 
 /* What a copy would save this statement, going by its fetches so far or by those to come. */
 static double
-copy_gain_us(const Reading *reading, int upcoming)
+copy_gain_us(const ReadCache *cache, int upcoming)
 {
-	int64 expected = reading->expected;
+	int64 expected = cache->expected;
 
-	if (reading->lookups < WARM_UP_LOOKUPS)
+	if (cache->lookups < WARM_UP_LOOKUPS)
 		expected = Min(expected, (int64) TRUSTED_FETCHES * upcoming);
 	expected = Max(expected, upcoming);
-	if (reading->lookups + expected < WARM_UP_LOOKUPS)
+	if (cache->lookups + expected < WARM_UP_LOOKUPS)
 		return 0;
-	return Max(reading->spent_us, (double) expected * reading->per_lookup_us);
+	return Max(cache->spent_us, (double) expected * cache->per_lookup_us);
 }
 
 static void
-copy_if_it_pays(StoreCall *call, Reading *reading, int upcoming)
+copy_if_it_pays(StoreCall *call, ReadCache *cache, int upcoming)
 {
-	ReadCosts *costs = reading->filter->read_costs;
+	ReadCosts *costs = cache->filter->read_costs;
 	double price = filter_settings.copy_cost;
-	double latency_us = reading->latency_us > 0 ? reading->latency_us : ASSUMED_LATENCY_US;
-	double gain_us = copy_gain_us(reading, upcoming);
-	double byte_us = price * copy_us_per_byte(reading);
+	double latency_us = cache->latency_us > 0 ? cache->latency_us : ASSUMED_LATENCY_US;
+	double gain_us = copy_gain_us(cache, upcoming);
+	double byte_us = price * copy_us_per_byte(cache);
 	double check_us = price * ROUND_TRIPS_PER_COPY * latency_us + copy_check_bytes(call) * byte_us;
 	CopyBudget budget = {.bytes = INFINITY};
 
-	if (call->store->bitmaps == NULL || reading->copy_failed || filter_settings.max_age_ms == 0 ||
+	if (call->store->bitmaps == NULL || cache->copy_failed || filter_settings.max_age_ms == 0 ||
 	    filter_settings.cache_size_kb == 0)
 		return;
 	if (price > 0)
@@ -282,21 +280,21 @@ copy_if_it_pays(StoreCall *call, Reading *reading, int upcoming)
 		budget.bytes = gain_us / byte_us;
 		budget.lasting_bytes = costs->unserved_us / byte_us;
 	}
-	try_to_copy(call, reading, budget);
+	try_to_copy(call, cache, budget);
 }
 
 static void
 fetch_or_copy(StoreCall *call, void *argument)
 {
 	Fetch *fetch = argument;
-	Reading *reading = fetch->reading;
-	ReadCosts *costs = reading->filter->read_costs;
+	ReadCache *cache = fetch->cache;
+	ReadCosts *costs = cache->filter->read_costs;
 	uint64 connections = redis_connections_made(call->redis.server);
 	int64 started_us;
 	double elapsed_us;
 
-	copy_if_it_pays(call, reading, fetch->marks.count);
-	if (reading->copy != NULL)
+	copy_if_it_pays(call, cache, fetch->marks.count);
+	if (cache->copy != NULL)
 		return;
 
 	started_us = clock_us();
@@ -304,28 +302,28 @@ fetch_or_copy(StoreCall *call, void *argument)
 	fetch->expires_us = answer_expiry_us(call->generation, started_us);
 	elapsed_us = (double) (clock_us() - started_us);
 
-	reading->lookups += fetch->marks.count;
-	reading->expected -= fetch->marks.count;
-	if (reading->latency_us == 0 || elapsed_us < reading->latency_us)
-		reading->latency_us = elapsed_us;
-	reading->per_lookup_us =
+	cache->lookups += fetch->marks.count;
+	cache->expected -= fetch->marks.count;
+	if (cache->latency_us == 0 || elapsed_us < cache->latency_us)
+		cache->latency_us = elapsed_us;
+	cache->per_lookup_us =
 		fetch->marks.count >= BULK_FETCH ? elapsed_us / fetch->marks.count : ASSUMED_US_PER_LOOKUP;
 	if (redis_connections_made(call->redis.server) != connections)
 		return;
-	reading->spent_us += elapsed_us;
+	cache->spent_us += elapsed_us;
 	costs->unserved_us += elapsed_us;
 	costs->next_check_us -= elapsed_us;
 }
 
 static pg_noinline void
-expire_copy(Reading *reading)
+expire_copy(ReadCache *cache)
 {
 	/* If this one earned its cost, the next is made at once. */
-	reading->spent_us = (double) reading->copy_lookups * reading->per_lookup_us;
-	reading->expected = 0;
-	reading->lookups += reading->copy_lookups;
-	copy_free(reading->copy);
-	reading->copy = NULL;
+	cache->spent_us = (double) cache->copy_lookups * cache->per_lookup_us;
+	cache->expected = 0;
+	cache->lookups += cache->copy_lookups;
+	copy_free(cache->copy);
+	cache->copy = NULL;
 }
 
 /* Others' commits only add to a filter that does not count, which leaves "seen" true. */
@@ -336,11 +334,11 @@ commit_can_change(const Filter *filter, int count)
 }
 
 static inline bool
-is_overtaken(const Reading *reading, int64 read_at_us, const uint8 *mark, int count)
+is_overtaken(const ReadCache *cache, int64 read_at_us, const uint8 *mark, int count)
 {
-	const Filter *filter = reading->filter;
+	const Filter *filter = cache->filter;
 
-	return unlikely(recent_any_since(reading->activity, read_at_us)) &&
+	return unlikely(recent_any_since(cache->activity, read_at_us)) &&
 	       commit_can_change(filter, count) &&
 	       recent_value_since(filter->tag, filter->store->layout, mark, read_at_us);
 }
@@ -355,7 +353,7 @@ fetch_again(StoreCall *call, void *argument)
 
 /* Ask Redis for the counts in which the copy may lack a write.  Returns false in an outage. */
 static pg_noinline bool
-recheck_counts(const Handle *handle, Reading *reading, Marks marks, int *counts)
+recheck_counts(const Handle *handle, ReadCache *cache, Marks marks, int *counts)
 {
 	const Filter *filter = handle->filter;
 	const Layout *layout = filter->store->layout;
@@ -371,9 +369,9 @@ recheck_counts(const Handle *handle, Reading *reading, Marks marks, int *counts)
 		positions[count] = i;
 		count += commit_can_change(filter, counts[i]);
 	}
-	if (!reading->copy_lacks_claims)
+	if (!cache->copy_lacks_claims)
 		count = recent_values_since(filter->tag, layout, marks.bytes, positions, count,
-		                            reading->copy->read_at_us);
+		                            cache->copy->read_at_us);
 	if (count == 0)
 		return true;
 
@@ -386,130 +384,130 @@ recheck_counts(const Handle *handle, Reading *reading, Marks marks, int *counts)
 		counts[positions[i]] = fetch.counts[i];
 	pfree(bytes);
 	pfree(fetch.counts);
-	reading->copy_rechecks += count;
-	if (reading->copy != NULL && reading->copy_rechecks > MIN_RECHECKS &&
-	    (double) reading->copy_rechecks > MAX_RECHECKED_SHARE * (double) reading->copy_lookups)
-		expire_copy(reading);
+	cache->copy_rechecks += count;
+	if (cache->copy != NULL && cache->copy_rechecks > MIN_RECHECKS &&
+	    (double) cache->copy_rechecks > MAX_RECHECKED_SHARE * (double) cache->copy_lookups)
+		expire_copy(cache);
 	return answered;
 }
 
 bool
-reading_get_counts(const Handle *handle, Marks marks, int *counts, Validity *validity)
+read_cache_get_counts(const Handle *handle, Marks marks, int *counts, Validity *validity)
 {
-	Reading *reading = current_reading(handle->filter);
-	Fetch fetch = {reading, marks, counts, 0};
+	ReadCache *cache = current_cache(handle->filter);
+	Fetch fetch = {cache, marks, counts, 0};
 	bool answered = true;
 
 	Assert(marks.count <= MAX_FETCH);
 
 	/* A SECURITY DEFINER function may have read what Redis would refuse to the caller's login. */
-	if (unlikely(reading->login != handle->deployment))
+	if (unlikely(cache->login != handle->deployment))
 	{
-		if (reading->login != NULL)
-			reset_reading(reading, reading->statement);
-		reading->login = handle->deployment;
+		if (cache->login != NULL)
+			reset_cache(cache, cache->statement);
+		cache->login = handle->deployment;
 	}
-	reading->table_id = handle->table_id;
-	if (reading->copy != NULL && clock_reached(reading->copy_expires_us))
-		expire_copy(reading);
+	cache->table_id = handle->table_id;
+	if (cache->copy != NULL && clock_reached(cache->copy_expires_us))
+		expire_copy(cache);
 
 	/* Reading the clock would take as long as a look-up in a copy. */
-	if (reading->copy != NULL && !recent_any_since(reading->activity, reading->copy->read_at_us))
-		validity->read_at_us = reading->copy->read_at_us;
+	if (cache->copy != NULL && !recent_any_since(cache->activity, cache->copy->read_at_us))
+		validity->read_at_us = cache->copy->read_at_us;
 	else
 		validity->read_at_us = clock_us();
 
-	if (reading->copy == NULL)
+	if (cache->copy == NULL)
 		answered = store_call_unless_outage(handle, false, fetch_or_copy, &fetch);
-	if (reading->copy != NULL)
+	if (cache->copy != NULL)
 	{
-		copy_fetch(reading->copy, handle->filter->store->layout, marks, counts);
-		reading->copy_lookups += marks.count;
-		fetch.expires_us = reading->copy_expires_us;
-		if (unlikely(reading->copy_lacks_claims ||
-		             recent_any_since(reading->activity, reading->copy->read_at_us)))
-			answered = recheck_counts(handle, reading, marks, counts);
+		copy_fetch(cache->copy, handle->filter->store->layout, marks, counts);
+		cache->copy_lookups += marks.count;
+		fetch.expires_us = cache->copy_expires_us;
+		if (unlikely(cache->copy_lacks_claims ||
+		             recent_any_since(cache->activity, cache->copy->read_at_us)))
+			answered = recheck_counts(handle, cache, marks, counts);
 	}
 	if (!answered)
 		memset(counts, 0, marks.count * sizeof(int));
 
-	validity->source = reading->read_epoch;
-	validity->changes = reading->claim_epoch;
+	validity->source = cache->read_epoch;
+	validity->changes = cache->claim_epoch;
 	validity->expires_us = fetch.expires_us;
 	return answered;
 }
 
 bool
-reading_is_valid(const Handle *handle, const Validity *validity, const uint8 *mark, int count)
+read_cache_is_valid(const Handle *handle, const Validity *validity, const uint8 *mark, int count)
 {
 	Filter *filter = handle->filter;
-	const Reading *reading = current_reading(filter);
+	const ReadCache *cache = current_cache(filter);
 
-	return validity->source == reading->read_epoch && reading->login == handle->deployment &&
-	       (validity->changes == reading->claim_epoch || !commit_can_change(filter, count)) &&
-	       !is_overtaken(reading, validity->read_at_us, mark, count) &&
+	return validity->source == cache->read_epoch && cache->login == handle->deployment &&
+	       (validity->changes == cache->claim_epoch || !commit_can_change(filter, count)) &&
+	       !is_overtaken(cache, validity->read_at_us, mark, count) &&
 	       !clock_reached(validity->expires_us);
 }
 
 bool
-reading_is_overtaken(Filter *filter, const Validity *validity, const uint8 *mark, int count)
+read_cache_is_overtaken(Filter *filter, const Validity *validity, const uint8 *mark, int count)
 {
-	const Reading *reading = filter->reading;
+	const ReadCache *cache = filter->read_cache;
 
-	return validity->source != reading->read_epoch ||
-	       is_overtaken(reading, validity->read_at_us, mark, count);
+	return validity->source != cache->read_epoch ||
+	       is_overtaken(cache, validity->read_at_us, mark, count);
 }
 
 /* A commit notes its changes before it stops counting as committing. */
 bool
-reading_is_final(Filter *filter, const Validity *validity)
+read_cache_is_final(Filter *filter, const Validity *validity)
 {
-	const Reading *reading = current_reading(filter);
+	const ReadCache *cache = current_cache(filter);
 
-	if (pg_atomic_read_u32(&reading->activity->committing) > 0)
+	if (pg_atomic_read_u32(&cache->activity->committing) > 0)
 		return false;
 	pg_read_barrier();
-	return validity->source == reading->read_epoch && validity->changes == reading->claim_epoch &&
-	       !recent_any_since(reading->activity, validity->read_at_us) &&
+	return validity->source == cache->read_epoch && validity->changes == cache->claim_epoch &&
+	       !recent_any_since(cache->activity, validity->read_at_us) &&
 	       !clock_reached(validity->expires_us);
 }
 
 bool
-reading_is_on_its_way(Filter *filter, const uint8 *mark)
+read_cache_is_on_its_way(Filter *filter, const uint8 *mark)
 {
-	return pg_atomic_read_u32(&filter->reading->activity->committing) > 0 &&
+	return pg_atomic_read_u32(&filter->read_cache->activity->committing) > 0 &&
 	       in_flight_is_committed(filter->tag, filter->store->layout, mark);
 }
 
 bool
-reading_has_copy(Filter *filter)
+read_cache_has_copy(Filter *filter)
 {
-	return current_reading(filter)->copy != NULL;
+	return current_cache(filter)->copy != NULL;
 }
 
 bool
-reading_trips_are_cheaper(Filter *filter, int trips, int lookups)
+read_cache_trips_are_cheaper(Filter *filter, int trips, int lookups)
 {
-	const Reading *reading = current_reading(filter);
+	const ReadCache *cache = current_cache(filter);
 
-	return trips * reading->latency_us <= lookups * reading->per_lookup_us;
+	return trips * cache->latency_us <= lookups * cache->per_lookup_us;
 }
 
 void
-reading_expect(Filter *filter, double lookups)
+read_cache_expect(Filter *filter, double lookups)
 {
-	Reading *reading = current_reading(filter);
+	ReadCache *cache = current_cache(filter);
 
-	reading->expected = Max(reading->expected, (int64) Min(lookups, 1e15));
+	cache->expected = Max(cache->expected, (int64) Min(lookups, 1e15));
 }
 
 void
-reading_note_claims(Filter *filter)
+read_cache_note_claims(Filter *filter)
 {
-	Reading *reading = current_reading(filter);
+	ReadCache *cache = current_cache(filter);
 
-	reading->claim_epoch++;
-	if (reading->copy != NULL && !reading->copy_lacks_claims)
-		copy_withdraw(reading->copy);
-	reading->copy_lacks_claims = true;
+	cache->claim_epoch++;
+	if (cache->copy != NULL && !cache->copy_lacks_claims)
+		copy_withdraw(cache->copy);
+	cache->copy_lacks_claims = true;
 }
