@@ -123,9 +123,11 @@ class Script:
         return self.both(f"DELETE FROM {{}} WHERE {self.some()}")
 
     def delete_unseen(self):
-        """With the triggers off, or else with a cleaner that comes for the freed keys."""
+        """With the triggers off, or with the freed keys, which a shared guard must not lose."""
         ours, theirs = self.delete()
-        if self.random.random() < 0.3 and self.db.value("SELECT to_regclass('t_seen_freed')"):
+        if self.random.random() < 0.3 and self.db.value(
+                "SELECT to_regclass('t_seen_freed') IS NOT NULL"
+                " AND to_regclass('t_seen_storage') IS NOT NULL"):
             return f"{ours}; DELETE FROM t_seen_freed", theirs
         return (f"ALTER TABLE t DISABLE TRIGGER USER; {ours}; ALTER TABLE t ENABLE TRIGGER USER",
                 theirs)
