@@ -26,6 +26,9 @@ from harness import Postgres, Redis, scratch_directory
 SAMPLE_ROWS = 1_000_000
 SAMPLE_DISTINCT = 600_000
 
+# Of gzip, zip, xz and zstd.
+ARCHIVE_SIGNATURES = (b"\x1f\x8b", b"PK\x03\x04", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
+
 WRITERS = 4
 BATCH_ROWS = 500
 
@@ -68,6 +71,8 @@ def file_lines(path: Path) -> Iterator[bytes]:
         start = file.peek()
         if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             sys.exit(f"demo: {path} is UTF-16; save it as UTF-8")
+        if start.startswith(ARCHIVE_SIGNATURES):
+            sys.exit(f"demo: {path} is compressed; unpack it first")
         if start.startswith(codecs.BOM_UTF8):
             file.read(len(codecs.BOM_UTF8))
         mostly_lf = start.count(b"\n") > start.count(b"\r") - start.count(b"\r\n")

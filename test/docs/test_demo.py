@@ -1,5 +1,6 @@
 """`make demo FILE=...` keeps each distinct line once, whatever the file holds."""
 
+import gzip
 import os
 import re
 import subprocess
@@ -92,6 +93,11 @@ def test_missing_file(tmp_path):
     result = demo(FILE=tmp_path / "missing")
     assert result.returncode != 0
     assert "No such file" in result.stderr and "Traceback" not in result.stderr
+
+
+def test_compressed_file_is_refused(tmp_path):
+    (tmp_path / "urls.gz").write_bytes(gzip.compress(b"a\nb\n"))
+    assert "is compressed" in demo(FILE=tmp_path / "urls.gz").stderr
 
 
 def test_byte_order_marks(tmp_path):
