@@ -518,8 +518,8 @@ deliver_batch(RedisBatch *batch)
 /* Sending less than this ahead would not make up for the system calls on both sides. */
 #define FIRST_SEND_BYTES (16 * 1024)
 
-/* Redis takes at least twice as long to run requests as we take to build them. */
-#define SEND_GROWTH 2
+/* Each piece is as long as all before it, up to this, so that their buffer stays in the cache. */
+#define MAX_SEND_BYTES (48 * 1024)
 
 /*
  * The batch that was last freed, kept for the next use.  Otherwise malloc hands its buffer back
@@ -709,7 +709,7 @@ send_ahead(RedisBatch *batch)
 		append_request(&head_start->exchange, &batch->requests[head_start->count]);
 	}
 	if (exchange_send_some(&head_start->exchange, &failure))
-		batch->send_at = SEND_GROWTH * Min(batch->arguments.len, INT_MAX / SEND_GROWTH);
+		batch->send_at = batch->arguments.len + Min(batch->arguments.len, MAX_SEND_BYTES);
 	MemoryContextSwitchTo(caller);
 }
 

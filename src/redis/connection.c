@@ -350,6 +350,8 @@ exchange_send_some(Exchange *exchange, Failure *failure)
 	       (written = connection_write(connection, requests->data + exchange->sent,
 	                                   requests->len - exchange->sent, failure)) > 0)
 		exchange->sent += (int) written;
+	if (exchange->sent == requests->len)
+		exchange->sent = requests->len = 0;
 	if (written >= 0)
 		return true;
 

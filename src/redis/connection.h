@@ -83,9 +83,9 @@ typedef struct Connection
 typedef struct Exchange
 {
 	Connection *connection;
-	int timeout_ms; /* the longest wait for the next reply */
-	StringInfoData requests;
-	int sent; /* bytes */
+	int timeout_ms;          /* the longest wait for the next reply */
+	StringInfoData requests; /* emptied whenever all has been sent */
+	int sent;                /* bytes */
 	ReplyTarget **targets;
 	int expected;
 	int received;
