@@ -10,8 +10,11 @@ from deployments import count, values
 from harness import Fault, wait_until
 from registers import AFTER_COMMIT, UNSTAGING
 
+# With so many hashes a bulk commit is merged as a bitmap, and hundreds leave no false positive.
+SEEDS = list(range(2, 50, 2))
+
 FILTERS = {
-    "classic": "bf_create_classic('f', 'f', bits => 22, seeds => '{2,4,6,10,12,16}')",
+    "classic": f"bf_create_classic('f', 'f', bits => 22, seeds => ARRAY{SEEDS})",
     "sized": "bf_create('f', 6e4, 1e-9)",
 }
 
