@@ -287,7 +287,7 @@ pipeline_send(Delivery *delivery, Pipeline *pipeline)
 
 /* Handle an error reply.  Returns true if the caller asked to get it as the answer. */
 static bool
-handle_error_reply(Delivery *delivery, Request *request)
+handle_error_reply(Delivery *delivery, Request *request, RedirectSource *source)
 {
 	const char *text = request->target.reply.string;
 	Failure *failure = &delivery->failure;
@@ -304,7 +304,7 @@ handle_error_reply(Delivery *delivery, Request *request)
 	if (failure->kind == FAILURE_DENIED && request->key_length >= 0)
 		failure_set(failure, FAILURE_DENIED, request->node->name,
 		            "For key \"%.200s\", Redis said: %s", request_key(request), text);
-	request->redirect = cluster_redirect(delivery->client->server, request->node, text);
+	request->redirect = cluster_redirect(delivery->client, source, text);
 	handle_refusal(delivery);
 	return false;
 }
@@ -368,6 +368,7 @@ static void
 pipeline_check_replies(Delivery *delivery, const Pipeline *pipeline)
 {
 	RedisNode *node = pipeline->node;
+	RedirectSource source = {.node = node};
 	int answered = 0;
 	bool log_in_again = false;
 
@@ -377,7 +378,8 @@ pipeline_check_replies(Delivery *delivery, const Pipeline *pipeline)
 
 		if (request->answered_in > 0 || request->node != node)
 			continue;
-		if (request->target.reply.type != REPLY_ERROR || handle_error_reply(delivery, request))
+		if (request->target.reply.type != REPLY_ERROR ||
+		    handle_error_reply(delivery, request, &source))
 		{
 			request->answered_in = delivery->round;
 			answered++;

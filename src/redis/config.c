@@ -37,11 +37,23 @@ static const Scheme schemes[] = {
 	"Write redis://[[user]:password@]host[:port][/db], or use the scheme rediss, unix or "         \
 	"redis+sentinel.  Percent-encode special characters in a password."
 
-/* Other clients have many query parameters. */
-#define QUERY_HINT                                                                                  \
-	"The only query parameter is db.  For TLS, begin the URL with rediss://, and use the server's " \
-	"options sslmode, sslrootcert, sslcert and sslkey.  For a login, use CREATE USER MAPPING.  "    \
-	"For a timeout, set bloomredis.timeout."
+/* Query parameters of other clients, each between spaces, and what takes their place here. */
+static const struct
+{
+	const char *names;
+	const char *hint;
+} foreign_parameters[] = {
+	{" ssl_cert_reqs ssl_check_hostname sslmode skip_verify verifypeer ",
+     "Remove it, and use the server's option sslmode: verify-full, verify-ca, or require to verify nothing."},
+	{" ssl_ca_certs sslrootcert ", "Remove it, and use the server's option sslrootcert."},
+	{" ssl_certfile ssl_keyfile sslcert sslkey ",
+     "Remove it, and use the server's options sslcert and sslkey."},
+	{" ssl tls ", "Remove it.  For TLS, begin the URL with rediss://."},
+	{" username user password ",
+     "Remove it, and use CREATE USER MAPPING ... OPTIONS (username '...', password '...')."},
+	{" timeout socket_timeout socket_connect_timeout connect_timeout dial_timeout read_timeout write_timeout ",
+     "Remove it, and set bloomredis.timeout."},
+};
 
 /* End "text" at its first "separator", and return what follows, or NULL if there is none. */
 static char *
@@ -197,9 +209,27 @@ parse_hosts_and_path(char *hosts, const Scheme *scheme, RedisConfig *config)
 	return parse_database(path, config);
 }
 
-/* A parameter's name is quoted only if it looks like one, and its value never is. */
+/* The name is quoted only if it looks like one, and its value never is. */
 static const char *
-parse_query(char *query, RedisConfig *config)
+refuse_parameter(const char *name, bool has_value, const char **hint)
+{
+	char *word = psprintf(" %s ", name);
+
+	for (char *letter = word; *letter != '\0'; letter++)
+		*letter = (char) pg_ascii_tolower((unsigned char) *letter);
+	*hint = "Remove it.  The only query parameter is db.";
+	if (!has_value || *name == '\0' || strspn(name, HOST_CHARACTERS) != strlen(name))
+		return "A query parameter is not of the form name=value.";
+	for (size_t i = 0; i < lengthof(foreign_parameters); i++)
+	{
+		if (strstr(foreign_parameters[i].names, word) != NULL)
+			*hint = foreign_parameters[i].hint;
+	}
+	return psprintf("The query parameter \"%s\" is not supported.", name);
+}
+
+static const char *
+parse_query(char *query, RedisConfig *config, const char **hint)
 {
 	const char *problem = NULL;
 
@@ -212,10 +242,8 @@ parse_query(char *query, RedisConfig *config)
 		value = split_at(name, '=');
 		if (value != NULL && pg_strcasecmp(name, "db") == 0)
 			problem = parse_database(value, config);
-		else if (value != NULL && *name != '\0' && strspn(name, HOST_CHARACTERS) == strlen(name))
-			problem = psprintf("The query parameter \"%s\" is not supported.", name);
 		else if (value != NULL || *name != '\0')
-			problem = "A query parameter is not of the form name=value.";
+			problem = refuse_parameter(name, value != NULL, hint);
 	}
 	return problem;
 }
@@ -267,10 +295,7 @@ redis_parse_url(const char *url, RedisConfig *config, const char **hint)
 	if (problem == NULL)
 		problem = scheme->unix_socket ? parse_socket_path(rest, config)
 		                              : parse_hosts_and_path(rest, scheme, config);
-	if (problem != NULL)
-		return problem;
-	*hint = QUERY_HINT;
-	return parse_query(query, config);
+	return problem != NULL ? problem : parse_query(query, config, hint);
 }
 
 char *

@@ -42,7 +42,8 @@ typedef struct RedisConfig
 	char *cert_file;
 	char *key_file;
 	int wait_replicas;
-	bool has_wait_replicas; /* it was given, so a removal needs no more replicas than that */
+	bool
+		has_wait_replicas; /* the option was given, so a removal needs no more replicas than that */
 } RedisConfig;
 
 /*

@@ -40,15 +40,20 @@ static const struct
                          "Start Redis, or correct bloomredis.url or the server's url option."},
 	[FAILURE_TLS] = {ERRCODE_CANNOT_CONNECT, "could not establish TLS with Redis at",
                      "Check the host name, and the server's options sslrootcert, sslcert and "
-                     "sslkey.  If that port speaks plain text, begin the URL with redis://."},
+                     "sslkey."},
 	[FAILURE_TLS_EXPECTED] = {ERRCODE_CANNOT_CONNECT, "got no plain-text answer from Redis at",
                               "If that port expects TLS, begin the URL with rediss://."},
+	[FAILURE_TLS_UNEXPECTED] = {ERRCODE_CANNOT_CONNECT, "TLS is not spoken by Redis at",
+                                "Begin the URL with redis://, or give the port set by tls-port."},
 	[FAILURE_TLS_FILES] = {ERRCODE_CONFIG_FILE_ERROR, "could not load the TLS files for Redis at",
                            "The files must be unencrypted PEM that the PostgreSQL server can "
                            "read."},
 	[FAILURE_TURNED_AWAY] =
 		{ERRCODE_CANNOT_CONNECT, "was turned away by Redis at",
          "Redis has probably reached maxclients, or is shutting down.  Raise that limit, or use fewer sessions."},
+	[FAILURE_PROXY] =
+		{ERRCODE_FEATURE_NOT_SUPPORTED, "cannot work through the proxy in front of Redis at",
+         "Point the URL at Redis itself.  To spread filters over several servers, use Redis Cluster."},
 	[FAILURE_LOST] = {ERRCODE_CONNECTION_FAILURE, "lost the connection to Redis at",
                       "Check that Redis is running.  The next call reconnects."},
 	[FAILURE_TIMEOUT] = {ERRCODE_CONNECTION_FAILURE, "timed out waiting for Redis at",

@@ -37,16 +37,21 @@ redis_error_is_unreachable(const ErrorData *error)
 extern char *redis_error_text(const ErrorData *error);
 
 /*
+ * What can go wrong with Redis, and the error that each cause becomes.
+ *
  * Sockets and connections return failures instead of throwing them, because
  * their caller may have another node to try.
  */
+
 typedef enum FailureKind
 {
 	FAILURE_CONNECT,
 	FAILURE_TLS,
 	FAILURE_TLS_EXPECTED,
+	FAILURE_TLS_UNEXPECTED,
 	FAILURE_TLS_FILES,
 	FAILURE_TURNED_AWAY,
+	FAILURE_PROXY,
 	FAILURE_LOST,
 	FAILURE_TIMEOUT,
 	FAILURE_PROTOCOL,

@@ -103,6 +103,9 @@ typedef struct Greeting
 /* The first release with BITFIELD_RO and ACLs. */
 #define OLDEST_MAJOR_VERSION 6
 
+/* How often a node must hang up on HELLO again to be taken for a proxy. */
+#define PROXY_PROBES 3
+
 /* Redis says "replica" in HELLO and "slave" in INFO.  Dragonfly says "slave" in both. */
 static NodeRole
 role_named(const char *mode, const char *role)
@@ -240,6 +243,38 @@ learn_role_from_info(RedisNode *node, int timeout_ms, const char *refusal_of_hel
 	return true;
 }
 
+/* Whether a new connection answers PING and is then closed on HELLO, as twemproxy's are. */
+static bool
+hangs_up_on_hello(RedisNode *node, int timeout_ms)
+{
+	RedisReply reply;
+	Failure failure;
+
+	return open_connection(node, timeout_ms, &failure) &&
+	       run_command(node, timeout_ms, (const char *[]){"PING", NULL}, &reply, &failure) &&
+	       (reply.type == REPLY_STATUS ||
+	        (reply.type == REPLY_ERROR && starts_with(reply.string, "NOAUTH "))) &&
+	       !run_command(node, timeout_ms, (const char *[]){"HELLO", "2", NULL}, &reply, &failure) &&
+	       failure.kind == FAILURE_LOST;
+}
+
+/*
+ * Whether the node is a proxy that lacks HELLO.  A bad network also breaks connections,
+ * so the node must never have worked, and must hang up at the same point several times.
+ */
+static bool
+is_limited_proxy(RedisNode *node, int timeout_ms)
+{
+	if (node->connections_made > 0)
+		return false;
+	for (int probe = 0; probe < PROXY_PROBES; probe++)
+	{
+		if (!hangs_up_on_hello(node, timeout_ms))
+			return false;
+	}
+	return true;
+}
+
 /* Log in, learn what the node is, and select the database, as a rule in one round trip. */
 static bool
 node_greet(RedisNode *node, int timeout_ms, Failure *failure)
@@ -253,10 +288,11 @@ node_greet(RedisNode *node, int timeout_ms, Failure *failure)
 	add_greeting(&exchange, node, &greeting);
 	finished = exchange_send(&exchange, failure) && exchange_finish(&exchange, failure);
 
-	if (!finished && failure->kind == FAILURE_LOST && hello->type == REPLY_NONE)
-		strlcat(failure->detail,
-		        "  A proxy that hangs up on HELLO, as twemproxy does, cannot be used.",
-		        sizeof(failure->detail));
+	if (!finished && failure->kind == FAILURE_LOST && hello->type == REPLY_NONE &&
+	    greeting.auth.reply.type != REPLY_ERROR && is_limited_proxy(node, timeout_ms))
+		return failure_set(
+			failure, FAILURE_PROXY, node->name,
+			"It answers PING but hangs up on HELLO, as twemproxy does.  That proxy also lacks BITFIELD_RO, BITOP and TIME, which filters need.");
 
 	/* A port hangs up without a word if it wants TLS, or another client certificate. */
 	if (!finished && exchange.received == 0 && failure->kind == FAILURE_LOST &&

@@ -1,6 +1,6 @@
 /*
  * placement.c
- *	  A deployment's primaries: their room and their history.
+ *	  A deployment's primaries: how keys spread over them, their room and their history.
  */
 #include "postgres.h"
 
@@ -40,6 +40,30 @@ redis_primary_slots(const RedisClient *client, int *slots, int max)
 		}
 	}
 	return list_length(seen);
+}
+
+double
+redis_crowding(const RedisClient *client, char **keys, int count)
+{
+	RedisServer *server = client->server;
+	int *slots = palloc(count * sizeof(int));
+	double crowding = 0;
+	ListCell *cell;
+
+	require_topology(client);
+	if (server->by_slot == NULL)
+		return 0;
+	for (int i = 0; i < count; i++)
+		slots[i] = redis_key_slot(keys[i]);
+	foreach(cell, server->nodes)
+	{
+		double share = 0;
+
+		for (int i = 0; i < count; i++)
+			share += server->by_slot[slots[i]] == lfirst(cell) ? 1.0 / count : 0;
+		crowding += share * share;
+	}
+	return crowding;
 }
 
 /*

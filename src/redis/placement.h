@@ -1,6 +1,6 @@
 /*
  * placement.h
- *	  A deployment's primaries: their room and their history.
+ *	  A deployment's primaries: how keys spread over them, their room and their history.
  */
 #ifndef REDIS_PLACEMENT_H
 #define REDIS_PLACEMENT_H
@@ -20,6 +20,9 @@ extern int redis_primary_slots(const RedisClient *client, int *slots, int max);
  * takes its place.  0 if Redis does not say.
  */
 extern uint64 redis_history(const RedisClient *client);
+
+/* The chance that two of these keys, picked at random, are on one node.  0 outside a cluster. */
+extern double redis_crowding(const RedisClient *client, char **keys, int count);
 
 /* Raise an error unless each key's node has room for bytes_each more under that key. */
 extern void redis_require_room(const RedisClient *client, char **keys, int count,

@@ -6,8 +6,8 @@
  * catalogs or holds a lock, so such an error can be caught without a
  * subtransaction.
  *
- * A request goes down through batch, topology, node, connection and socket.  Below
- * batch, a failure is returned instead of raised.
+ * A request goes down through batch, deliver, discovery, node, connection and
+ * socket.  Below deliver, a failure is returned instead of raised.
  */
 #ifndef REDIS_REDIS_H
 #define REDIS_REDIS_H

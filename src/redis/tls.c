@@ -9,6 +9,13 @@
 #include <openssl/x509v3.h>
 
 #include "redis/tls.h"
+#include "util/clock.h"
+
+/* How long a handshake may go unanswered before we ask whether the port is plain text. */
+#define SILENCE_US (200 * US_PER_MS)
+
+/* How often, while asking, we look whether the handshake has been answered after all. */
+#define GLANCE_US (10 * US_PER_MS)
 
 /* The earliest error in OpenSSL's queue is the root of the others. */
 static const char *
@@ -175,6 +182,50 @@ create_session(Socket *sock, const List *hosts, const RedisConfig *config, Failu
 	return true;
 }
 
+/* Wait for input on a socket.  False at the deadline, or once "rival" (may be NULL) has input. */
+static bool
+is_answered_first(Socket *sock, const Socket *rival, int64 deadline)
+{
+	while (clock_us() < deadline && (rival == NULL || !socket_has_input(rival)))
+	{
+		int64 next_glance = clock_us() + GLANCE_US;
+
+		if (socket_wait(sock, WL_SOCKET_READABLE, Min(next_glance, deadline)))
+			return true;
+	}
+	return false;
+}
+
+/*
+ * A plain-text Redis takes a TLS greeting for an unfinished command and says
+ * nothing.  Asking it on a second connection spares the user the timeout.
+ * "pending" is the socket of the handshake, if that may yet be answered.
+ */
+static bool
+answers_in_plain_text(const char *name, const RedisAddress *address, const Socket *pending,
+                      int64 deadline)
+{
+	static const char ping[] = "PING\r\n";
+	Socket *plain = palloc(sizeof(Socket));
+	Failure ignored;
+	char first = '\0';
+
+	*plain = socket_closed(name);
+	PG_TRY();
+	{
+		if (socket_connect(plain, address, deadline, &ignored) &&
+		    socket_write(plain, ping, sizeof(ping) - 1, &ignored) > 0 &&
+		    is_answered_first(plain, pending, deadline))
+			socket_read(plain, &first, 1, &ignored);
+	}
+	PG_FINALLY();
+	{
+		socket_close(plain);
+	}
+	PG_END_TRY();
+	return first == '+' || first == '-';
+}
+
 /* Without this, the failure of one call could be put down to an earlier one. */
 static void
 forget_errors(void)
@@ -217,11 +268,26 @@ check_result(Socket *sock, int result, Failure *failure)
 	return -1;
 }
 
+/* Returns 1 when done, 0 at the deadline, or -1 on failure. */
+static ssize_t
+shake_hands(Socket *sock, int64 deadline, Failure *failure)
+{
+	ssize_t status;
+
+	do
+	{
+		forget_errors();
+		status = check_result(sock, SSL_connect(sock->ssl), failure);
+	} while (status == 0 && socket_wait(sock, WL_SOCKET_READABLE, deadline));
+	return status;
+}
+
 bool
 tls_start(Socket *sock, const RedisAddress *address, const List *aliases, const RedisConfig *config,
           int64 deadline, Failure *failure)
 {
 	List *hosts = acceptable_hosts(address, aliases);
+	int64 now;
 	ssize_t status;
 
 	forget_errors();
@@ -230,17 +296,18 @@ tls_start(Socket *sock, const RedisAddress *address, const List *aliases, const 
 		ERR_clear_error();
 		return false;
 	}
-	do
-	{
-		forget_errors();
-		status = check_result(sock, SSL_connect(sock->ssl), failure);
-	} while (status == 0 && socket_wait(sock, WL_SOCKET_READABLE, deadline));
-
-	/* A plain-text Redis takes a TLS greeting for an unfinished command, and says nothing. */
+	now = clock_us();
+	status = shake_hands(sock, now + Min(SILENCE_US, (deadline - now) / 2), failure);
+	if (status <= 0 && BIO_number_read(SSL_get_rbio(sock->ssl)) <= SSL3_RT_HEADER_LENGTH &&
+	    answers_in_plain_text(sock->name, address, status == 0 ? sock : NULL, deadline))
+		return failure_set(failure, FAILURE_TLS_UNEXPECTED, sock->name,
+		                   "It answers in plain text.");
+	if (status == 0)
+		status = shake_hands(sock, deadline, failure);
 	if (status == 0)
 		return failure_set(failure, FAILURE_TIMEOUT, sock->name,
-		                   "The TLS handshake did not finish.  If that port speaks plain text, "
-		                   "begin the URL with redis://.");
+		                   "The TLS handshake did not finish.");
+
 	if (status > 0)
 		return config->tls_mode != TLS_VERIFY_FULL || verify_host(sock, hosts, failure);
 

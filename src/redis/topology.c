@@ -301,22 +301,98 @@ cluster_load_slots(const RedisClient *client, RedisNode *source, Failure *failur
 }
 
 /*
- * The text is "MOVED slot host:port" or "ASK slot host:port", with no brackets around IPv6.  If it
- * names an unknown host, the request is tried again until the map of slots shows where to go.
+ * In CLUSTER NODES, a slot that is on its way out shows as "[slot->-id]", and
+ * each line begins "id ip:port@bus".
  */
+static char *
+importer_address(const char *roster, long slot)
+{
+	char *label = psprintf("[%ld->-", slot);
+	const char *id = strstr(roster, label);
+	const char *line;
+	char *address;
+	char *colon;
+
+	if (id == NULL)
+		return NULL;
+	id += strlen(label);
+	label = psprintf("\n%s ", pnstrdup(id, strcspn(id, "]")));
+	line = strstr(psprintf("\n%s", roster), label);
+	if (line == NULL)
+		return NULL;
+	line += strlen(label);
+	address = pnstrdup(line, strcspn(line, "@ \n"));
+	colon = strrchr(address, ':');
+	if (colon == NULL)
+		return NULL;
+	*colon = '\0';
+	return address;
+}
+
+/* The only node with this port that we know besides "source", or NULL. */
+static RedisNode *
+only_other_node_at(const RedisServer *server, const RedisNode *source, int port)
+{
+	RedisNode *found = NULL;
+	ListCell *cell;
+
+	foreach(cell, server->nodes)
+	{
+		RedisNode *node = lfirst(cell);
+
+		if (node == source || node->address.port != port)
+			continue;
+		if (found != NULL)
+			return NULL;
+		found = node;
+	}
+	return found;
+}
+
+/*
+ * The node that ASK names by its port alone.  The map of slots cannot tell, since
+ * the slot has not moved yet.  If the Redis user is denied CLUSTER NODES, we go by
+ * the port: a wrong node would only redirect the request again.
+ */
+static RedisNode *
+find_importer(const RedisClient *client, RedirectSource *source, long slot, int port)
+{
+	const char *address;
+
+	if (source->roster == NULL)
+	{
+		RedisReply reply;
+		Failure ignored;
+
+		source->roster = node_ask(source->node, client->timeout_ms,
+		                          (const char *[]){"CLUSTER", "NODES", NULL}, &reply, &ignored) &&
+		                         reply.type == REPLY_STRING
+		                     ? reply.string
+		                     : "";
+	}
+	address = importer_address(source->roster, slot);
+	return address != NULL ? announced_node(client->server, source->node, address, port)
+	                       : only_other_node_at(client->server, source->node, port);
+}
+
+/* The text is "MOVED slot host:port" or "ASK slot host:port", with no brackets around IPv6. */
 Redirect
-cluster_redirect(RedisServer *server, RedisNode *source, const char *text)
+cluster_redirect(const RedisClient *client, RedirectSource *source, const char *text)
 {
 	const char *space = strrchr(text, ' ');
 	const char *colon = strrchr(text, ':');
 	bool asking = starts_with(text, "ASK ");
+	const char *host;
 	int port;
 	RedisNode *node;
 
 	if ((!asking && !starts_with(text, "MOVED ")) || colon == NULL || colon < space ||
-	    server->by_slot == NULL || !redis_parse_port(colon + 1, &port))
+	    client->server->by_slot == NULL || !redis_parse_port(colon + 1, &port))
 		return (Redirect){0};
-	node = announced_node(server, source, pnstrdup(space + 1, colon - space - 1), port);
+	host = pnstrdup(space + 1, colon - space - 1);
+	node = asking && strcmp(host, UNKNOWN_HOST) == 0
+	           ? find_importer(client, source, strtol(text + strlen("ASK "), NULL, 10), port)
+	           : announced_node(client->server, source->node, host, port);
 	return (Redirect){node, asking && node != NULL};
 }
 

@@ -26,6 +26,7 @@ typedef struct WriteRecord
 	int replicas;            /* connected at the time */
 } WriteRecord;
 
+/* Other directories see only the name of this, in server.h. */
 typedef struct RedisServer
 {
 	const RedisConfig *config;
@@ -57,6 +58,8 @@ extern RedisNode *topology_route(const RedisServer *server, int slot);
  */
 extern void topology_doubt_busy_nodes(RedisServer *server);
 
+typedef struct RedisServer RedisServer;
+
 /* What it costs if a failover loses a client's writes, which decides the care that they get. */
 typedef enum RedisStake
 {
@@ -83,7 +86,7 @@ extern RedisServer *redis_server_create(const RedisConfig *config, MemoryContext
  */
 extern uint64 redis_connections_made(const RedisServer *server);
 
-/* Fill server->by_slot from a node's reply to CLUSTER SLOTS. */
+/* Fill server->by_slot by asking a node, or from its reply to CLUSTER SLOTS. */
 extern bool cluster_apply_slots(RedisServer *server, RedisNode *source, const RedisReply *ranges);
 
 typedef struct Redirect
@@ -92,8 +95,16 @@ typedef struct Redirect
 	bool asking;     /* the slot is on its way there, and the request must say that it knows */
 } Redirect;
 
+/* A node whose replies are being read.  Its connection must be between exchanges. */
+typedef struct RedirectSource
+{
+	RedisNode *node;
+	const char *roster; /* its reply to CLUSTER NODES; NULL until a redirection needs that */
+} RedirectSource;
+
 /* Where an error reply sends its request, if it is MOVED or ASK. */
-extern Redirect cluster_redirect(RedisServer *server, RedisNode *source, const char *text);
+extern Redirect cluster_redirect(const RedisClient *client, RedirectSource *source,
+                                 const char *text);
 
 /* What the Sentinels of the URL say, taken together. */
 typedef struct SentinelPoll

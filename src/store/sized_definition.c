@@ -364,6 +364,9 @@ sized_remove_orphans(StoreCall *call)
 /* Blocks whose names are enough to tell how a layer spreads over a cluster. */
 #define ROOM_SAMPLES 4096
 
+/* Block names to look at in choosing a layer's. */
+#define NAMES_TRIED (2 * ROOM_SAMPLES)
+
 /* Redis zeroes a block in well under a millisecond, but runs a pipeline without a pause. */
 #define BLOCKS_PER_BATCH 16
 
@@ -379,15 +382,46 @@ sized_remove_orphans(StoreCall *call)
 static const char allocate_script[] = "redis.call('SETRANGE', KEYS[1], ARGV[1], '\\0')\n"
 									  "return redis.call('PEXPIRE', KEYS[1], ARGV[2])";
 
-void
-sized_require_room(StoreCall *call, const Layer *layer, double bytes)
+static char **
+first_keys(StoreCall *call, const Layer *layer, int count)
 {
-	int count = (int) Min(layer->blocks, ROOM_SAMPLES);
 	char **keys = palloc(count * sizeof(char *));
 
 	for (int block = 0; block < count; block++)
 		keys[block] = pstrdup(block_key(call, layer, block));
-	redis_require_room(&call->redis, keys, count, bytes / count);
+	return keys;
+}
+
+void
+sized_require_room(StoreCall *call, const Layer *layer, double bytes)
+{
+	int count = (int) Min(layer->blocks, ROOM_SAMPLES);
+
+	redis_require_room(&call->redis, first_keys(call, layer, count), count, bytes / count);
+}
+
+/* A few dozen blocks can fall unevenly on a cluster's nodes, so take the best of many names. */
+static Layer
+with_new_name(StoreCall *call, Layer layer)
+{
+	int count = (int) Min(layer.blocks, ROOM_SAMPLES);
+	int tries = Min(count * count, NAMES_TRIED / count);
+	Layer trial = layer;
+	double least = 2;
+
+	for (; tries > 0 && least > 0; tries--)
+	{
+		double crowding;
+
+		trial.id = random_id();
+		crowding = redis_crowding(&call->redis, first_keys(call, &trial, count), count);
+		if (crowding < least)
+		{
+			least = crowding;
+			layer.id = trial.id;
+		}
+	}
+	return layer;
 }
 
 static int64
@@ -405,10 +439,9 @@ void
 sized_allocate_layer(StoreCall *call, Layer *layer)
 {
 	RedisBatch *batch = redis_batch_create(&call->redis, REDIS_WRITES);
-	Layer named = *layer;
+	Layer named = with_new_name(call, *layer);
 
 	/* A layer that is refused gets no id, or the abort would seek millions of blocks to remove. */
-	named.id = random_id();
 	sized_require_room(call, &named, (double) layer_bytes(&named));
 	*layer = named;
 	for (uint32 block = 0; block < layer->blocks; block++)

@@ -98,7 +98,11 @@ interpret(const RedisReply *reply, void *argument)
 	{
 		failure_from_reply(&failure, source->name, reply->string);
 		REQUIRE(pg_is_ascii(failure.detail));
-		check_node(cluster_redirect(server, source, reply->string).node);
+
+		/* The text stands in for the reply to CLUSTER NODES too, so that none is asked for. */
+		check_node(cluster_redirect(&(RedisClient){.server = server},
+		                            &(RedirectSource){source, reply->string}, reply->string)
+		               .node);
 	}
 	else if (reply->type == REPLY_STRING)
 		read_as_info(pnstrdup(reply->string, reply->length));

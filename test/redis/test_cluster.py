@@ -97,20 +97,30 @@ def test_nodes_that_announce_no_endpoint(db, redis, endpoint, host):
             f"{host}:{node.port}" for node in cluster.nodes}
 
 
-def test_ask_that_names_no_host_waits_for_the_slot(db, redis):
+@pytest.mark.parametrize("target_serves_slots", [True, False])
+def test_ask_that_names_no_host(db, redis, target_serves_slots):
+    """A node in the map of slots is found by its port. Only CLUSTER NODES shows a new one."""
     if not redis.client.config_get("cluster-preferred-endpoint-type"):
         pytest.skip("this Redis always announces addresses")
-    with Cluster("--cluster-preferred-endpoint-type", "hostname", primaries=2) as cluster:
+    options = ("--cluster-preferred-endpoint-type", "hostname")
+    with Cluster(*options, primaries=2) as cluster, \
+            Redis("--cluster-enabled", "yes", *options) as new:
+        source = cluster.owner("bf:f0")
+        if target_serves_slots:
+            target = other_node(cluster, "bf:f0")
+            command(source, "ACL", "SETUSER", "default", "-cluster|nodes")
+        else:
+            target = new
+            command(new, "CLUSTER", "MEET", "127.0.0.1", source.port)
+            new_id = command(new, "CLUSTER", "MYID")
+            wait_until(lambda: new_id in command(source, "CLUSTER", "NODES")
+                       and b"cluster_state:ok" in command(new, "CLUSTER", "INFO"), "the new node")
         create_server(db, url=cluster.url)
         create_filter(db, "classic")
         assert count(db, "bf_claim", 1, 50) == 50
-        db.run("SET bloomredis.timeout = '60s'")
-        target = other_node(cluster, "bf:f0")
         cluster.begin_move("bf:f0", target)
-        claims = db.start(f"SELECT bf_claim_many('f', array({values(1, 100)}))")
-        wait_until(lambda: errors(cluster, "ASK") > 0, "a redirection")
-        cluster.finish_move("bf:f0", target)
-        assert sum(claims.result(60)[0][0]) == 50
+        assert count(db, "bf_claim", 1, 100) == 50
+        assert errors(cluster, "ASK") > 0
 
 
 def test_lone_node_through_its_unix_socket(db):
@@ -125,10 +135,11 @@ def test_only_database_0(db, cluster):
     assert "only database 0" in refused(db, "22023", "SELECT bf_exists('x')")
 
 
-def test_blocks_spread_over_all_primaries(db, cluster):
-    db.run("SELECT bf_create('f', 5e7, 0.01, key => 'bf:f', server => 's')")
+@pytest.mark.parametrize("capacity", [1e7, 5e7])
+def test_blocks_spread_evenly_over_all_primaries(db, cluster, capacity):
+    db.run("SELECT bf_create('f', %s, 0.01, key => 'bf:f', server => 's')", capacity)
     blocks = [len(node.client.keys("bf:f:*")) for node in cluster.nodes]
-    assert min(blocks) > sum(blocks) / 10
+    assert blocks == pytest.approx([sum(blocks) / 3] * 3, rel=0.1)
 
 
 def test_requests_reach_all_nodes_before_any_must_answer(db, cluster):

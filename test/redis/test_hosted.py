@@ -8,7 +8,7 @@ import pytest
 from checks import data_keys, refused
 from deployments import (LAYOUTS, count, create_filter, create_mapping, create_server,
                          use_every_function, values)
-from harness import Cluster, Redis, free_port, wait_until
+from harness import Fault, Cluster, Redis, free_port, wait_until
 from harness.cluster import command
 from harness.proxy import ImitatingProxy
 from imitations import Twemproxy, dragonfly, refusing
@@ -60,7 +60,18 @@ def test_twemproxy_is_named(db, password):
     with Redis(password=password) as redis, Twemproxy(redis) as proxy:
         login = f"//:{password}@" if password else "//"
         db.run("SET bloomredis.url = %s", proxy.url.replace("//", login))
-        assert "twemproxy" in db.error(LOOK_UP).diag.message_detail
+        message = refused(db, "0A000", LOOK_UP)
+        assert "twemproxy" in message and "rediss" not in message
+
+
+@pytest.mark.parametrize("was_connected, cuts", [(False, 3), (True, 10)])
+def test_a_bad_network_is_not_taken_for_twemproxy(db, proxy, was_connected, cuts):
+    if was_connected:
+        db.run(LOOK_UP)
+        proxy.disconnect()
+    for _ in range(cuts):
+        proxy.inject(Fault("cut", b"HELLO"))
+    assert db.error(LOOK_UP).pgcode.startswith("08")
 
 
 @pytest.mark.parametrize("error, sqlstate, remedy", [

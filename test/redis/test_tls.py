@@ -10,7 +10,7 @@ import pytest
 
 from checks import refused, urls
 from deployments import count, create_filter, create_mapping, create_server, use_every_function
-from harness import (Authority, Cluster, Postgres, Redis, Sentinels, free_port,
+from harness import (Authority, Cluster, LatencyProxy, Postgres, Redis, Sentinels, free_port,
                      scratch_directory, wait_until)
 from harness.cluster import command
 from harness.install import run_quietly
@@ -261,8 +261,23 @@ def test_unusable_files_are_named(db, authority, secure):
 
 def test_tls_to_a_plain_port(db, redis):
     point_at(db, f"rediss://{redis.address}")
-    db.run("SET bloomredis.timeout = '300ms'")
-    assert "begin the URL with redis://" in db.error(LOOK_UP).pgerror
+    assert "TLS is not spoken" in fails_promptly(db, "08001")
+
+
+class DistantGateway(LatencyProxy):
+    """Passes TLS on, and meets anything else with silence."""
+
+    def _pumps(self, client, server):
+        if client.recv(1, socket.MSG_PEEK) == b"\x16":
+            return super()._pumps(client, server)
+        return [lambda: client.makefile("rb").read()]
+
+
+def test_slow_handshake_does_not_wait_for_a_plain_text_answer(db, authority, secure):
+    with DistantGateway(secure().port, 0.5) as gateway:
+        point_at(db, f"rediss://{gateway.address}", sslrootcert=authority.root)
+        assert not db.value("SET bloomredis.timeout = '10min'; SET statement_timeout = '30s';"
+                            f" {LOOK_UP}")
 
 
 def test_plain_text_to_a_tls_port(db, secure):
