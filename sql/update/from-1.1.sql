@@ -4,17 +4,21 @@ SET LOCAL search_path = pg_catalog, pg_temp;
 
 -- A session or worker that still has the old library keeps owned filters in memory of its own, and
 -- would write that over what the new library commits.
+CREATE FUNCTION @extschema@.bf_shut_out_old_library() RETURNS void
+AS 'MODULE_PATHNAME' LANGUAGE c;
 DO $$
 BEGIN
-    IF EXISTS (SELECT FROM pg_shmem_allocations WHERE name = 'bloomredis areas')
-        AND EXISTS (SELECT FROM @extschema@.bf_filters WHERE options ? 'storage')
-    THEN
+    IF NOT EXISTS (SELECT FROM @extschema@.bf_filters WHERE options ? 'storage') THEN
+        RETURN;
+    ELSIF EXISTS (SELECT FROM pg_shmem_allocations WHERE name = 'bloomredis areas' AND size > 1) THEN
         RAISE object_in_use USING
             MESSAGE = 'the library of bloomredis 1.1 may still be using owned filters',
             HINT = 'Restart PostgreSQL, and run the update again.';
     END IF;
+    PERFORM @extschema@.bf_shut_out_old_library();
 END
 $$;
+DROP FUNCTION @extschema@.bf_shut_out_old_library();
 
 -- bf_url spells some URLs differently now, and bf_fingerprint needs its scheme.  Name whatever has
 -- stored a result of the one, or calls the other in the old way.  A function with a string for its

@@ -1,6 +1,6 @@
 /*
  * version.c
- *	  The C functions that only the catalogs of earlier releases name.
+ *	  The C functions that only a database of an earlier release needs.
  *
  * A database that has not been updated still needs their symbols: pg_upgrade
  * creates each function again, and the old event triggers fire for the update
@@ -9,8 +9,28 @@
 #include "postgres.h"
 
 #include "commands/event_trigger.h"
+#include "storage/lwlock.h"
+#include "storage/shmem.h"
 
 #include "options/catalog.h"
+
+PG_FUNCTION_INFO_V1(bf_shut_out_old_library);
+
+/*
+ * A session may have loaded the library of 1.1, and first use an owned filter after the update.
+ * Neither library would then see the other's marks.  So we take the name of 1.1's shared memory,
+ * with a size that it does not expect, and until the next restart it fails instead.
+ */
+Datum
+bf_shut_out_old_library(PG_FUNCTION_ARGS)
+{
+	bool found;
+
+	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
+	ShmemInitStruct("bloomredis areas", 1, &found);
+	LWLockRelease(AddinShmemInitLock);
+	PG_RETURN_VOID();
+}
 
 /*
  * If a guarded table were renamed or gained a partition now, its guard would not follow, and the

@@ -1,6 +1,7 @@
 """A database that has not been updated gets one error, and can be dumped, updated or cleared."""
 
 import subprocess
+from contextlib import contextmanager
 
 import pytest
 
@@ -90,8 +91,8 @@ def test_it_can_be_dumped_and_the_extension_dropped(server):
     assert offer(db) == [1, 1]
 
 
-@pytest.mark.parametrize("release", ["1.1"])
-def test_owned_filters_need_a_restart(server):
+@contextmanager
+def new_files_under(server):
     """The new files arrive under a running server."""
     old, new = server.installed.root, installation().root
     files = [path.relative_to(new) for path in new.rglob("bloomredis*") if path.is_file()]
@@ -101,13 +102,32 @@ def test_owned_filters_need_a_restart(server):
     try:
         for path in files:
             (old / path).write_bytes((new / path).read_bytes())
-        assert "Restart" in server.connect().error(UPDATE).diag.message_hint
+        yield
     finally:
         for path in replaced:
             path.with_name(f"{path.name}.old").rename(path)
+
+
+@pytest.mark.parametrize("release", ["1.1"])
+def test_owned_filters_need_a_restart(server):
+    with new_files_under(server):
+        assert "Restart" in server.connect().error(UPDATE).diag.message_hint
     db = install_current(server)
     db.run(UPDATE)
     assert offer(db) == [1, 1]
+
+
+@pytest.mark.parametrize("release", ["1.1"])
+def test_the_old_library_cannot_start_on_owned_filters_after_the_update(server):
+    server.restart()
+    old = server.connect()
+    old.run("LOAD 'bloomredis'")
+    with new_files_under(server):
+        db = server.connect()
+        db.run(f"BEGIN; {UPDATE}; ROLLBACK")
+        db.run(UPDATE)
+        assert "bloomredis areas" in old.error("INSERT INTO links VALUES ('b')").pgerror
+        assert offer(db) == [1, 1]
 
 
 def test_the_update_names_a_view_that_is_in_its_way(server):
