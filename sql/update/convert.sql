@@ -19,6 +19,19 @@ BEGIN
 END
 $$;
 
+-- A sized filter that names no error rate was made at the old default.
+DO $$
+DECLARE
+    f regclass;
+BEGIN
+    FOR f IN
+        SELECT filter FROM @extschema@.bf_filters WHERE layout ~* 'sized' AND error_rate IS NULL
+    LOOP
+        EXECUTE format('ALTER FOREIGN TABLE %s OPTIONS (ADD error_rate ''0.001'')', f);
+    END LOOP;
+END
+$$;
+
 -- Make guards of the triggers that bf_dedup_table installed.
 CREATE FUNCTION @extschema@.bf_convert_triggers() RETURNS void
 AS 'MODULE_PATHNAME' LANGUAGE c;

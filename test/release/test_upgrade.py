@@ -324,6 +324,20 @@ def test_the_update_has_a_guard_check_after_the_other_triggers(redis, set_up):
         assert db.column("INSERT INTO t VALUES ('A'), ('a'), ('B') RETURNING k") == ["a", "b"]
 
 
+@each_release
+def test_a_sized_filter_that_names_no_error_rate_keeps_the_old_default(redis, release):
+    with server_of(release, redis) as server:
+        db = server.connect()
+        install(db)
+        db.run("""CREATE FOREIGN TABLE seen (value text) SERVER bf_server
+                  OPTIONS (layout 'sized', key 'seen', capacity '1000'); TRUNCATE seen""")
+        db = install_current(server)
+        db.run(UPDATE)
+        assert db.rows("SELECT filter FROM bf_status WHERE state <> 'ok'") == []
+        db.run("TRUNCATE seen")
+        assert db.value("SELECT error_rate FROM bf_info('seen')") == 0.001
+
+
 def test_a_trigger_from_a_dump_of_1_1_follows_a_rename(postgres, db, redis):
     db.run("DROP EXTENSION bloomredis")
     restore("1.1", postgres, db, redis)
