@@ -18,8 +18,7 @@
 #include "util/clock.h"
 
 #define FILTER_SLOTS 4096
-#define VALUE_LINES 32768
-#define SLOTS_PER_LINE 8
+#define VALUE_SLOTS (256 * 1024)
 
 /* Noting more values than this would leave too few slots alone to be worth its time. */
 #define MAX_NOTED 32768
@@ -31,7 +30,7 @@
 
 typedef struct RecentChanges
 {
-	pg_atomic_uint64 values[VALUE_LINES][SLOTS_PER_LINE];
+	pg_atomic_uint64 values[VALUE_SLOTS];
 	FilterActivity filters[FILTER_SLOTS];
 } RecentChanges;
 
@@ -42,11 +41,8 @@ initialize(void *area)
 {
 	RecentChanges *created = area;
 
-	for (int line = 0; line < VALUE_LINES; line++)
-	{
-		for (int slot = 0; slot < SLOTS_PER_LINE; slot++)
-			pg_atomic_init_u64(&created->values[line][slot], 0);
-	}
+	for (int slot = 0; slot < VALUE_SLOTS; slot++)
+		pg_atomic_init_u64(&created->values[slot], 0);
 	for (int slot = 0; slot < FILTER_SLOTS; slot++)
 	{
 		pg_atomic_init_u32(&created->filters[slot].committing, 0);
@@ -63,13 +59,11 @@ recent_activity(FilterTag filter)
 	return &recent->filters[filter % FILTER_SLOTS];
 }
 
-/* A value's first or second slot.  They share a cache line. */
+/* A value's first or second slot.  A reader rarely needs the second. */
 static inline pg_atomic_uint64 *
 value_slot(FilterTag filter, SizedMark hash, int which)
 {
-	uint64 bits = hash.low + filter;
-
-	return &recent->values[(bits >> 8) % VALUE_LINES][which * 4 + (bits >> which * 2) % 4];
+	return &recent->values[((hash.low + filter) >> which * 32) % VALUE_SLOTS];
 }
 
 static inline void

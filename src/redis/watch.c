@@ -26,7 +26,7 @@
 #define VALUES_PER_COMMAND 10
 
 /* Redis reads 16 kB at a time, and may turn to other clients in between. */
-#define BYTES_READ_AT_ONCE 8192
+#define BYTES_READ_AT_ONCE (15 * 1024)
 
 /* A second connection to a node. */
 typedef struct NodeWatch
@@ -328,25 +328,33 @@ redis_watch(const RedisClient *client, WatchedKeys keys)
  * Sentinel's failover could lose, need the care that a batch takes.
  */
 bool
+redis_watch_takes_write(const RedisClient *client, uint64 id, bool may_start)
+{
+	const RedisServer *server = client->server;
+	Watch *watch = get_watch(server, id);
+
+	if (watch->writes_to_decline > 0)
+		watch->writes_to_decline--;
+	else if (server->by_slot == NULL && server->config->service == NULL &&
+	         server->config->wait_replicas == 0 &&
+	         (may_start || watch->since_us != WATCH_KNOWS_NOTHING))
+		return true;
+
+	/* The caller's write will break it. */
+	watch->since_us = WATCH_KNOWS_NOTHING;
+	return false;
+}
+
+bool
 redis_watch_set_bits(const RedisClient *client, WatchedKeys keys, const WatchedBits *values,
                      int count, int bits_each, WatchReport *report)
 {
-	const RedisServer *server = client->server;
-	Watch *watch;
+	Watch *watch = get_watch(client->server, keys.id);
+	BitWrites writes = {values, count, bits_each};
 
-	if (server->by_slot != NULL || server->config->service != NULL ||
-	    server->config->wait_replicas > 0)
-		return false;
-	watch = get_watch(server, keys.id);
-	if (watch->writes_to_decline > 0)
-		watch->writes_to_decline--;
-	else if (renew(watch, keys, (BitWrites){values, count, bits_each}, client->timeout_ms, report) >
-	         WATCH_BROKEN)
+	if (renew(watch, keys, writes, client->timeout_ms, report) > WATCH_BROKEN)
 		return true;
-	else
-		watch->writes_to_decline = WRITES_DECLINED;
-
-	/* The caller's write will break it. */
+	watch->writes_to_decline = WRITES_DECLINED;
 	watch->since_us = WATCH_KNOWS_NOTHING;
 	return false;
 }

@@ -32,6 +32,9 @@ typedef struct WatchReport
  */
 extern WatchReport redis_watch(const RedisClient *client, WatchedKeys keys);
 
+/* Whether the next write may use the function below.  Without "may_start", a watch must be on. */
+extern bool redis_watch_takes_write(const RedisClient *client, uint64 id, bool may_start);
+
 /* The bits of one value, in the key at this position. */
 typedef struct WatchedBits
 {
@@ -40,7 +43,7 @@ typedef struct WatchedBits
 } WatchedBits;
 
 /*
- * The same, and set "bits_each" bits for each value in a way that does not count as a change.
+ * Like redis_watch(), and set "bits_each" bits for each value, which does not count as a change.
  * Returns false if the caller has to set them.  Only a timeout is an error.
  */
 extern bool redis_watch_set_bits(const RedisClient *client, WatchedKeys keys,

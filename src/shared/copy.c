@@ -42,10 +42,13 @@
 
 /* Writing through the watch makes a commit slower by as much as copying this many bytes would. */
 #define BYTES_PER_WATCHED_WRITE (128 * 1024)
+#define BYTES_PER_WATCHED_BIT 256
 
-/* Redis runs this many bits of such a write in one go.  Larger loads are better merged. */
-#define BITS_PER_TRANSACTION 16384
-#define MAX_WATCHED_BITS (8 * BITS_PER_TRANSACTION)
+/* A writer starts to watch only if a statement has wanted the copy this recently. */
+#define RECENT_DEMAND_US (250 * US_PER_MS)
+
+/* Redis runs such a write in one go, so it must not be large. */
+#define MAX_WATCHED_BITS 16384
 
 /* Waiting for a writer's next commit may take about half as long as reading the copy would. */
 #define BYTES_PER_WAITED_US 2048
@@ -169,7 +172,7 @@ consult_watch(const Refresh *refresh)
 	ChunkState *state = layer_copy_chunks(pin);
 
 	layer_copy_lock(pin);
-	*layer_copy_unread_writes(pin) = 0;
+	*layer_copy_demand(pin) = (CopyDemand){.checked_at_us = report.until_us};
 	for (int64 n = layer_chunks(layer); n > 0; n--, state++)
 	{
 		if (is_covered(state, &report))
@@ -583,27 +586,36 @@ shared_copy_discard(const Filter *filter)
  * ----
  */
 
-/* Once that has cost as much as a new copy would, and nobody has looked at this one, we stop. */
+/* Once that has cost as much as a new copy would, and nobody has wanted this one, we stop. */
 Copy *
 copy_hold_for_write(const StoreCall *call, Marks marks)
 {
 	Layer *layer = &call->generation->definition.layers[0];
+	uint64 tag = call->store->copy_tag;
+	uint64 bits = (uint64) marks.count * layer->hashes;
+	LayerCopy *pin;
+	CopyDemand demand;
 	Copy *copy;
-	uint64 writes;
 
-	if (!can_watch(call) || (int64) marks.count * layer->hashes > MAX_WATCHED_BITS ||
-	    !layer_copy_exists(call->store->copy_tag, layer))
+	if (!can_watch(call) || bits > MAX_WATCHED_BITS || filter_settings.cache_size_kb == 0 ||
+	    !layer_copy_exists(tag, layer))
 		return NULL;
 	copy = create_hold();
-	copy->pins[0] = layer_copy_find(call->store->copy_tag, layer);
-	if (copy->pins[0] == NULL)
+	pin = layer_copy_find(tag, layer);
+	if (pin == NULL)
 		return NULL;
+	copy->pins[copy->layer_count++] = pin;
 	copy->layers = layer;
-	copy->layer_count = 1;
-	layer_copy_lock(copy->pins[0]);
-	writes = ++*layer_copy_unread_writes(copy->pins[0]);
-	layer_copy_unlock(copy->pins[0]);
-	return writes <= layer_bytes(layer) / BYTES_PER_WATCHED_WRITE ? copy : NULL;
+
+	layer_copy_lock(pin);
+	layer_copy_demand(pin)->upkeep_bytes += BYTES_PER_WATCHED_WRITE + bits * BYTES_PER_WATCHED_BIT;
+	demand = *layer_copy_demand(pin);
+	layer_copy_unlock(pin);
+	if (demand.upkeep_bytes <= layer_bytes(layer) &&
+	    redis_watch_takes_write(&call->redis, tag,
+	                            !clock_reached(demand.checked_at_us + RECENT_DEMAND_US)))
+		return copy;
+	return NULL;
 }
 
 /*
@@ -642,37 +654,32 @@ repeat_write(const Copy *copy, const WatchedBits *values, int count, const Watch
 	layer_copy_unlock(copy->pins[0]);
 }
 
-/* Write the first few marks through the watch.  Returns how many, which is 0 if it would not. */
-static int
-write_some_marks(StoreCall *call, const Copy *copy, Marks marks)
+/* Returns false if the marks have yet to be written. */
+static bool
+write_through_watch(StoreCall *call, const Copy *copy, Marks marks)
 {
 	const Layout *layout = call->store->layout;
 	const Layer *layer = &copy->layers[0];
-	int count = Min(marks.count, BITS_PER_TRANSACTION / layer->hashes);
-	WatchedBits *values = palloc(count * sizeof(WatchedBits));
-	uint32 *offsets = palloc(((size_t) count * layer->hashes + MAX_HASHES) * sizeof(uint32));
+	WatchedBits *values = palloc(marks.count * sizeof(WatchedBits));
+	uint32 *offsets = palloc(((size_t) marks.count * layer->hashes + MAX_HASHES) * sizeof(uint32));
 	WatchReport report;
 
-	for (int i = 0; i < count; i++, offsets += layer->hashes)
+	for (int i = 0; i < marks.count; i++, offsets += layer->hashes)
 		values[i] = (WatchedBits){
 			layout->locate(layout, layer, store_mark(call->store, marks, i), offsets), offsets};
 
 	/* What was to go ahead of the write cannot ride on another connection. */
 	redis_run_rider(&call->redis);
-	if (!redis_watch_set_bits(&call->redis, watched_keys(call, layer), values, count, layer->hashes,
-	                          &report))
-		return 0;
-	repeat_write(copy, values, count, &report);
-	return count;
+	if (!redis_watch_set_bits(&call->redis, watched_keys(call, layer), values, marks.count,
+	                          layer->hashes, &report))
+		return false;
+	repeat_write(copy, values, marks.count, &report);
+	return true;
 }
 
 void
 copy_write_through(StoreCall *call, const Copy *copy, Marks marks)
 {
-	int done;
-
-	while (copy != NULL && marks.count > 0 && (done = write_some_marks(call, copy, marks)) > 0)
-		marks = (Marks){store_mark(call->store, marks, done), marks.count - done};
-	if (marks.count > 0)
+	if (marks.count > 0 && (copy == NULL || !write_through_watch(call, copy, marks)))
 		call->store->methods->add(call, marks);
 }

@@ -17,6 +17,7 @@
 #include "bloom/sized.h"
 #include "options/settings.h"
 #include "pending/recent.h"
+#include "shared/changes.h"
 #include "shared/copy.h"
 #include "shared/read_cache.h"
 #include "shared/store_call.h"
@@ -45,6 +46,12 @@
 #define WARM_UP_LOOKUPS 32
 #define TRUSTED_FETCHES 8
 
+/*
+ * Keeping a classic or keyed filter's copy good doubles the cost of a commit's bits.  That takes up
+ * what the copy saves, once about half of the values that are looked up are then inserted.
+ */
+#define MAX_INSERTED_SHARE 0.25
+
 /* What a session has learned of one filter's costs. */
 typedef struct ReadCosts
 {
@@ -52,6 +59,7 @@ typedef struct ReadCosts
 	double needed_bytes;  /* that the last check of the copy found too many to read, or 0 */
 	double unserved_us;   /* spent on fetches that a copy would have spared */
 	double next_check_us; /* still to be spent on fetches before such a check is repeated */
+	bool inserts_many;    /* its last statement went over that share */
 } ReadCosts;
 
 /* What the current statement has read of one filter, and what that has cost. */
@@ -67,6 +75,7 @@ typedef struct ReadCache
 	uint64 read_epoch;       /* counts from another one are void */
 	uint64 claim_epoch;      /* counts of 0 from another one are void */
 
+	int waiting; /* the transaction's changes when the statement began */
 	int64 lookups;
 	int64 expected; /* look-ups still to come, if anyone knows */
 	double spent_us;
@@ -96,14 +105,22 @@ static uint64 last_read_epoch;
 static void
 reset_cache(ReadCache *cache, TimestampTz statement)
 {
+	Filter *filter = cache->filter;
+	int64 lookups = cache->lookups + cache->copy_lookups;
+	int waiting = changes_waiting(filter);
+
+	if (lookups >= WARM_UP_LOOKUPS && filter->store->options.kind != LAYOUT_SIZED)
+		filter->read_costs->inserts_many =
+			waiting - cache->waiting > MAX_INSERTED_SHARE * (double) lookups;
 	if (cache->copy != NULL)
 		copy_free(cache->copy);
-	*cache = (ReadCache){cache->filter,
+	*cache = (ReadCache){filter,
 	                     cache->next,
 	                     cache->activity,
 	                     statement,
 	                     clock_us(),
 	                     .read_epoch = ++last_read_epoch,
+	                     .waiting = waiting,
 	                     .per_lookup_us = ASSUMED_US_PER_LOOKUP};
 }
 
@@ -264,6 +281,13 @@ copy_if_it_pays(StoreCall *call, ReadCache *cache, int upcoming)
 	if (call->store->bitmaps == NULL || cache->copy_failed || filter_settings.max_age_ms == 0 ||
 	    filter_settings.cache_size_kb == 0)
 		return;
+
+	/* Later statements would gain nothing, so this one must be able to pay for all of the copy. */
+	if (costs->inserts_many)
+	{
+		check_us += (double) layer_bytes(&call->generation->definition.layers[0]) * byte_us;
+		costs->unserved_us = 0;
+	}
 	if (price > 0)
 	{
 		bool is_due = costs->next_check_us <= 0;
@@ -322,6 +346,7 @@ expire_copy(ReadCache *cache)
 	cache->spent_us = (double) cache->copy_lookups * cache->per_lookup_us;
 	cache->expected = 0;
 	cache->lookups += cache->copy_lookups;
+	cache->copy_lookups = 0;
 	copy_free(cache->copy);
 	cache->copy = NULL;
 }

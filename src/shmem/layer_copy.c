@@ -33,7 +33,7 @@ typedef struct CopySlot
 	int backends; /* that have it pinned */
 	bool retired;
 	pg_atomic_uint32 turns;
-	uint64 unread_writes;
+	CopyDemand demand;
 	LWLock contents_lock;
 } CopySlot;
 
@@ -333,7 +333,7 @@ create_copy(uint64 filter, const Layer *layer, int64 chunks, uint64 most_memory)
 	slot->filter = filter;
 	slot->layer = *layer;
 	slot->retired = false;
-	slot->unread_writes = 0;
+	slot->demand = (CopyDemand){0};
 	pg_atomic_write_u32(&slot->turns, 0);
 	pin(copy);
 	LWLockRelease(&directory->lock);
@@ -376,10 +376,10 @@ layer_copy_use(const LayerCopy *copy, const PGPROC *backend)
 	return &uses[backend - ProcGlobal->allProcs];
 }
 
-uint64 *
-layer_copy_unread_writes(const LayerCopy *copy)
+CopyDemand *
+layer_copy_demand(const LayerCopy *copy)
 {
-	return &copy->slot->unread_writes;
+	return &copy->slot->demand;
 }
 
 static uint8 *

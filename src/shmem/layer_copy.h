@@ -36,6 +36,14 @@ typedef struct CopyUse
 	int64 as_of_us;
 } CopyUse;
 
+/* Tells writers whether anyone has a use for a watched copy. */
+typedef struct CopyDemand
+{
+	int64 checked_at_us; /* when a statement last wanted it */
+	uint64
+		upkeep_bytes; /* what commits have spent on it since, as bytes that could have been read */
+} CopyDemand;
+
 /* "filter" is a hash of the filter's identity. */
 extern bool layer_copy_exists(uint64 filter, const Layer *layer);
 
@@ -64,7 +72,7 @@ extern uint8 *layer_copy_cells(const LayerCopy *copy);
 /* These are read and written under the lock. */
 extern ChunkState *layer_copy_chunks(const LayerCopy *copy);
 extern CopyUse *layer_copy_use(const LayerCopy *copy, const PGPROC *backend);
-extern uint64 *layer_copy_unread_writes(const LayerCopy *copy); /* commits since its last check */
+extern CopyDemand *layer_copy_demand(const LayerCopy *copy);
 
 /* Some bytes of a block. */
 typedef struct BlockRange

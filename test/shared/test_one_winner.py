@@ -141,7 +141,7 @@ def test_a_commit_of_other_values_costs_a_copy_next_to_no_round_trips(db):
     db.run("SELECT pg_advisory_unlock(1)")
     assert answer.result(30) == [(0,)]
 
-    # About ten of the values share their slots with a committed one, and are asked for again.
+    # A value that shares its slots with committed ones is asked for again.
     assert reader.stats()["round_trips"] < 40
 
 

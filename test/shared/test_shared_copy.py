@@ -162,7 +162,7 @@ def test_a_watch_that_is_cut_or_refused_is_not_trusted(db, redis, size):
 def test_a_sessions_own_commits_keep_a_watched_copy_good(db, size, elsewhere):
     read(db)
     added = set()
-    for numbers in ([2000], range(2100, 2300), range(2900, 9000)):
+    for numbers in ([2000], range(2100, 2300), range(2900, 3400)):
         db.run(f"INSERT INTO f SELECT {URL} FROM unnest(%s::int[]) n", list(numbers))
         added |= {n for n in numbers if n <= NUMBERS}
         assert read(db) == (LOADED | added, 0)
@@ -232,6 +232,15 @@ def test_a_run_of_statements_comes_to_have_a_copy(db, size, count):
     answers = (read(db, query) for _ in range(3000))
     seen, copied = next(answer for answer in answers if answer != (set(range(1, count + 1)), 0))
     assert seen == set(range(1, count + 1)) and copied >= size * 0.9
+
+
+@pytest.mark.parametrize("kind", ["classic"])
+def test_a_run_of_inserts_of_new_values_makes_no_copy(db, size):
+    db.run("RESET bloomredis.copy_cost")
+    with counting(db) as change:
+        for first in range(2000, 32000, 500):
+            assert all(db.value("SELECT bf_insert_many('f', %s)", urls(first, first + 499)))
+    assert change["bytes_copied"] == 0
 
 
 @pytest.mark.parametrize("kind", ["classic"])
