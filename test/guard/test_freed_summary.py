@@ -1,8 +1,15 @@
 """The summary of freed keys in shared memory spares searches, and never changes an answer."""
 
+import sys
+
 import pytest
 
 from guarded import guard, start_blocked
+
+# The summary is then a mapped file, in which a test can move the count of its keys.
+POSTGRES_SETTINGS = {"bloomredis.shared_memory": 0}
+CAPACITY = 2**24
+SLOTS_BYTES = 4096 * 32
 
 pytestmark = pytest.mark.usefixtures("kind")
 
@@ -11,6 +18,18 @@ SEARCHES = "SELECT pg_stat_get_xact_numscans('t_seen_freed_digest_idx'::regclass
 
 def load(first, last):
     return f"INSERT INTO t SELECT generate_series({first}, {last})"
+
+
+def set_key_count(postgres, count):
+    """Returns what the count was. It ends the summary, which is little more than its slots."""
+    (path,) = (path for path in postgres.data.glob("base/pgsql_tmp/*_bloomredis.*")
+               if SLOTS_BYTES < path.stat().st_size < SLOTS_BYTES + 100)
+    with path.open("r+b", buffering=0) as file:
+        file.seek(-8, 2)
+        previous = int.from_bytes(file.read(8), sys.byteorder)
+        file.seek(-8, 2)
+        file.write(count.to_bytes(8, sys.byteorder))
+    return previous
 
 
 @pytest.fixture(autouse=True)
@@ -62,3 +81,31 @@ def test_freed_keys_that_sql_has_restored_are_found(db, kind):
     db.run("INSERT INTO u_seen_freed TABLE t_seen_freed")
     assert db.run("INSERT INTO u SELECT 1 FROM generate_series(1, 100)") == 0
     assert db.run("INSERT INTO u SELECT generate_series(901, 1000)") == 100
+
+
+def test_a_full_summary_is_cleared_and_loses_no_key(db, postgres):
+    deleter = db.another()
+    deleter.run("BEGIN; DELETE FROM t WHERE k = 5")
+    set_key_count(postgres, CAPACITY - 10)
+    db.run("DELETE FROM t WHERE k > 800")
+    assert set_key_count(postgres, 0) < 100
+
+    assert db.run(load(6, 800)) == 0
+    db.run("BEGIN")
+    searches = db.value(SEARCHES)
+    assert db.run(load(6, 800)) == 0
+    assert db.value(SEARCHES) - searches < 10
+    db.run("COMMIT")
+
+    waiter = start_blocked(db, db.another(), f"{load(1, 1000)} RETURNING k")
+    deleter.run("COMMIT")
+    assert waiter.result() == [(k,) for k in [5, *range(801, 1001)]]
+
+
+def test_a_summary_that_fills_while_it_reads_a_list_loses_no_key(db, postgres):
+    set_key_count(postgres, CAPACITY - 10)
+    db.run("DELETE FROM t WHERE k > 800")
+    assert set_key_count(postgres, CAPACITY - 10) < 100
+    assert db.run(load(1, 800)) == 0
+    assert set_key_count(postgres, 0) < 300
+    assert db.run(load(1, 1000)) == 200
