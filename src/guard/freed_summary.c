@@ -162,15 +162,18 @@ hash_catalog_row(uint64 seed, int cache, Oid id)
 }
 
 /*
- * Rows can appear without summary_add() in two ways.  A TRUNCATE is rolled back, which brings back
- * the table's row of pg_class.  Or SQL inserts them, as a restore does, which makes the guard stale
- * and so changes its filter's options.
+ * Rows can appear without summary_add() in three ways.  A TRUNCATE is rolled back, which brings
+ * back the table's row of pg_class.  SQL inserts them, as a restore does, which makes the guard
+ * stale and so changes its filter's options.  Or they are copied from a template, into a database
+ * that has the OID of a dropped one, but a new row of pg_database.
  */
 uint64
 summary_version(const Guard *guard)
 {
-	return hash_catalog_row(hash_catalog_row(MyDatabaseId, RELOID, guard->freed_id),
-	                        FOREIGNTABLEREL, guard->filter_id);
+	uint64 version = hash_catalog_row(0, DATABASEOID, MyDatabaseId);
+
+	version = hash_catalog_row(version, RELOID, guard->freed_id);
+	return hash_catalog_row(version, FOREIGNTABLEREL, guard->filter_id);
 }
 
 bool

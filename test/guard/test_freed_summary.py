@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from guarded import guard, start_blocked
+from guarded import guard, owned_only, start_blocked, version
 
 # The summary is then a mapped file, in which a test can move the count of its keys.
 POSTGRES_SETTINGS = {"bloomredis.shared_memory": 0}
@@ -109,3 +109,20 @@ def test_a_summary_that_fills_while_it_reads_a_list_loses_no_key(db, postgres):
     assert db.run(load(1, 800)) == 0
     assert set_key_count(postgres, 0) < 300
     assert db.run(load(1, 1000)) == 200
+
+
+@owned_only
+def test_a_database_is_not_taken_for_a_dropped_one_with_its_oid(db, postgres):
+    if version(db) < 15:
+        pytest.skip("CREATE DATABASE takes an OID from PostgreSQL 15 on")
+    db.run(load(901, 1000))
+    db.run("VACUUM FULL t_seen_freed")
+    db.close()
+    with postgres.connect() as admin:
+        for freed in 0, 50:
+            with db.another() as template:
+                template.run("DELETE FROM t WHERE k <= %s", freed)
+            admin.run(f"CREATE DATABASE copy TEMPLATE {db.database} OID 4000000")
+            with postgres.connect("copy") as copy:
+                assert copy.run(load(1, 1000)) == freed
+            admin.run("DROP DATABASE copy")
