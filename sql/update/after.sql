@@ -9,8 +9,11 @@ DECLARE
     item record;
 BEGIN
     FOR f IN
-        SELECT new.oid::regprocedure AS name, old.proowner::regrole AS owner, old.proacl,
-            old.proacl IS DISTINCT FROM i.initprivs AS has_own_privileges
+        SELECT new.oid::regprocedure AS name, old.proowner::regrole AS owner,
+            coalesce(old.proacl, acldefault('f', old.proowner)) AS proacl,
+            -- The new function's may differ through ALTER DEFAULT PRIVILEGES.
+            old.proacl IS DISTINCT FROM i.initprivs
+                OR old.proacl IS DISTINCT FROM new.proacl AS has_own_privileges
         FROM pg_temp.bf_retired r
         JOIN pg_proc old ON old.oid = r.oid
         JOIN pg_proc new ON new.proname = r.proname

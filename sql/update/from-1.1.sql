@@ -10,7 +10,8 @@ DO $$
 BEGIN
     IF NOT EXISTS (SELECT FROM @extschema@.bf_filters WHERE options ? 'storage') THEN
         RETURN;
-    ELSIF EXISTS (SELECT FROM pg_shmem_allocations WHERE name = 'bloomredis areas' AND size > 1) THEN
+    ELSIF EXISTS (SELECT FROM pg_shmem_allocations WHERE name = 'bloomredis areas' AND size > 1)
+    THEN
         RAISE object_in_use USING
             MESSAGE = 'the library of bloomredis 1.1 may still be using owned filters',
             HINT = 'Restart PostgreSQL, and run the update again.';

@@ -248,6 +248,21 @@ def test_views_and_grants_survive(redis, release):
 
 
 @each_release
+def test_default_privileges_do_not_reach_the_functions_that_are_replaced(redis, release):
+    callable_by = f"""SELECT proname FROM pg_proc WHERE oid IN ({MEMBERS})
+                      AND has_function_privilege(%s, oid, 'EXECUTE')"""
+    with server_of(release, redis) as server:
+        db = server.connect()
+        install(db)
+        db.run("CREATE ROLE app; ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON ROUTINES FROM PUBLIC")
+        before = set(db.column(callable_by, "app"))
+        db = install_current(server)
+        db.run(UPDATE)
+        kept = before & set(db.column(callable_by, "postgres"))
+        assert "bf_create" in kept and kept <= set(db.column(callable_by, "app"))
+
+
+@each_release
 def test_the_update_uses_nothing_that_others_have_planted(redis, release):
     """A script's search path is the extension's schema, so that is where the traps lie."""
     with server_of(release, redis) as server:
