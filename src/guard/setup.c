@@ -805,7 +805,9 @@ bf_convert_triggers(PG_FUNCTION_ARGS)
 				(errmsg("trigger \"%s\" on %s stays as it is, and will not follow renames",
 			            trigger->name, relation_sql_name(guard->table_id)),
 			     errdetail(
-					 "It is disabled, or filter %s is missing, has another owner, or serves another table too.",
+					 "It is disabled or fires on replicas; or the table is unlogged, has children under "
+					 "INHERITS or has a foreign partition; or filter %s is missing, has another owner, or "
+					 "serves another table too.",
 					 (char *) linitial(trigger->arguments)),
 			     errhint(
 					 "To give the table a guard of its own, drop the trigger and call bf_dedup_table.")));
