@@ -405,6 +405,7 @@ drop_guard(const Guard *guard)
 		drop_object(RelationRelationId, guard->freed_id);
 	if (!table_is_filter(filter_id))
 		return;
+	guard_mark_stale(guard);
 	if (guard_has(guard, GUARD_DEDUP_TABLE) ||
 	    dependent_objects(InvalidOid, RelationRelationId, filter_id) != NIL)
 		ereport(NOTICE,
@@ -497,6 +498,18 @@ check_new_trigger(const GuardTrigger *trigger)
 	}
 }
 
+/*
+ * A restore has made the trigger, and the table may have come with other rows than its filter has.
+ * A shared filter that would then need a rebuild is left to bf_accept, or was marked when the
+ * table's earlier triggers went.
+ */
+static void
+doubt_restored_guard(const Guard *guard)
+{
+	if (guard->key != NIL && !(guard_has(guard, GUARD_DEDUP_TABLE) && guard_tracks_removals(guard)))
+		guard_mark_stale(guard);
+}
+
 static void
 act_on_trigger(const Note *note, const EventTriggerData *event)
 {
@@ -514,6 +527,12 @@ act_on_trigger(const Note *note, const EventTriggerData *event)
 		else if (trigger->function >= FUNCTION_DEDUP && trigger->function <= FUNCTION_TRACK)
 			hand_written_add_companion(trigger);
 	}
+
+	/* Set-up says CREATE OR REPLACE, which no dump does. */
+	if (OidIsValid(trigger->filter_id) && trigger->event == GUARD_AFTER_UPDATE &&
+	    !OidIsValid(trigger->parent_id) && IsA(event->parsetree, CreateTrigStmt) &&
+	    !((CreateTrigStmt *) event->parsetree)->replace)
+		doubt_restored_guard(guard_of_table(trigger->table_id, trigger->filter_id));
 
 	/* After a plain ENABLE TRIGGER, as pg_restore runs, a subscriber would not record its rows. */
 	if (!is_new && OidIsValid(trigger->filter_id) && trigger->enabled == TRIGGER_FIRES_ON_ORIGIN)
@@ -535,9 +554,9 @@ uses_type(Node *node, void *type)
 	                        expression_tree_walker(node, uses_type, type));
 }
 
-/* Before a command gives the stored rows other keys. */
+/* Before a command gives the stored rows other keys, or lets rows change unseen. */
 static void
-suspend_for_new_keys(const Guard *guard)
+lock_and_suspend(const Guard *guard)
 {
 	relation_lock_leaves(guard->root_id, ShareRowExclusiveLock);
 	guard_suspend(guard);
@@ -555,7 +574,7 @@ before_rename_label(const AlterEnumStmt *command)
 	foreach(cell, guards_of_database())
 	{
 		if (uses_type((Node *) ((Guard *) lfirst(cell))->key, &type))
-			suspend_for_new_keys(lfirst(cell));
+			lock_and_suspend(lfirst(cell));
 	}
 }
 
@@ -590,7 +609,7 @@ before_replace_function(const CreateFunctionStmt *command)
 		foreach(cell, guards_of_database())
 		{
 			if (key_calls(((Guard *) lfirst(cell))->key, candidate->oid))
-				suspend_for_new_keys(lfirst(cell));
+				lock_and_suspend(lfirst(cell));
 		}
 	}
 }
@@ -664,6 +683,23 @@ before_drop_table(const DropStmt *command)
 	}
 }
 
+/* pg_restore --clean drops the triggers, and later binds new ones to the same filter. */
+static void
+before_drop_trigger(const DropStmt *command)
+{
+	List *name = linitial(command->objects);
+	RangeVar *table =
+		makeRangeVarFromNameList(list_truncate(list_copy(name), list_length(name) - 1));
+	Oid table_id = RangeVarGetRelid(table, NoLock, true);
+	const GuardTrigger *trigger =
+		guard_trigger_read(get_trigger_oid(table_id, strVal(llast(name)), true));
+
+	if (trigger != NULL && trigger->event != GUARD_BEFORE_INSERT &&
+	    object_ownercheck_relation(table_id, GetUserId()) &&
+	    guard_is_authorized(table_id, trigger->filter_id))
+		lock_and_suspend(guard_of_table(table_id, trigger->filter_id));
+}
+
 /* A bf_guard trigger from a dump of 1.1 has names for arguments.  A guard follows them instead. */
 static void
 before_rename(const RangeVar *relation, const char *schema)
@@ -690,7 +726,7 @@ static void
 before_alter_key_column(const Guard *guard, const AlterTableCmd *step)
 {
 	if (AlterTableCmdSetsExpression(step))
-		suspend_for_new_keys(guard);
+		lock_and_suspend(guard);
 
 	/* PostgreSQL would refuse too, but with no word of the guard. */
 	if (step->subtype == AT_AlterColumnType && guard->root_id == guard->table_id)
@@ -698,6 +734,10 @@ before_alter_key_column(const Guard *guard, const AlterTableCmd *step)
 			ERROR,
 			(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 		     errmsg("cannot alter type of column \"%s\", which is in a guard's key", step->name),
+		     guard_follows_table(guard)
+		         ? 0
+		         : errdetail(
+					   "A new guard will not remember the keys of the rows that have been deleted."),
 		     errhint("In one transaction, run SELECT bf_drop(%s), change the type, and set "
 		             "the guard up again.",
 		             relation_literal(guard->filter_id))));
@@ -759,6 +799,8 @@ before_command(Node *command)
 {
 	if (IsA(command, DropStmt) && ((DropStmt *) command)->removeType == OBJECT_TABLE)
 		before_drop_table((DropStmt *) command);
+	else if (IsA(command, DropStmt) && ((DropStmt *) command)->removeType == OBJECT_TRIGGER)
+		before_drop_trigger((DropStmt *) command);
 	else if (IsA(command, AlterTableStmt))
 		before_alter_table((AlterTableStmt *) command);
 	else if (IsA(command, AlterEnumStmt) && ((AlterEnumStmt *) command)->oldVal != NULL)

@@ -130,6 +130,24 @@ require_same_owner(Oid root_id, Oid rejects_id)
 		                        quote_identifier(GetUserNameFromId(owner_id, false)))));
 }
 
+/* The owner's INSERT finds the table by its name. */
+static void
+require_usable_schema(Oid rejects_id)
+{
+	Oid owner_id = relation_owner(rejects_id);
+	Oid schema_id = get_rel_namespace(rejects_id);
+
+	if (!DatumGetBool(DirectFunctionCall3(has_schema_privilege_id_id, ObjectIdGetDatum(owner_id),
+	                                      ObjectIdGetDatum(schema_id),
+	                                      CStringGetTextDatum("USAGE"))))
+		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+		                errmsg("\"%s\" cannot take rejects, since its owner may not use its schema",
+		                       get_rel_name(rejects_id)),
+		                errhint("Run: GRANT USAGE ON SCHEMA %s TO %s;",
+		                        quote_identifier(get_namespace_name(schema_id)),
+		                        quote_identifier(GetUserNameFromId(owner_id, false)))));
+}
+
 /* What keeps a table from taking rejects, or NULL. */
 static const char *
 find_shape_problem(Relation rejects)
@@ -178,6 +196,7 @@ rejects_check(Oid root_id, Oid rejects_id)
 		                errmsg("\"%s\" cannot take rejects: %s", get_rel_name(rejects_id), problem),
 		                errhint(REJECTS_HINT)));
 	require_same_owner(root_id, rejects_id);
+	require_usable_schema(rejects_id);
 }
 
 Oid

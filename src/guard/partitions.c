@@ -140,6 +140,7 @@ visit_partitions(const Guard *guard, List *leaves, KeyVisitor visit)
 {
 	Relation table = table_open(guard->root_id, AccessShareLock);
 	PartitionScan partitions = {.writer = {.statement = CurrentMemoryContext,
+	                                       .leader = &partitions.writer,
 	                                       .table = table,
 	                                       .guard = guard,
 	                                       .mode = WRITER_CHECKS,

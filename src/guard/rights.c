@@ -74,14 +74,15 @@ has_row_security(Oid table_id)
 }
 
 static void
-enable_row_security(Oid table_id)
+set_row_security(Oid table_id, bool is_on)
 {
 	SavedRole saved;
 
-	if (!OidIsValid(table_id) || has_row_security(table_id))
+	if (!OidIsValid(table_id) || has_row_security(table_id) == is_on)
 		return;
 	saved = become_owner_of(table_id);
-	run_utility(psprintf("ALTER TABLE %s ENABLE ROW LEVEL SECURITY", relation_sql_name(table_id)));
+	run_utility(psprintf("ALTER TABLE %s %s ROW LEVEL SECURITY", relation_sql_name(table_id),
+	                     is_on ? "ENABLE" : "DISABLE"));
 	restore_role(saved);
 }
 
@@ -89,16 +90,27 @@ enable_row_security(Oid table_id)
  * With no policy, only the owner sees any row.  That is not for every guard, since pg_dump fails
  * on such a table unless its role bypasses row security, as it must to dump this guard's own.
  */
+static void
+match_row_security(const Guard *guard)
+{
+	bool is_on = has_row_security(guard->root_id);
+
+	if (!guard_is_authorized(guard->root_id, guard->filter_id))
+		return;
+	set_row_security(filter_storage(guard->filter_id), is_on);
+	if (guard_owns_freed_keys(guard))
+		set_row_security(guard->freed_id, is_on);
+
+	/* The rejects may hold another table's rows too, so it is for their owner to open them. */
+	if (is_on && guard_is_authorized(guard->root_id, guard->rejects_id))
+		set_row_security(guard->rejects_id, true);
+}
+
 void
 guard_hide_storage(const Guard *guard)
 {
-	if (!has_row_security(guard->root_id) || !guard_is_authorized(guard->root_id, guard->filter_id))
-		return;
-	enable_row_security(filter_storage(guard->filter_id));
-	if (guard_owns_freed_keys(guard))
-		enable_row_security(guard->freed_id);
-	if (guard_is_authorized(guard->root_id, guard->rejects_id))
-		enable_row_security(guard->rejects_id);
+	if (has_row_security(guard->root_id))
+		match_row_security(guard);
 }
 
 void
@@ -110,10 +122,12 @@ guard_follow_row_security(const Node *command)
 
 	foreach(step, IsA(command, AlterTableStmt) ? alter->cmds : NIL)
 	{
-		if (lfirst_node(AlterTableCmd, step)->subtype != AT_EnableRowSecurity)
+		AlterTableType type = lfirst_node(AlterTableCmd, step)->subtype;
+
+		if (type != AT_EnableRowSecurity && type != AT_DisableRowSecurity)
 			continue;
 		foreach(guard, guards_of_table(RangeVarGetRelid(alter->relation, NoLock, true)))
-			guard_hide_storage(lfirst(guard));
+			match_row_security(lfirst(guard));
 	}
 }
 

@@ -16,7 +16,7 @@ extern void guard_restrict_rights(Handle *handle);
 /* If the guard's table has row security, give that to the tables that hold its keys' hashes. */
 extern void guard_hide_storage(const Guard *guard);
 
-/* The same for any guard of a table that a command has just altered. */
+/* Follow a command that has just enabled or disabled it on a guarded table. */
 extern void guard_follow_row_security(const Node *command);
 
 /* Have a GRANT or REVOKE on all of a schema pass over the extension's objects that would fail it.

@@ -18,6 +18,7 @@
 #include "access/xact.h"
 #include "catalog/pg_trigger.h"
 #include "commands/trigger.h"
+#include "common/hashfn.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
 #include "replication/logicalworker.h"
@@ -325,12 +326,38 @@ writer_check_and_add(Writer *writer, RowKey *key, ItemPointer row_id)
 	writer_add(writer, key, is_seen ? CHECK_FREE : CHECK_NEW);
 }
 
+static bool
+find_skipped(const Writer *leader, const RowKey *key, HASHACTION action)
+{
+	uint64 hash = hash_bytes_extended((const unsigned char *) key->text.bytes, key->text.length, 0);
+
+	return hash_search(leader->skipped, &hash, action, NULL) != NULL;
+}
+
+/*
+ * In WITH gone AS (DELETE FROM t) INSERT INTO t ..., the DELETE runs last.  A row would be skipped
+ * for one that then goes, and the table would have neither.  So remember the keys that were
+ * skipped.
+ */
+static void
+note_skipped(Writer *writer, const RowKey *key)
+{
+	Writer *leader = writer->leader;
+	HASHCTL control = {
+		.keysize = sizeof(uint64), .entrysize = sizeof(uint64), .hcxt = leader->statement};
+
+	if (leader->skipped == NULL)
+		leader->skipped = hash_create("bloomredis skipped keys", 64, &control,
+		                              HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	find_skipped(leader, key, HASH_ENTER);
+}
+
 bool
 writer_needs_removals(const Writer *writer)
 {
 	return writer->mode != WRITER_RESTORES &&
 	       (writer->guard->hand_written != NULL || guard_tracks_removals(writer->guard) ||
-	        counts_deleted_keys(writer->guard));
+	        counts_deleted_keys(writer->guard) || writer->leader->skipped != NULL);
 }
 
 /* Unless the filter counts, set-up's guards need no lock on it here, and no Redis. */
@@ -339,6 +366,15 @@ writer_remove(Writer *writer, RowKey *key)
 {
 	const Guard *guard = writer->guard;
 
+	if (unlikely(writer->leader->skipped != NULL) && find_skipped(writer->leader, key, HASH_FIND))
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+		     errmsg(
+				 "a row was skipped as the duplicate of one that the same statement then removed from \"%s\"",
+				 get_rel_name(guard->root_id)),
+		     errdetail("The parts of a statement with WITH run in no fixed order."),
+		     errhint("Run the DELETE or UPDATE first, as a statement of its own.")));
 	if (OidIsValid(guard->freed_id))
 		autorebuild_note_freed_key(guard, freed_keys_add(&writer->freed, key));
 	else if ((guard_has(guard, GUARD_COUNTING) || guard->hand_written != NULL) &&
@@ -470,6 +506,9 @@ handle_duplicate(Writer *writer, TupleTableSlot *row, RowKey *key, bool is_moved
 	if (guard_has(guard, GUARD_DEDUP_TABLE) &&
 	    filter_shape(open_filter(writer, ACL_INSERT, key)).ttl_ms > 0)
 		filter_apply(writer->handle, OPERATION_INSERT_IF_NEW, &key->value.input);
+	if (insertion->target != NULL && insertion->executor->es_auxmodifytables != NIL &&
+	    enforces(writer))
+		note_skipped(writer, key);
 	filter_count_skipped(open_filter(writer, ACL_INSERT, key));
 	return CHECK_SKIP;
 }

@@ -6,6 +6,7 @@
 #define GUARD_WRITER_H
 
 #include "lib/ilist.h"
+#include "utils/hsearch.h"
 
 #include "guard/freed.h"
 #include "guard/guarded_table.h"
@@ -38,6 +39,7 @@ typedef struct Writer
 	Oid leaving_table_id; /* with leaving_row: the row last changed, which may be moving */
 	ItemPointerData leaving_row;
 	bool is_truncated;
+	HTAB *skipped; /* NULL, or the hashes of skipped keys: see note_skipped() */
 
 	/* These are set up when first needed. */
 	const Handle *handle;

@@ -379,6 +379,17 @@ def test_a_restored_copy_is_told_a_way_on(db, postgres, new_database, command, w
     assert copy.column("INSERT INTO pages VALUES ('a'), ('b') RETURNING url") == ["b"]
 
 
+def test_a_restored_copy_is_told_how_to_drop_its_guard(postgres, new_database):
+    source, copy = new_database(), new_database()
+    source.run("CREATE TABLE t AS SELECT 'a' AS k; SELECT bf_dedup_table('t', 'k', 100)")
+    postgres.run("psql", "-Xq", database=copy.database,
+                 stdin=postgres.run("pg_dump", database=source.database))
+    hint = copy.error("SELECT bf_drop('t_seen')").diag.message_hint
+    copy.run(re.search("DROP FOREIGN TABLE .* CASCADE", hint)[0])
+    assert copy.value("SELECT to_regclass('t_seen_freed')") is None
+    assert [side.run("INSERT INTO t VALUES ('a')") for side in (source, copy)] == [0, 1]
+
+
 @pytest.mark.parametrize("set_up", [
     "SELECT bf_dedup_table('t', 'k', 100)", "SELECT bf_unique('t', 'k')",
     """SELECT bf_create('t_seen', 100); CREATE TRIGGER dedup BEFORE INSERT ON t

@@ -286,6 +286,48 @@ def test_storage_that_is_loaded_into_a_table_in_use_keeps_no_row_out(db, setting
     assert insert(db.another(), "a", "b", "c") == ["c"]
 
 
+@following
+@pytest.mark.parametrize("since", ["INSERT INTO u VALUES (2)", "TRUNCATE u"])
+def test_a_table_that_is_restored_in_place_is_read_again(db, postgres, kind, mode, since):
+    db.run("CREATE TABLE u AS SELECT 1 AS k")
+    guard(db, mode, table="u")
+    dump = postgres.run("pg_dump", "--clean", "--table=u", database=db.database)
+    db.run(since)
+    postgres.run("psql", "-Xq", "-v", "ON_ERROR_STOP=1", database=db.database, stdin=dump)
+    assert db.column("INSERT INTO u VALUES (1), (2), (2) RETURNING k") == [2]
+
+
+def test_a_table_that_is_restored_without_its_rows_takes_them_again(db, postgres):
+    guard(db, FREED)
+    copy = new_copy(db, postgres)
+    dump = postgres.run("pg_dump", "--exclude-table-data=one", database=db.database)
+    postgres.run("psql", "-Xq", "-v", "ON_ERROR_STOP=1", database=copy.database, stdin=dump)
+    assert insert(copy, "a", "a") == ["a"]
+
+
+def test_the_guards_tables_lose_row_security_with_their_table(db):
+    secured = "SELECT relname FROM pg_class WHERE relrowsecurity ORDER BY 1"
+    guard(db, FREED)
+    db.run("ALTER TABLE t ENABLE ROW LEVEL SECURITY; ALTER TABLE one DISABLE ROW LEVEL SECURITY")
+    assert db.column(secured) == ["t", "t_seen_freed", "t_seen_storage"]
+    db.run("ALTER TABLE t DISABLE ROW LEVEL SECURITY")
+    assert db.column(secured) == []
+
+
+def test_rejects_that_their_owner_cannot_reach_are_refused_at_once(db):
+    owner = new_role(db, "owner").value("SELECT current_user")
+    db.run(f"CREATE SCHEMA s; CREATE TABLE s.u (k text); ALTER TABLE s.u OWNER TO {owner}")
+    set_up = "SELECT bf_unique('s.u', 'k', rejects => 'dups')"
+    db.run(db.error(set_up).diag.message_hint.removeprefix("Run: "))
+    db.run(set_up)
+    assert [db.run("INSERT INTO s.u VALUES ('a'), ('a')"), db.run("TABLE s.dups")] == [1, 1]
+
+
+def test_a_new_key_type_would_cost_a_remembering_guard_its_history(db):
+    guard(db, REMEMBER)
+    assert "not remember" in db.error("ALTER TABLE t ALTER k TYPE varchar").diag.message_detail
+
+
 def test_a_table_with_too_many_keys_to_refill_its_filter_needs_a_rebuild(db, postgres):
     guard(db, REMEMBER)
     insert(db, *map(str, range(200)))

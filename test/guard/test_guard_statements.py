@@ -198,3 +198,15 @@ def test_an_exact_guard_fails_just_where_a_unique_index_does(db, level, clause, 
     outcomes = [play("indexed", order) for order in orders]
     assert [play("u", order) for order in orders] == outcomes
     assert any(errors for outcome in outcomes for errors in outcome)
+
+
+@following
+@pytest.mark.parametrize("removal", ["DELETE FROM t", "UPDATE t SET k = upper(k)"])
+def test_a_row_is_not_skipped_for_one_that_its_statement_then_removes(db, mode, removal):
+    guard(db, mode)
+    insert(db, "a", "b")
+    statement = f"WITH gone AS ({removal} WHERE k = %s) INSERT INTO t VALUES ('a', 2), ('c', 2)"
+    assert db.error(statement, "a").pgcode == "0A000"
+    assert rows(db) == [("a", 1), ("b", 1)]
+    assert db.run(statement, "b") == 1
+    assert insert(db, "a", "b", "c") == ["b"]
