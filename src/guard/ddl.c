@@ -750,6 +750,12 @@ before_alter_column(const RangeVar *table, const AlterTableCmd *step)
 	int column = get_attnum(table_id, step->name) - FirstLowInvalidHeapAttributeNumber;
 	ListCell *cell;
 
+	/* Rewriting the freed keys would change them without firing their trigger. */
+	if (OidIsValid(table_id) && guard_of_freed_keys(table_id) != NULL)
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+		                errmsg("cannot alter a column of \"%s\", which holds a guard's freed keys",
+		                       table->relname),
+		                errhint("Leave this table out of the migration.")));
 	foreach(cell, guards_of_table(table_id))
 	{
 		Bitmapset *columns = NULL;

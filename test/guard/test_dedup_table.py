@@ -370,7 +370,8 @@ def test_a_restored_copy_is_told_a_way_on(db, postgres, new_database, command, w
                  stdin=postgres.run("pg_dump", database=source.database))
     hint = copy.error(command).diag.message_hint
     if way == "part":
-        copy.run(re.search(r"ALTER FOREIGN.*?; TRUNCATE \S+;", hint)[0].replace("...", "other"))
+        for step in "ALTER FOREIGN", "TRUNCATE":
+            copy.run(re.search(f"{step} .*?;", hint)[0].replace("...", "other"))
     else:
         source.close()
         db.run(f"DROP DATABASE {source.database} (FORCE)")

@@ -78,6 +78,7 @@ def test_changes_that_would_defeat_it_are_refused(db):
             ("0A000", "ALTER TABLE t ALTER k TYPE varchar USING upper(k)"),
             ("0A000", "ALTER TABLE plain SET UNLOGGED"), ("2BP01", "DROP TABLE plain_seen_freed"),
             ("0A000", "CREATE FOREIGN TABLE three PARTITION OF t DEFAULT SERVER s"),
+            ("0A000", "ALTER TABLE plain_seen_freed ALTER change TYPE int2 USING 0"),
             ("0A000", "CREATE TABLE child () INHERITS (plain)"),
             ("0A000", "ALTER TABLE orphan INHERIT plain"),
             ("0A000", "ALTER TABLE whole ATTACH PARTITION plain DEFAULT"),

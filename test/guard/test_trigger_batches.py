@@ -185,5 +185,5 @@ def test_reading_ahead_changes_no_answer_of_an_owned_filter(db, readahead):
 
     # Each row is offered before the next one is deleted, and so finds its key taken.
     db.run("TRUNCATE t; INSERT INTO t VALUES ('a'), ('aa'), ('aaa')")
-    assert db.column("WITH gone AS (DELETE FROM t RETURNING url)"
-                     " INSERT INTO t SELECT url || 'a' FROM gone RETURNING url") == ["aaaa"]
+    assert db.error("WITH gone AS (DELETE FROM t RETURNING url)"
+                    " INSERT INTO t SELECT url || 'a' FROM gone").pgcode == "0A000"
