@@ -736,8 +736,8 @@ before_alter_key_column(const Guard *guard, const AlterTableCmd *step)
 		     errmsg("cannot alter type of column \"%s\", which is in a guard's key", step->name),
 		     guard_follows_table(guard)
 		         ? 0
-		         : errdetail(
-					   "A new guard will not remember the keys of the rows that have been deleted."),
+		         : errdetail("A new guard will not remember the keys of the rows that have "
+		                     "been deleted."),
 		     errhint("In one transaction, run SELECT bf_drop(%s), change the type, and set "
 		             "the guard up again.",
 		             relation_literal(guard->filter_id))));

@@ -613,8 +613,8 @@ was_cleaned(const Guard *guard, const Handle *handle, CommandId command)
 		     errmsg("the guard of \"%s\" cannot tell its old keys from what others have added to "
 		            "filter \"%s\"",
 		            get_rel_name(guard->root_id), get_rel_name(guard->filter_id)),
-		     errdetail(
-				 "The key has changed its meaning, as in another locale, or rows or freed keys have gone unseen."),
+		     errdetail("The key has changed its meaning, as in another locale, or rows or "
+		               "freed keys have gone unseen."),
 		     errhint("CALL bf_rebuild(%s) forgets what the others have added.  To keep that, and "
 		             "the old keys too, call bf_dedup_table with remember_deleted => true.",
 		             relation_literal(guard->filter_id))));

@@ -367,14 +367,12 @@ writer_remove(Writer *writer, RowKey *key)
 	const Guard *guard = writer->guard;
 
 	if (unlikely(writer->leader->skipped != NULL) && find_skipped(writer->leader, key, HASH_FIND))
-		ereport(
-			ERROR,
-			(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-		     errmsg(
-				 "a row was skipped as the duplicate of one that the same statement then removed from \"%s\"",
-				 get_rel_name(guard->root_id)),
-		     errdetail("The parts of a statement with WITH run in no fixed order."),
-		     errhint("Run the DELETE or UPDATE first, as a statement of its own.")));
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+		                errmsg("a row was skipped as the duplicate of one that the same statement "
+		                       "then removed from \"%s\"",
+		                       get_rel_name(guard->root_id)),
+		                errdetail("The parts of a statement with WITH run in no fixed order."),
+		                errhint("Run the DELETE or UPDATE first, as a statement of its own.")));
 	if (OidIsValid(guard->freed_id))
 		autorebuild_note_freed_key(guard, freed_keys_add(&writer->freed, key));
 	else if ((guard_has(guard, GUARD_COUNTING) || guard->hand_written != NULL) &&

@@ -81,16 +81,15 @@ static void __attribute__((noreturn)) refuse_as_foreign(const Handle *handle, co
 {
 	const char *name = handle->sql_name;
 
-	ereport(
-		ERROR,
-		(errcode(ERRCODE_FILTER_LOST),
-	     errmsg("filter \"%s\" belongs to another database", handle->name),
-	     errdetail("%s  Each would drop the rows that the other has seen.", detail),
-	     errhint(
-			 "To part ways, give it another key: ALTER FOREIGN TABLE %s OPTIONS "
-			 "(SET key '...');  " REBUILD_HINT "  To keep its values, if the other "
-			 "database is gone or the two are to share it: SELECT bf_accept(%s);  To drop it here, and leave Redis as it is: DROP FOREIGN TABLE %s CASCADE;",
-			 name, name, name, quote_literal_cstr(name), name)));
+	ereport(ERROR,
+	        (errcode(ERRCODE_FILTER_LOST),
+	         errmsg("filter \"%s\" belongs to another database", handle->name),
+	         errdetail("%s  Each would drop the rows that the other has seen.", detail),
+	         errhint("To part ways, give it another key: ALTER FOREIGN TABLE %s OPTIONS "
+	                 "(SET key '...');  " REBUILD_HINT "  To keep its values, if the other "
+	                 "database is gone or the two are to share it: SELECT bf_accept(%s);  To "
+	                 "drop it here, and leave Redis as it is: DROP FOREIGN TABLE %s CASCADE;",
+	                 name, name, name, quote_literal_cstr(name), name)));
 }
 
 static void __attribute__((noreturn))
