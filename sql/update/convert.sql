@@ -1,5 +1,6 @@
 -- Convert the filters and guards of any earlier release.  The new definitions are in place, and
--- the retired functions still exist.  Name ours as @extschema@.name.
+-- the retired functions still exist.  Name ours as @extschema@.name.  The user may have renamed
+-- bf_default, and no session can alter a temporary filter of another, even one that has crashed.
 
 SET LOCAL search_path = pg_catalog, pg_temp;
 
@@ -10,7 +11,8 @@ DECLARE
 BEGIN
     FOR f IN
         SELECT filter FROM @extschema@.bf_filters
-        WHERE filter = '@extschema@.bf_default'::regclass AND layout = 'classic'
+        JOIN pg_class AS c ON c.oid = filter AND NOT pg_is_other_temp_schema(c.relnamespace)
+        WHERE filter = to_regclass('@extschema@.bf_default') AND layout = 'classic'
             OR options @> '{"bits": "30", "hashes": "6"}' AND options ->> 'blocks' IN ('0', '1')
             AND NOT options ? 'seeds'
     LOOP
@@ -48,7 +50,9 @@ BEGIN
         SELECT filter, options ? 'database' AS has_option, here,
             (SELECT seqstart FROM pg_sequence
              WHERE seqrelid = '@extschema@.bf_history'::regclass) AS installation
-        FROM @extschema@.bf_filters, format('%s/%s/%s/%s', (pg_control_system()).system_identifier,
+        FROM @extschema@.bf_filters
+        JOIN pg_class AS c ON c.oid = filter AND NOT pg_is_other_temp_schema(c.relnamespace),
+        format('%s/%s/%s/%s', (pg_control_system()).system_identifier,
             (SELECT oid FROM pg_database WHERE datname = current_database()), filter::oid,
             hashtext(key)) AS here
         WHERE NOT options ? 'owned' AND coalesce(options ->> 'database', here) = here
@@ -56,7 +60,7 @@ BEGIN
         IF f.has_option THEN
             EXECUTE format('ALTER FOREIGN TABLE %s OPTIONS (DROP database)', f.filter);
         END IF;
-        IF f.filter <> '@extschema@.bf_default'::regclass THEN
+        IF f.filter IS DISTINCT FROM to_regclass('@extschema@.bf_default') THEN
             EXECUTE format('ALTER FOREIGN TABLE %s OPTIONS (ADD registered ''%s/%s/0/0'')',
                 f.filter, f.here, f.installation);
         END IF;

@@ -353,6 +353,34 @@ def test_a_sized_filter_that_names_no_error_rate_keeps_the_old_default(redis, re
         assert db.value("SELECT error_rate FROM bf_info('seen')") == 0.001
 
 
+@each_release
+def test_the_update_does_without_bf_default(redis, release):
+    with server_of(release, redis) as server:
+        db = server.connect()
+        install(db)
+        db.run("ALTER FOREIGN TABLE bf_default OPTIONS (SET bits '20');"
+               " ALTER FOREIGN TABLE bf_default RENAME TO seen")
+        db.run("INSERT INTO seen VALUES ('a')")
+        db = install_current(server)
+        db.run(UPDATE)
+        assert db.row("SELECT bf_insert('seen', 'a'), bf_insert('seen', 'b')") == (False, True)
+
+
+@each_release
+def test_the_update_passes_over_a_temporary_filter_that_a_crash_has_left(redis, release):
+    with server_of(release, redis) as server:
+        db = server.connect()
+        install(db)
+        db.run("""CREATE FOREIGN TABLE pg_temp.scratch (value text) SERVER bf_server
+                  OPTIONS (key 'scratch', blocks '1', bits '30', hashes '6'); CHECKPOINT""")
+        server.settings["autovacuum"] = "off"
+        server.kill()
+        db = install_current(server)
+        assert db.value("SELECT count(*) FROM bf_filters WHERE key = 'scratch'") == 1
+        db.run(UPDATE)
+        assert db.value(VERSION) == CURRENT
+
+
 def test_a_trigger_from_a_dump_of_1_1_follows_a_rename(postgres, db, redis):
     db.run("DROP EXTENSION bloomredis")
     restore("1.1", postgres, db, redis)
