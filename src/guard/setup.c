@@ -689,6 +689,12 @@ set_up(FunctionCallInfo fcinfo, bool is_dedup_table)
 
 		call->guard.options &= ~GUARD_AS_TEXT;
 		guard_rebuild(&call->guard, &shape, refuses ? ERROR : NOTICE);
+		if (is_dedup_table && call->existing != NULL)
+			ereport(
+				NOTICE,
+				(errmsg("filter \"%s\" was rebuilt, and has only the keys of its table",
+			            get_rel_name(call->guard.filter_id)),
+			     errhint("If other programs or databases write to it, load their values again.")));
 	}
 	setup_finish(call);
 	return call->guard.filter_id;

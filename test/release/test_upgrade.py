@@ -381,6 +381,27 @@ def test_the_update_passes_over_a_temporary_filter_that_a_crash_has_left(redis, 
         assert db.value(VERSION) == CURRENT
 
 
+@each_release
+@pytest.mark.parametrize("change", ["remember_deleted => false", "verify => true"])
+def test_a_call_that_rebuilds_an_old_shared_filter_says_so(redis, release, change):
+    def call(options):
+        db.notices()
+        db.run(f"SELECT bf_dedup_table('t', 'k', {options})")
+        return ["has only the keys of its table" in "".join(db.notices()),
+                db.value("SELECT bf_exists_many('t_seen', '{ours,theirs}'::text[])")]
+
+    with server_of(release, redis) as server:
+        db = server.connect()
+        install(db)
+        db.run("CREATE TABLE t (k text); SELECT bf_dedup_table('t', 'k', 100, 1e-9)")
+        db.run("INSERT INTO t VALUES ('ours'); INSERT INTO t_seen VALUES ('theirs')")
+        db = install_current(server)
+        db.run(UPDATE)
+        assert call("on_duplicate => 'error'") == [False, [True, True]]
+        assert call(change) == [True, [True, False]]
+        assert call(change) == [False, [True, False]]
+
+
 def test_a_trigger_from_a_dump_of_1_1_follows_a_rename(postgres, db, redis):
     db.run("DROP EXTENSION bloomredis")
     restore("1.1", postgres, db, redis)
