@@ -402,6 +402,31 @@ def test_a_call_that_rebuilds_an_old_shared_filter_says_so(redis, release, chang
         assert call(change) == [False, [True, False]]
 
 
+@pytest.mark.parametrize("partitioning", ["", "PARTITION BY LIST (url)"])
+def test_a_guard_on_bf_fingerprint_gets_its_scheme_and_keeps_its_keys(redis, partitioning):
+    offer = "INSERT INTO t VALUES ('http://kept/'), ('http://gone/'), ('http://new/') RETURNING url"
+    with server_of("1.1", redis) as server:
+        db = server.connect()
+        install(db)
+        db.run(f"CREATE TABLE t (url text) {partitioning}")
+        if partitioning:
+            db.run("CREATE TABLE rest PARTITION OF t DEFAULT")
+        db.run("SELECT bf_unique('t', 'bf_fingerprint(url)', capacity => 100)")
+        db.run("INSERT INTO t VALUES ('http://kept/'), ('http://gone/')")
+        db.run("DELETE FROM t WHERE url = 'http://gone/'")
+        db = install_current(server)
+        db.run(UPDATE)
+        assert "zz_t_seen_update on table public.t calls bf_fingerprint" in "".join(db.notices())
+        refused(db, "22023", offer)
+
+        trigger = db.value("SELECT pg_get_triggerdef(oid) FROM pg_trigger"
+                           " WHERE tgname = 'zz_t_seen_update' AND tgrelid = 't'::regclass")
+        db.run(trigger.replace("CREATE", "CREATE OR REPLACE")
+               .replace("new.url", "new.url, scheme => 'scrapy'"))
+        db.run("ALTER TABLE t ENABLE ALWAYS TRIGGER zz_t_seen_update")
+        assert db.column(offer) == ["http://new/"]
+
+
 def test_a_trigger_from_a_dump_of_1_1_follows_a_rename(postgres, db, redis):
     db.run("DROP EXTENSION bloomredis")
     restore("1.1", postgres, db, redis)
