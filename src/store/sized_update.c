@@ -221,9 +221,12 @@ plan_check(StoreCall *call, const Layer *layer, Marks marks, size_t room, bool m
 			continue;
 		seen->checks[block] =
 			may_skip_trailers && ++count > SAMPLED_TRAILERS ? CHECK_EXISTS : CHECK_TRAILER;
+
+		/* A sealed block gets no write, which is what would show the copy to be wrong. */
 		if (!reads_windows ||
 		    (seen->copy != NULL &&
-		     layer_copy_read(seen->copy, block, since_us, seen->trailers[block], NULL, 0)))
+		     layer_copy_read(seen->copy, block, since_us, seen->trailers[block], NULL, 0) &&
+		     !trailer_read(seen->trailers[block]).sealed))
 			continue;
 		seen->checks[block] = CHECK_WINDOWS;
 		if (seen->windows == NULL)
@@ -577,8 +580,7 @@ compute_windows(LayerUpdate *update, Patch *patch)
 		memcpy(patch->new[i].bytes, old->bytes, old->length);
 		patch->fresh[i] = window_add(layer, pattern, patch->new[i].bytes);
 		update->outcomes[position] = patch->fresh[i] > 0 ? OUTCOME_CHANGED : OUTCOME_PRESENT;
-		if (patch->fresh[i] == 0 && layer->cell_bits == 1)
-			patch->new[i].length = 0;
+		patch->new[i].length = patch->fresh[i] == 0 && layer->cell_bits == 1 ? 0 : old->length;
 		if (patch->after.sealed)
 			continue;
 		changes |= patch->new[i].length > 0;
@@ -733,6 +735,12 @@ apply_patches(LayerUpdate *update, const SeenLayer *seen, List *patches, bool re
 			{
 				script = lappend(script, patch);
 				windows += patch->done;
+			}
+			else if (recall && seen->checks[patch->group.block] != CHECK_WINDOWS)
+			{
+				/* Only the copy says that it needs no write, and Redis may have gone back. */
+				patch->done = 0;
+				unknown = lappend(unknown, patch);
 			}
 		}
 		if (script == NIL)

@@ -288,6 +288,21 @@ def test_a_restore_that_leaves_as_many_bits_is_seen(db, redis, size, elsewhere):
         assert read(db)[0] == LOADED | {n}
 
 
+@pytest.mark.parametrize("lost", [1, 3000], ids=["a value", "a seal"])
+def test_a_commit_does_not_take_the_copys_word_for_what_redis_has_lost(db, redis, lost):
+    """By the copy, the first layer needs no write: it has the value, or is sealed."""
+    db.run(f"SELECT bf_create('f', 1000); {COPY_AT_ONCE}")
+    dumps = {key: redis.client.dump(key) for key in redis.client.keys()
+             if redis.client.type(key) == b"string" and redis.client.strlen(key) > 1000}
+    add(db, range(1, lost + 1))
+    assert read(db)[0] == set(range(1, lost + 1))
+    restore(redis, dumps)
+    db.run(NO_COPY)
+    value = urls(1, 1)[0] if lost == 1 else "new"
+    assert db.value("SELECT bf_insert('f', %s)", value)
+    assert not db.value("SELECT bf_claim('f', %s)", value)
+
+
 @both_stores
 def test_a_restart_from_an_older_snapshot_is_seen(db, redis, size):
     redis.client.save()
