@@ -234,7 +234,8 @@ renew_node(RedisNode *node, RedisNode **nodes, WatchedKeys keys, BitWrites write
 	int own_commands = 2; /* the first INFO, and EXEC */
 	Exchange exchange;
 
-	if (!node_connect(node, timeout_ms, failure))
+	/* If a watch's connection has just been cut, EXEC on a new one would report no change. */
+	if (is_new && !node_connect(node, timeout_ms, failure))
 		return WATCH_FAILED;
 	exchange_init(&exchange, &node->connection, writes.count + keys.count + 6, timeout_ms);
 	if (is_new)

@@ -6,7 +6,7 @@ import pytest
 
 from checks import URL, counting, refused, urls
 from crawler import Crawler
-from harness import Fault, FaultProxy
+from harness import Cluster, Fault, FaultProxy, wait_until
 from plans import PARALLEL
 
 COPY_AT_ONCE = "SET bloomredis.copy_cost = 0"
@@ -208,6 +208,34 @@ def test_a_write_between_exec_and_watch_is_seen(db, redis, step):
         gap.release()
         running.result(60)
         assert read(db)[0] == ({1, 3} if step == SEEN else {1, 2, 3})
+        db.run("SELECT bf_drop('f')")
+
+
+def test_a_watch_that_is_cut_while_another_node_is_asked_is_not_trusted(db):
+    with Cluster() as cluster, FaultProxy(0) as proxy:
+        key = next(key for key in "fghijklmn"
+                   if cluster.owner(f"{key}0") is not cluster.owner(f"{key}1"))
+        first, second = cluster.owner(f"{key}0"), cluster.owner(f"{key}1")
+        proxy.target = first.port
+        first.client.config_set("cluster-announce-port", proxy.port)
+        announced = f":{proxy.port}@".encode()
+        wait_until(lambda: announced in second.client.execute_command("CLUSTER", "NODES"),
+                   "the proxy to be announced")
+        db.run("CREATE SERVER nodes FOREIGN DATA WRAPPER bloomredis OPTIONS (url %s)", second.url)
+        crawler = Crawler(second.client, key, blocks=2, bits=24).create(db, "f", "nodes")
+        late = next(n for n in range(101, 200) if crawler.locate(urls(n, n)[0])[0] == f"{key}1")
+        add(db, range(1, 101))
+        db.run(COPY_AT_ONCE)
+        read(db)
+        assert read(db)[1] == 0
+        crawler.add(*urls(late, late))
+        pause = proxy.inject(Fault("stall", b"EXEC"))
+        running = db.start(SEEN)
+        assert pause.struck.wait(60)
+        (watcher,) = [client for client in second.client.client_list() if "d" in client["flags"]]
+        second.client.client_kill(watcher["addr"])
+        pause.release()
+        assert (late,) in running.result(60)
         db.run("SELECT bf_drop('f')")
 
 
