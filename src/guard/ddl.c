@@ -220,7 +220,11 @@ on_object_access(ObjectAccessType access, Oid class_id, Oid object_id, int colum
 		note_guards(NOTE_CHILD, ((ObjectAccessPostAlter *) argument)->auxiliary_id, object_id);
 	}
 	else if (access == OAT_POST_CREATE && class_id == TriggerRelationId)
+	{
+		/* The catalogs still show any trigger that this one replaces. */
+		guard_check_trigger_rights(guard_trigger_read(object_id));
 		keep_note((Note){.kind = NOTE_TRIGGER_CREATED, .object_id = object_id});
+	}
 	else if (access == OAT_POST_ALTER && class_id == TriggerRelationId)
 		note_altered_trigger(object_id);
 	else if (access == OAT_DROP)
@@ -526,6 +530,7 @@ act_on_trigger(const Note *note, const EventTriggerData *event)
 			hand_written_tie_companion(trigger);
 		else if (trigger->function >= FUNCTION_DEDUP && trigger->function <= FUNCTION_TRACK)
 			hand_written_add_companion(trigger);
+		guard_check_trigger_rights(trigger);
 	}
 
 	/* Set-up says CREATE OR REPLACE, which no dump does. */

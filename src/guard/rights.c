@@ -12,6 +12,7 @@
 #include "access/sysattr.h"
 #include "access/table.h"
 #include "catalog/namespace.h"
+#include "catalog/partition.h"
 #include "catalog/pg_class.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
@@ -25,6 +26,7 @@
 #include "guard/relation.h"
 #include "guard/rights.h"
 #include "options/catalog.h"
+#include "util/compat.h"
 
 static bool
 may_read_all_keys(const Guard *guard, Oid role_id)
@@ -60,6 +62,42 @@ guard_restrict_rights(Handle *handle)
 	handle->guarded_id = guard->root_id;
 	handle->withheld = ACL_INSERT | ACL_DELETE | ACL_TRUNCATE |
 	                   (may_read_all_keys(guard, handle->role_id) ? 0 : ACL_SELECT);
+}
+
+static bool
+holds_freed_keys_or_rejects(Oid table_id)
+{
+	List *tables = lappend_oid(get_partition_ancestors(table_id), table_id);
+	ListCell *cell;
+
+	foreach(cell, guards_of_database())
+	{
+		const Guard *guard = lfirst(cell);
+
+		if ((table_id == guard->freed_id || list_member_oid(tables, guard->rejects_id)) &&
+		    guard_is_authorized(guard->root_id, table_id))
+			return true;
+	}
+	return false;
+}
+
+/*
+ * GRANT ALL includes TRIGGER, which is enough to replace any trigger.  A tenant could replace the
+ * one that protects the freed keys, and then empty those.  A trigger on the rejects would run as
+ * their owner.
+ */
+void
+guard_check_trigger_rights(const GuardTrigger *trigger)
+{
+	if (trigger == NULL || OidIsValid(trigger->parent_id) ||
+	    object_ownercheck_relation(trigger->table_id, GetUserId()))
+		return;
+	if (OidIsValid(trigger->filter_id) || holds_freed_keys_or_rejects(trigger->table_id))
+		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+		                errmsg("must be owner of table %s", get_rel_name(trigger->table_id)),
+		                errdetail("Trigger \"%s\" would change a guard, which no grant allows.",
+		                          trigger->name),
+		                errhint("Leave this trigger out, or act as the table's owner.")));
 }
 
 static bool

@@ -13,6 +13,9 @@
 /* Withhold from a handle what the guarded table does not allow its role. */
 extern void guard_restrict_rights(Handle *handle);
 
+/* Call for a trigger that is new, or is being replaced.  Raises an error if the role may not. */
+extern void guard_check_trigger_rights(const GuardTrigger *trigger);
+
 /* If the guard's table has row security, give that to the tables that hold its keys' hashes. */
 extern void guard_hide_storage(const Guard *guard);
 

@@ -345,6 +345,17 @@ after_drop(const DropStmt *drop)
 	losing_storage = NIL;
 }
 
+/* The right to create triggers is enough to replace the one that protects the storage. */
+static void
+after_create_trigger(const CreateTrigStmt *command)
+{
+	Oid relation_id = find_relation(command->relation);
+	Oid table_id = link_find_filter_of_relation(relation_id);
+
+	if (OidIsValid(table_id) && table_id != relation_id)
+		require_owner(relation_id);
+}
+
 void
 storage_follow_ddl(EventTriggerData *event)
 {
@@ -360,6 +371,8 @@ storage_follow_ddl(EventTriggerData *event)
 		after_drop((DropStmt *) event->parsetree);
 	else if (IsA(event->parsetree, DropOwnedStmt))
 		directory_watch_drops();
+	else if (IsA(event->parsetree, CreateTrigStmt) && is_done)
+		after_create_trigger((CreateTrigStmt *) event->parsetree);
 	if (!OidIsValid(table_id))
 		return;
 	link_restore(table_id);

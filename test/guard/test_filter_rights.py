@@ -14,6 +14,8 @@ WRITES = ["SELECT bf_insert('t_seen', 'next')", "SELECT bf_claim('t_seen', 'next
           "INSERT INTO t_seen VALUES ('next')", "TRUNCATE t_seen"]
 ROW_SECURITY = ("ALTER TABLE t ENABLE ROW LEVEL SECURITY;"
                 " CREATE POLICY own ON t USING (tenant = current_user)")
+HARMLESS = ("TRIGGER {} BEFORE UPDATE ON {} FOR EACH ROW"
+            " EXECUTE FUNCTION suppress_redundant_updates_trigger()")
 
 
 @pytest.fixture
@@ -141,3 +143,28 @@ def test_the_owner_of_the_schema_can_grant_on_all_of_it(db):
     assert not reader.value("SELECT has_table_privilege('bf_default', 'SELECT')")
     owner.run(f"REVOKE ALL ON ALL TABLES IN SCHEMA public FROM {role}")
     assert reader.error("TABLE v").pgcode == "42501"
+
+
+@every_guard
+def test_a_tenant_cannot_replace_a_trigger_of_the_guard(db, tenant, set_up):
+    db.run(ROW_SECURITY)
+    guard(db, tenant, set_up)
+    triggers = db.rows("SELECT tgname, tgrelid::regclass::text FROM pg_trigger")
+    assert ("bf_freed", "t_seen_freed") in triggers
+    for name, table in triggers:
+        refused(tenant, "42501", f"CREATE OR REPLACE {HARMLESS.format(name, table)}")
+    refused(tenant, "42501", "TRUNCATE t_seen_freed")
+    assert db.column("INSERT INTO t VALUES ('theirs'), ('gone') RETURNING k") == ["gone"]
+    for _ in range(2):
+        tenant.run(f"CREATE OR REPLACE {HARMLESS.format('mine', 't')}")
+
+
+def test_a_tenant_cannot_have_a_trigger_run_as_the_owner_of_the_rejects(db, tenant):
+    db.run("""CREATE TABLE dups (rejected_at timestamptz, data jsonb)
+                  PARTITION BY RANGE (rejected_at);
+              CREATE TABLE all_dups PARTITION OF dups DEFAULT;
+              SELECT bf_unique('t', 'k', rejects => 'dups')""")
+    db.run(f"GRANT ALL ON ALL TABLES IN SCHEMA public TO {tenant.role}")
+    for table in "dups", "all_dups":
+        refused(tenant, "42501", f"CREATE {HARMLESS.format('mine', table)}")
+    db.run(f"CREATE {HARMLESS.format('owners', 'dups')}")
