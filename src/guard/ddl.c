@@ -608,8 +608,7 @@ before_replace_function(const CreateFunctionStmt *command)
 		HeapTuple function = SearchSysCacheCopy1(PROCOID, ObjectIdGetDatum(candidate->oid));
 
 		if (!HeapTupleIsValid(function) || keeps_body(command, function) ||
-		    !has_privs_of_role(GetUserId(), ((Form_pg_proc) GETSTRUCT(function))->proowner) ||
-		    dependent_objects(InvalidOid, ProcedureRelationId, candidate->oid) == NIL)
+		    !has_privs_of_role(GetUserId(), ((Form_pg_proc) GETSTRUCT(function))->proowner))
 			continue;
 		foreach(cell, guards_of_database())
 		{

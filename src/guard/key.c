@@ -11,11 +11,13 @@
 
 #include "access/table.h"
 #include "access/transam.h"
+#include "catalog/namespace.h"
 #include "catalog/partition.h"
 #include "catalog/pg_collation.h"
 #include "catalog/pg_proc.h"
 #include "common/hashfn.h"
 #include "executor/executor.h"
+#include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
@@ -25,11 +27,13 @@
 #include "parser/parser.h"
 #include "rewrite/rewriteHandler.h"
 #include "utils/builtins.h"
+#include "utils/catcache.h"
 #include "utils/formatting.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/ruleutils.h"
 #include "utils/syscache.h"
+#include "utils/varlena.h"
 
 #include "guard/key.h"
 #include "guard/relation.h"
@@ -274,9 +278,51 @@ typedef struct Dependencies
 {
 	uint64 hash;
 	List *functions;
+	bool reads_strings; /* which can find too many functions for a hash */
 } Dependencies;
 
 static bool find_dependencies(Node *node, void *argument);
+static bool add_function(Oid function_id, void *argument);
+
+static bool
+is_part_of_name(char c)
+{
+	return isalnum((unsigned char) c) || IS_HIGHBIT_SET(c) || strchr("_$.\"", c) != NULL;
+}
+
+/*
+ * In a body that is a string, take each name before a parenthesis for a call.  A name without a
+ * schema is looked for beside the caller, so that one tenant's function is not taken for another's.
+ */
+static void
+add_named_functions(const char *body, Oid own_schema_id, Dependencies *found)
+{
+	check_stack_depth();
+	for (const char *next = strchr(body, '('); next != NULL; next = strchr(next + 1, '('))
+	{
+		const char *start = next;
+		CatCList *functions;
+		Oid schema_id;
+		List *name;
+
+		while (start > body && isspace((unsigned char) start[-1]))
+			start--;
+		while (start > body && is_part_of_name(start[-1]))
+			start--;
+		if (!SplitIdentifierString(pnstrdup(start, next - start), '.', &name) || name == NIL)
+			continue;
+		schema_id = list_length(name) > 1 ? get_namespace_oid(linitial(name), true) : own_schema_id;
+		functions = SearchSysCacheList1(PROCNAMEARGSNSP, CStringGetDatum(llast(name)));
+		for (int i = 0; i < functions->n_members; i++)
+		{
+			Form_pg_proc form = (Form_pg_proc) GETSTRUCT(&functions->members[i]->tuple);
+
+			if (form->pronamespace == schema_id)
+				add_function(form->oid, found);
+		}
+		ReleaseSysCacheList(functions);
+	}
+}
 
 /*
  * By its source and not its OID, which a dump does not keep.  Only a body in standard SQL is stored
@@ -302,6 +348,9 @@ add_function(Oid function_id, void *argument)
 	source = is_text ? SysCacheGetAttr(PROCOID, function, Anum_pg_proc_prosrc, &is_null)
 	                 : DirectFunctionCall1(pg_get_function_sqlbody, ObjectIdGetDatum(function_id));
 	found->hash = hash_string(found->hash, TextDatumGetCString(source));
+	if (is_text && found->reads_strings)
+		add_named_functions(TextDatumGetCString(source),
+		                    ((Form_pg_proc) GETSTRUCT(function))->pronamespace, found);
 	return !is_text && find_dependencies(stringToNode(TextDatumGetCString(tree)), found);
 }
 
@@ -339,7 +388,7 @@ key_dependencies(List *key)
 bool
 key_calls(List *key, Oid function_id)
 {
-	Dependencies found = {0};
+	Dependencies found = {.reads_strings = true};
 
 	find_dependencies((Node *) key, &found);
 	return list_member_oid(found.functions, function_id);

@@ -23,7 +23,7 @@ extern List *key_of_partition(Oid table_id, List *key, Relation partition);
 /* A digest of the functions, locales and encoding that decide the key's text, or "" if none do. */
 extern char *key_dependencies(List *key);
 
-/* Whether a user's function is among those. */
+/* Whether a user's function is among those, or is named in the body of one. */
 extern bool key_calls(List *key, Oid function_id);
 
 /* A key as planned for one table or partition.  It lasts until the table changes. */

@@ -146,6 +146,10 @@ key_scan_run(KeyScan *scan)
 	SavedRole caller = become_owner_of(scan->guard->root_id);
 	bool owns_report =
 		MyBEEntry != NULL && MyBEEntry->st_progress_command == PROGRESS_COMMAND_INVALID;
+	ErrorContextCallback *on_error = push_error_hint(
+		ERRCODE_UNDEFINED_FUNCTION,
+		"A guard reads its table with an empty search_path.  Have the key's functions name the "
+		"schema of what they call, or use ALTER FUNCTION ... SET search_path.");
 	ListCell *cell;
 
 	if (owns_report)
@@ -162,6 +166,7 @@ key_scan_run(KeyScan *scan)
 	}
 	if (owns_report)
 		pgstat_progress_end_command();
+	error_context_stack = on_error->previous;
 	restore_role(caller);
 	MemoryContextDelete(row_context);
 }

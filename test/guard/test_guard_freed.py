@@ -158,6 +158,38 @@ def test_a_function_that_the_keys_function_calls_is_followed(db, mode):
     assert insert(db, " a", "b") == ["b"]
 
 
+@pytest.mark.parametrize("name, call", [("fold", "FOLD "), ('other."Fold"', 'other."Fold"')])
+def test_a_function_that_a_string_calls_is_followed(db, name, call):
+    function = "CREATE OR REPLACE FUNCTION {}(text) RETURNS text IMMUTABLE LANGUAGE plpgsql AS '{}'"
+    db.run("CREATE SCHEMA other")
+    db.run(function.format(name, "BEGIN RETURN $1; END"))
+    db.run(function.format("step", f"BEGIN RETURN {call}(($1)); END"))
+    db.run(function.format("norm", 'BEGIN RETURN step(trim($1)); /* not norm(), "( or .( */ END')
+           + " SET search_path = public")
+    guard(db, FREED, "norm(k)")
+    insert(db, "A", "B")
+    db.another().run(function.format(name, "BEGIN RETURN lower($1); END"))
+    db.run("DELETE FROM t WHERE k = 'B'")
+    assert insert(db, "A", "b", "b") == ["b"]
+
+    # A namesake in another schema is no reason to wait for the table's writers.
+    db.run(function.format("other.step", "BEGIN RETURN $1; END"))
+    db.run("BEGIN; INSERT INTO t VALUES ('c', 1)")
+    db.another().run("SET lock_timeout = 1000;"
+                     + function.format("other.step", "BEGIN RETURN NULL; END"))
+
+
+def test_a_function_that_needs_the_search_path_is_told_what_to_do(db):
+    function = ("CREATE FUNCTION {}(text) RETURNS text IMMUTABLE LANGUAGE plpgsql"
+                " AS 'BEGIN RETURN {}($1); END'")
+    db.run(f"{function.format('fold', 'lower')}; {function.format('norm', 'fold')}")
+    insert(db, "A")
+    assert "SET search_path" in db.error("SELECT bf_unique('t', 'norm(k)')").diag.message_hint
+    db.run("ALTER FUNCTION norm SET search_path = public")
+    guard(db, FREED, "norm(k)")
+    assert insert(db, "a", "b") == ["b"]
+
+
 @following
 def test_keys_that_change_without_an_update_are_followed(db, mode):
     db.run("""CREATE TYPE mood AS ENUM ('sad'); CREATE TABLE u (k mood[]);
