@@ -54,7 +54,7 @@ mark_digest(const Layout *layout, const HashInput *input, uint8_t *mark)
 		SHA1_Update(&sha1, input->bytes, input->length);
 		SHA1_Final(mark, &sha1);
 	}
-	return input->length > 0 ? MARK_OK : MARK_NEVER_SEEN;
+	return MARK_OK;
 }
 
 static int
@@ -62,7 +62,7 @@ mark_many_md5(const Layout *layout, const HashInput *inputs, int count, uint8_t 
 {
 	int usable = 0;
 
-	while (usable < count && inputs[usable].bytes != NULL && inputs[usable].length > 0)
+	while (usable < count && inputs[usable].bytes != NULL)
 		usable++;
 	md5_many(vector_width(), inputs, usable, marks);
 	return usable;
@@ -163,6 +163,8 @@ mark_plain(const Layout *layout, const HashInput *input, uint8_t *mark)
 	}
 	mark[0] = (uint8_t) block;
 	memcpy(mark + 1, cells, shape->hashes * sizeof(uint32_t));
+
+	/* Every hash of the empty string is 0, and other values soon set that one bit. */
 	return input->length > 0 ? MARK_OK : MARK_NEVER_SEEN;
 }
 

@@ -96,13 +96,18 @@ def test_bytea_is_hashed_as_it_is(db, crawler):
     assert db.value("SELECT bf_exists('seen', %s)", "é".encode())
 
 
-def test_empty_string_sets_bits_but_is_never_seen(db, crawler):
-    assert db.value("SELECT bf_insert('seen', '')")
+@pytest.mark.parametrize("digest", ["md5", "sha1", "none"])
+def test_the_empty_string_is_a_value_unless_there_is_no_digest(db, redis, digest):
+    crawler = Crawler(redis.client, "k", blocks=0, bits=20, digest=digest).create(db, "seen")
+    seen = digest != "none"
+    db.run("CREATE TABLE links AS SELECT '' AS url FROM generate_series(1, 100)")
+    assert db.run("SELECT url FROM links WHERE bf_insert('seen', url)") == (1 if seen else 100)
     assert crawler.has("")
     for copy_cost in (1, 0):
         db.run("SET bloomredis.copy_cost = %s", copy_cost)
+        assert db.run("SELECT url FROM links WHERE bf_exists('seen', url)") == 100 * seen
         assert db.row("SELECT bf_exists('seen', ''), bf_insert('seen', ''), bf_insert('seen', ''),"
-                      " bf_claim('seen', '')") == (False, True, True, True)
+                      " bf_claim('seen', '')") == (seen, not seen, not seen, not seen)
 
 
 @pytest.mark.parametrize("storage", ["EXTENDED", "EXTERNAL"])

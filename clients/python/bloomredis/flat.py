@@ -127,7 +127,7 @@ class DigestHasher:
         digest = self._digest(value_bytes(value), usedforsecurity=False).digest()
         sums = sum([terms[byte] for terms, byte in zip(self._terms, digest)]) & self._mask
         return (digest[0] % self._blocks,
-                self._lanes.unpack(sums.to_bytes(self._lanes.size, "little")), bool(value))
+                self._lanes.unpack(sums.to_bytes(self._lanes.size, "little")), True)
 
 
 class PlainHasher:
