@@ -35,19 +35,25 @@ options_for_more_room(const FilterOptions *options, Occupancy occupancy, double 
 	return psprintf("SET blocks '%.0f'", Min(ceil(classic->blocks * factor), CLASSIC_MAX_BLOCKS));
 }
 
-/* The options that let a filter take "factor" times as many values as it is. */
+/* How to let a filter take "factor" times as many values as it is, or "" if no rate allows that. */
 static char *
-options_for_higher_rate(const FilterOptions *options, Occupancy occupancy, double factor)
+hint_for_higher_rate(const char *sql_name, const FilterOptions *options, Occupancy occupancy,
+                     double factor)
 {
-	/* The error grows no faster than the count to the power of the hashes. */
-	double rate = pow(10, ceil(log10(occupancy.error_rate) + occupancy.hashes * log10(factor)));
-	char *text = psprintf("SET error_rate '%g'",
-	                      Min(rate, options->kind == LAYOUT_CLASSIC ? 1 : MAX_ERROR_RATE));
+	double empty_at_limit = 1 - pow(occupancy.error_rate, 1.0 / occupancy.hashes);
+	double rate = pow(1 - pow(empty_at_limit, factor), occupancy.hashes);
+	double highest = options->kind == LAYOUT_CLASSIC ? 1 : MAX_ERROR_RATE;
+
+	if (rate > highest)
+		return "";
 
 	/* A keyed filter's size follows from its rate unless it is stated. */
-	if (options->kind == LAYOUT_KEYED && !options->states_size)
-		text = psprintf("%s, ADD size '" INT64_FORMAT "'", text, options->keyed.size);
-	return text;
+	return psprintf("  Or accept more false positives: ALTER FOREIGN TABLE %s OPTIONS "
+	                "(SET error_rate '%g'%s);",
+	                sql_name, Min(pow(10, ceil(log10(rate))), highest),
+	                options->kind == LAYOUT_KEYED && !options->states_size
+	                    ? psprintf(", ADD size '" INT64_FORMAT "'", options->keyed.size)
+	                    : "");
 }
 
 void
@@ -62,14 +68,13 @@ capacity_report_full(const char *name, const char *sql_name, const FilterOptions
 	                   "about %.0f.",
 	                   occupancy.values + more, occupancy.error_rate, occupancy.limit),
 	         errhint("To make room, in one transaction: ALTER FOREIGN TABLE %s OPTIONS (%s); "
-	                 "TRUNCATE %s; and load it again.  %s  Or accept more false positives: "
-	                 "ALTER FOREIGN TABLE %s OPTIONS (%s);",
+	                 "TRUNCATE %s; and load it again.  %s%s",
 	                 sql_name, options_for_more_room(options, occupancy, 2 * factor), sql_name,
 	                 options->kind == LAYOUT_SIZED
 	                     ? "If it guards a table, bf_rebuild does that."
 	                     : "Programs that share it need the same change.  A filter made by "
 	                       "bf_create grows by itself.",
-	                 sql_name, options_for_higher_rate(options, occupancy, 1.25 * factor))));
+	                 hint_for_higher_rate(sql_name, options, occupancy, 1.25 * factor))));
 }
 
 static int
@@ -156,13 +161,14 @@ layers_union_fill(StoreCall *call, List *layers, int64 step)
  *
  * Other programs set its bits and keep no count, and counting 128 MB would stall Redis.  So a few
  * ranges of one block are counted, in an exchange that is made anyway.  At the default shape's
- * limit the small sample is good to 1.5%, and the large one to 0.4%.
+ * limit the small sample is good to about 3%, and the large one to 1%.
  * ----
  */
 
 #define SMALL_SAMPLE_RANGES 2
 #define LARGE_SAMPLE_RANGES 32
 #define SAMPLE_RANGE_BYTES 4096
+#define GOLDEN_RATIO 1.618033988749895
 
 /* From this fraction of the limit, the large sample is taken. */
 #define NEARLY_FULL 0.8
@@ -257,7 +263,11 @@ sample_is_whole(const StoreCall *call, int ranges)
 	return only_layer(call)->block_bytes <= (uint32) ranges * 2 * SAMPLE_RANGE_BYTES;
 }
 
-/* The ranges avoid the start of the block, where the crawlers' first seed puts all its bits. */
+/*
+ * The crawlers' hashes favour some patterns of bits in an offset, so ranges at round offsets would
+ * be 6% emptier than the block.  Multiples of the golden ratio have no such pattern.  They also
+ * avoid the start of the block, where the first seed puts all its bits.
+ */
 static int
 request_ranges(RedisBatch *batch, StoreCall *call, uint32 block, int ranges)
 {
@@ -265,9 +275,10 @@ request_ranges(RedisBatch *batch, StoreCall *call, uint32 block, int ranges)
 	bool is_whole = sample_is_whole(call, ranges);
 	int first = redis_batch_length(batch);
 
-	for (int64 range = 0; range < (is_whole ? 1 : ranges); range++)
+	for (int range = 0; range < (is_whole ? 1 : ranges); range++)
 	{
-		int64 start = is_whole ? 0 : (2 * range + 1) * layer->block_bytes / ranges / 2;
+		double place = fmod((range + 1) * GOLDEN_RATIO, 1);
+		int64 start = is_whole ? 0 : (int64) (place * (layer->block_bytes - SAMPLE_RANGE_BYTES));
 
 		redis_command(batch, "BITCOUNT", block_key(call, layer, block));
 		redis_arg_int(batch, start);

@@ -39,9 +39,8 @@ def fill(db):
 
 
 def remedies(hint):
-    """The statements that make room, and the one that accepts a higher rate."""
-    more_room, higher_rate = re.findall(r"ALTER FOREIGN TABLE .*?\);(?: TRUNCATE \S+;)?", hint)
-    return more_room, higher_rate
+    """The statements that make room, and the one that accepts a higher rate if any would do."""
+    return re.findall(r"ALTER FOREIGN TABLE .*?\);(?: TRUNCATE \S+;)?", hint)
 
 
 def fill_as_a_crawler(redis, key, halvings):
@@ -84,6 +83,25 @@ def test_the_hint_makes_room(db, kind):
     load(db, 1, 50000)
     db.run("COMMIT")
     assert found(db, 1, 50000) == 50000
+
+
+@pytest.mark.parametrize("kind", CREATE)
+def test_a_higher_rate_is_offered_only_if_it_takes_the_load(db, kind):
+    db.run(CREATE[kind])
+    _, *higher_rate = remedies(db.error(f"INSERT INTO seen {series(1, 200000)}").diag.message_hint)
+    assert len(higher_rate) == (kind == "classic")
+
+    _, higher_rate = remedies(db.error(f"INSERT INTO seen {series(1, 35000)}").diag.message_hint)
+    db.run(higher_rate)
+    load(db, 1, 35000)
+    assert found(db, 1, 35000) == 35000
+
+
+def test_a_classic_filter_that_is_sampled_stops_at_its_limit(db):
+    db.run("SELECT bf_create_classic('seen', 'seen', bits => 26, error_rate => 1e-6)")
+    limit = info(db)["capacity"]
+    load(db, 1, int(0.98 * limit))
+    refused(db, "53000", f"INSERT INTO seen {series(-int(0.035 * limit), -1)}")
 
 
 @pytest.mark.parametrize("kind", CREATE)

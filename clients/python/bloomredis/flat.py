@@ -23,9 +23,11 @@ TWO_PASS_LOOKUPS = 16
 
 DEFAULT_CLASSIC_ERROR_RATE = 1e-6
 
-# Counting the bits of 128 MB would stall Redis, so these ranges stand for a block.
+# Counting the bits of 128 MB would stall Redis, so some ranges stand for a block. They start at
+# multiples of the golden ratio, since a classic filter has too few bits set at round offsets.
 SAMPLE_RANGES = 32
 SAMPLE_RANGE_BYTES = 4096
+SAMPLE_PLACES = [(number + 1) * (1 + math.sqrt(5)) / 2 % 1 for number in range(SAMPLE_RANGES)]
 
 # Other programs fill the filter too, so a sample is trusted for only this long.
 SAMPLE_SECONDS = 1
@@ -226,13 +228,13 @@ class FlatStore(Store[FlatMark]):
     async def _measure_room(self) -> float:
         """How many more values fit, going by the first block, which gets the most."""
         key, size = self._keys[0], self._layout.size
-        stride = size // 8 // SAMPLE_RANGES
-        if stride < 2 * SAMPLE_RANGE_BYTES:
+        if size // 8 <= 2 * SAMPLE_RANGES * SAMPLE_RANGE_BYTES:
             fill = await self._transport.ask(Command(key, ("BITCOUNT", key))) / size
         else:
+            starts = [int(place * (size // 8 - SAMPLE_RANGE_BYTES)) for place in SAMPLE_PLACES]
             fill = sum(await self._transport.run([
                 Command(key, ("BITCOUNT", key, start, start + SAMPLE_RANGE_BYTES - 1))
-                for start in range(stride // 2, stride * SAMPLE_RANGES, stride)]))
+                for start in starts]))
             fill /= SAMPLE_RANGES * SAMPLE_RANGE_BYTES * 8
         if fill >= self._layout.fullest:
             return 0
