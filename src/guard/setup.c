@@ -656,7 +656,9 @@ setup_needs_rebuild(const SetupCall *call)
 		return has_rows(relation_lock_leaves(guard->root_id, AccessShareLock));
 	if (OidIsValid(guard->freed_id))
 		return !OidIsValid(existing->freed_id);
-	return guard_has(guard, GUARD_EXACT) &&
+
+	/* A shared filter has the table's keys already, and may have other programs' values too. */
+	return guard_has(guard, GUARD_EXACT) && !guard_has(guard, GUARD_DEDUP_TABLE) &&
 	       (!guard_has(existing, GUARD_EXACT) || (existing->on_duplicate == ON_DUPLICATE_KEEP &&
 	                                              guard->on_duplicate != ON_DUPLICATE_KEEP));
 }

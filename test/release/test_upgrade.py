@@ -382,8 +382,10 @@ def test_the_update_passes_over_a_temporary_filter_that_a_crash_has_left(redis, 
 
 
 @each_release
-@pytest.mark.parametrize("change", ["remember_deleted => false", "verify => true"])
-def test_a_call_that_rebuilds_an_old_shared_filter_says_so(redis, release, change):
+@pytest.mark.parametrize("change, forgets", [("remember_deleted => false", True),
+                                             ("verify => true", False)])
+def test_an_old_shared_filter_is_rebuilt_only_to_forget_deleted_rows(redis, release, change,
+                                                                     forgets):
     def call(options):
         db.notices()
         db.run(f"SELECT bf_dedup_table('t', 'k', {options})")
@@ -398,8 +400,10 @@ def test_a_call_that_rebuilds_an_old_shared_filter_says_so(redis, release, chang
         db = install_current(server)
         db.run(UPDATE)
         assert call("on_duplicate => 'error'") == [False, [True, True]]
-        assert call(change) == [True, [True, False]]
-        assert call(change) == [False, [True, False]]
+        assert call(change) == [forgets, [True, not forgets]]
+        assert call(change) == [False, [True, not forgets]]
+        db.run("SELECT bf_dedup_table('t', 'k', on_duplicate => 'skip')")
+        assert db.rows("INSERT INTO t VALUES ('ours'), ('theirs') RETURNING k") == [("theirs",)]
 
 
 @pytest.mark.parametrize("partitioning", ["", "PARTITION BY LIST (url)"])
