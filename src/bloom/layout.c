@@ -20,7 +20,7 @@ probe_group(const Layout *layout, const Layer *layer, const uint8_t *bytes, cons
 	const int best = layout->best_hash;
 	uint32_t cells[GROUP_MARKS * MAX_HASHES];
 	const uint8_t *blocks[GROUP_MARKS];
-	int candidates[GROUP_MARKS];
+	int candidates[GROUP_MARKS] = {0};
 	int kept = 0;
 
 	for (int i = 0; i < count; i++)
