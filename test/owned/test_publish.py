@@ -185,6 +185,10 @@ def test_an_outage_stops_no_load_and_is_made_good(db, redis):
     create(db, 1000, KEY)
     redis.stop()
     assert insert(db, 1, 100) == 100
+    wait_for_state(db, "lagging")
+
+    # The first attempt may have been cut off by the stop itself.
+    wait_until(lambda: "could not connect" in status(db)["detail"], "the next attempt")
     found = wait_for_state(db, "lagging")
     assert "connect" in found["detail"] and found["remedy"] and found["publish_lag"] > "00:00:00"
     refused(db, "08001", "SELECT bf_publish('seen')")
