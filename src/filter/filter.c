@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "foreign/foreign.h"
 #include "funcapi.h"
 #include "storage/lmgr.h"
 #include "utils/snapmgr.h"
@@ -302,6 +303,16 @@ bool
 filter_was_restored_here(Oid table_id)
 {
 	return restore_loaded_here(table_id);
+}
+
+bool
+filter_is_of_other_database(Oid table_id)
+{
+	List *list = GetForeignTable(table_id)->options;
+	FilterOptions options;
+
+	filter_options_parse(list, &options);
+	return !options.owned && registration_read(table_id, list).state == REGISTERED_ELSEWHERE;
 }
 
 void

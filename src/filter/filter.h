@@ -157,6 +157,9 @@ extern Oid filter_storage(Oid table_id);
 /* Whether this session has loaded the filter's storage, as a restore does. */
 extern bool filter_was_restored_here(Oid table_id);
 
+/* Whether it came with a dump or a template, and is refused here until bf_accept. */
+extern bool filter_is_of_other_database(Oid table_id);
+
 /* For the extension's event triggers: at ddl_command_start, ddl_command_end and sql_drop. */
 extern void filter_follow_ddl(EventTriggerData *event);
 

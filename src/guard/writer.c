@@ -55,6 +55,9 @@ static Oid restoring_by_inserts;
  * A dump's rows are checked against those of a table that is in use; a stale guard reads them
  * first.  A restore into an empty table goes on unchecked until it comes to a partition that has
  * rows, which can only be a second restore.
+ *
+ * A parallel restore may fill one partition before it makes the triggers, and another after.  The
+ * table then seems to be in use, but its shared filter is still the original database's.
  */
 static bool
 can_check_restore(const GuardedTable *guarded)
@@ -63,7 +66,7 @@ can_check_restore(const GuardedTable *guarded)
 
 	if (!guarded->is_usable || !OidIsValid(guard->freed_id))
 		return false;
-	if (guard_is_being_restored(guard))
+	if (guard_is_being_restored(guard) || filter_is_of_other_database(guard->filter_id))
 		return guard->table_id != restoring_by_inserts &&
 		       has_rows(relation_lock_leaves(guard->table_id, AccessShareLock));
 	return has_rows(relation_lock_leaves(guard->root_id, AccessShareLock));

@@ -1,5 +1,7 @@
 """Filters in a restored dump, on a hot standby and in a read-only transaction."""
 
+import re
+
 import pytest
 
 from checks import refused
@@ -44,6 +46,26 @@ def test_restore_keeps_filters_grants_and_triggers(db, postgres, redis, options)
     assert loader.value("SELECT count(*) FROM pages") == 1000
     postgres.connect(copy).run("SELECT bf_accept(filter) FROM bf_filters")
     assert loader.run(f"INSERT INTO pages {series(1, 1100)}") == 100
+
+
+@pytest.mark.parametrize("options", [[], ["--rows-per-insert=50"]])
+@pytest.mark.parametrize("late", ["odd", "even|odd", "odd|seen_freed"])
+def test_a_parallel_restore_may_load_a_partition_after_its_triggers(db, new_database, postgres,
+                                                                    redis, late, options):
+    db.run(f"DELETE FROM pages WHERE url IN ({series(1, 10)})")
+    before = snapshot(redis)
+    dump, order, copy = scratch_directory() / "dump", scratch_directory() / "order", new_database()
+    postgres.run("pg_dump", "--format=custom", f"--file={dump}", *options, database=db.database)
+    steps = postgres.run("pg_restore", "--list", dump).splitlines(keepends=True)
+    last = [step for step in steps if re.search(f"TABLE DATA public ({late}) ", step)]
+    assert len(last) == len(late.split("|"))
+    order.write_text("".join([step for step in steps if step not in last] + last))
+    postgres.run("pg_restore", "--exit-on-error", f"--dbname={copy.database}",
+                 f"--use-list={order}", dump)
+
+    assert snapshot(redis) == before and copy.value("SELECT count(*) FROM pages") == 990
+    copy.run("SELECT bf_accept('seen')")
+    assert copy.run(f"INSERT INTO pages {series(1, 1100)}") == 110
 
 
 @pytest.mark.parametrize("options", [[], ["--inserts"]])
