@@ -62,10 +62,14 @@ class Entry:
 
 def race_batches(live: Live, title: str, job: str, entries: Sequence[Entry], *,
                  sizes: Sequence[int] = BATCH_SIZES, clients: Sequence[int] = (1,),
-                 repeats: int = 2, among: int | None = None) -> Outcome:
+                 repeats: int = 3, among: int | None = None) -> Outcome:
     tables = [*(entry.table for entry in entries), *live.rivals()]
     lines = {(size, count): [inserter(live, table, size, count, repeats, among or live.seen_rows)
                              for table in tables] for size in sizes for count in clients}
+
+    # An untimed run brings a filter's copy into memory, as pg_prewarm does the indexes.
+    for contender in lines[max(sizes), clients[0]]:
+        contender.run()
     contenders = race(title, *(contender for line in lines.values() for contender in line))
     for table in tables:
         live.check_rows(table)
