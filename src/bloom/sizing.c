@@ -30,6 +30,9 @@
 
 #define NOISE_DEVIATIONS 4.5
 
+/* NOISE_DEVIATIONS covers the fullest of this many blocks. */
+#define FEW_BLOCKS 25.0
+
 /* Growing triples a slice's memory, so a stream may be this much above its mean before it does. */
 #define SLICE_HEADROOM 1.2
 
@@ -162,14 +165,18 @@ choose_window(Layer *layer, int format, double error)
 
 /* The highest count that a layer with "count" values is likely to show in its fullest block. */
 static double
-count_with_noise(const Layer *layer, double count)
+count_with_noise(const Layer *layer, int format, double count)
 {
 	double per_block = count / layer->blocks;
+
+	/* The normal tail falls as exp(-z^2 / 2), so this keeps the chance that any block is over. */
+	double crowding = format > 1 ? 2 * log(fmax(layer->blocks / FEW_BLOCKS, 1)) : 0;
+	double deviations = sqrt(NOISE_DEVIATIONS * NOISE_DEVIATIONS + crowding);
 
 	/* Blocks get unequal numbers of values, and values share cells by chance. */
 	double variance = per_block * (1 - 1.0 / layer->blocks + 1.0 / layer->hashes);
 
-	return (per_block + NOISE_DEVIATIONS * sqrt(variance)) * layer->blocks;
+	return (per_block + deviations * sqrt(variance)) * layer->blocks;
 }
 
 /* jemalloc, which Redis uses, has four allocation sizes to each doubling. */
@@ -184,7 +191,7 @@ next_smaller_allocation(uint32_t size)
  * exactly fills an allocation, which Redis would round it up to anyway.
  */
 static void
-choose_blocks(Layer *layer, double capacity, double load, bool seals)
+choose_blocks(Layer *layer, int format, double capacity, double load, bool seals)
 {
 	uint32_t window_size = window_bytes(layer);
 	double best_cost = INFINITY;
@@ -206,7 +213,7 @@ choose_blocks(Layer *layer, double capacity, double load, bool seals)
 		/* No block may fill up, and make the filter grow, short of its capacity. */
 		if (seals)
 		{
-			needed = count_with_noise(&trial, capacity) / load;
+			needed = count_with_noise(&trial, format, capacity) / load;
 			trial.blocks = (uint32_t) fmin(ceil(needed / trial.windows), INT32_MAX);
 		}
 		cost = (double) trial.blocks * (size + KEY_OVERHEAD);
@@ -273,7 +280,7 @@ plan_from_window(const SizedShape *shape, int level, int least_shift)
 
 	if (format > 1 && !shape->growth)
 		capacity = capacity_with_noise(&layer, capacity);
-	choose_blocks(&layer, capacity, load, shape->growth);
+	choose_blocks(&layer, format, capacity, load, shape->growth);
 	if (shape->growth)
 		layer.limit = (uint32_t) (cells_per_block(&layer) * -expm1(-load * cell_chance(&layer)));
 	return layer;

@@ -109,6 +109,35 @@ test_growth(double error_rate)
 	ok(roomy && total <= error_rate, "20 full layers err at %g, within %g", total, error_rate);
 }
 
+/*
+ * One full block makes a filter grow, and the more blocks, the fuller the fullest.  Fill a sample
+ * of the blocks to their share of the capacity, and take the normal tail of their fills.
+ */
+static void
+test_no_growth_at_capacity(int64_t capacity)
+{
+	SizedShape shape = {
+		.hash_key = layout.key, .capacity = capacity, .error_rate = 1e-9, .growth = true};
+	Layer layer = sizing_plan(&shape, 0);
+	Layer sample = layer;
+	double per_block = (double) capacity / layer.blocks;
+	double chance;
+	double deviation;
+	double fill;
+	uint8_t *bytes;
+
+	sample.blocks = 50;
+	bytes = filled_layer(&layout, &sample, (int) (per_block * sample.blocks));
+	fill = (double) cells_in_use(bytes, layer_bytes(&sample), layer.cell_bits) / sample.blocks;
+	free(bytes);
+
+	/* A block's count of values is Poisson, and each further value sets only the empty cells. */
+	deviation = sqrt(per_block) * layer.hashes * (1 - fill / cells_per_block(&layer));
+	chance = layer.blocks * erfc((layer.limit - fill) / deviation / M_SQRT2) / 2;
+	ok(chance < 1e-3, "a filter for %g grows before it holds them with a chance of %.1g",
+	   (double) capacity, chance);
+}
+
 static void
 test_slices(double error_rate)
 {
@@ -213,5 +242,7 @@ main(void)
 		test_memory(10000000, pow(10, -digits), true, 1.25);
 	for (int64_t capacity = 10000; capacity <= 1000000000; capacity *= 10)
 		test_memory(capacity, 1e-9, true, 1.25);
+	for (int64_t capacity = 100000000; capacity <= (int64_t) MAX_CAPACITY; capacity *= 100)
+		test_no_growth_at_capacity(capacity);
 	return done_testing();
 }

@@ -104,11 +104,13 @@ def plan_level(definition: Definition, level: int) -> Layer:
     capacity = math.ceil(definition.capacity * share_of_capacity) << level
     most_windows = (MAX_BLOCK_BYTES - BLOCK_OVERHEAD) // layer.window_bytes
 
-    # Blocks fill unevenly, and the first to be full makes the filter grow again.
+    # Blocks fill unevenly, the more so the more there are, and the first to be full makes the
+    # filter grow again.
     blocks = math.ceil(capacity / load / most_windows)
     while True:
         share = capacity / blocks
-        windows = math.ceil((share + 5 * math.sqrt(share)) / load)
+        deviations = math.sqrt(25 + 2 * math.log(blocks))
+        windows = math.ceil((share + deviations * math.sqrt(share)) / load)
         if windows <= most_windows:
             break
         blocks += 1 + blocks // 100
