@@ -19,6 +19,7 @@
 #include "optimizer/optimizer.h"
 #include "utils/acl.h"
 #include "utils/lsyscache.h"
+#include "utils/memutils.h"
 #include "utils/rls.h"
 #include "utils/syscache.h"
 
@@ -188,6 +189,7 @@ grant_spare_extension(GrantStmt *command)
 	Oid spared_id =
 		get_relname_relid(is_sequence ? "bf_history" : "bf_default", extension_schema());
 	List *schemas = NIL;
+	MemoryContext caller;
 	Relation catalog;
 	SysScanDesc scan;
 	HeapTuple row;
@@ -202,6 +204,8 @@ grant_spare_extension(GrantStmt *command)
 	if (!list_member_oid(schemas, extension_schema()))
 		return;
 
+	/* The event trigger's own memory is freed before the command runs. */
+	caller = MemoryContextSwitchTo(GetMemoryChunkContext(command));
 	command->objects = NIL;
 	catalog = table_open(RelationRelationId, AccessShareLock);
 	scan = systable_beginscan(catalog, InvalidOid, false, NULL, 0, NULL);
@@ -219,4 +223,5 @@ grant_spare_extension(GrantStmt *command)
 	}
 	systable_endscan(scan);
 	table_close(catalog, AccessShareLock);
+	MemoryContextSwitchTo(caller);
 }
