@@ -77,7 +77,7 @@ def test_bad_input_is_refused_with_a_remedy(db):
 
 
 def test_a_collation_that_ignores_case_is_refused(db):
-    if not db.value("SELECT count(*) FROM pg_collation WHERE collprovider = 'i'"):
+    if not db.value("SELECT count(*) FROM pg_collation WHERE collname = 'und-x-icu'"):
         pytest.skip("this PostgreSQL has no ICU")
     db.run("""CREATE COLLATION folded (provider = icu, locale = 'und-u-ks-level2',
                                        deterministic = false);

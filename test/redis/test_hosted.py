@@ -216,7 +216,10 @@ def test_replication_is_in_proportion_and_within_the_filters_size(db, redis, row
             db.run(f"INSERT INTO f {values(1, rows)}")
             return redis.client.info("replication")["master_repl_offset"] - before
 
-        assert bytes_replicated() < min(rows * 6 * 42, 2**22) + staged + 4096
-        assert bytes_replicated() < staged + 4096
+        new_bits = min(rows * 6 * 42, 2**22)
+        assert bytes_replicated() < new_bits + staged + 4096
+        # Redis 6 replicates a BITFIELD even if it changes nothing.
+        same_bits = new_bits if redis.client.info()["redis_version"].startswith("6.") else 0
+        assert bytes_replicated() < same_bits + staged + 4096
         wait_until(lambda: replica.client.get("bf:f0") == redis.client.get("bf:f0"), "the replica")
         assert sorted(data_keys(replica.client)) == sorted(data_keys(redis.client))
