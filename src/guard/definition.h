@@ -102,6 +102,13 @@ guard_follows_table(const Guard *guard)
 	       (guard_has(guard, GUARD_EXACT | GUARD_COUNTING) || OidIsValid(guard->freed_id));
 }
 
+/* Whether it lets no two of those rows have one key. */
+static inline bool
+guard_forbids_duplicates(const Guard *guard)
+{
+	return guard_follows_table(guard) && guard->on_duplicate != ON_DUPLICATE_KEEP;
+}
+
 /* Whether it must be told of each row that goes.  An exact guard finds that out by itself. */
 static inline bool
 guard_tracks_removals(const Guard *guard)

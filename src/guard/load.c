@@ -506,6 +506,39 @@ guard_require_unique(const Guard *guard)
 	PopActiveSnapshot();
 }
 
+static int
+compare_digests(const void *a, const void *b)
+{
+	return memcmp(a, b, UUID_LEN);
+}
+
+static void
+refuse_repeated_key(KeyScan *scan, RowKey *key)
+{
+	const Load *load = scan->argument;
+	pg_uuid_t digest = row_key_digest(key);
+
+	if (bsearch(&digest, load->repeats, load->repeat_count, sizeof(digest), compare_digests))
+		duplicate_raise(&scan->leaf_guard, key);
+}
+
+void
+guard_require_unique_in(const Guard *guard, List *leaves)
+{
+	Load load = {0};
+	KeyScan scan = {
+		.guard = guard, .leaves = leaves, .visit = refuse_repeated_key, .argument = &load};
+
+	/* Wait for the open writers, whose rows could not be seen. */
+	relation_lock_leaves(guard->root_id, AccessShareLock);
+	LockRelationOid(guard->filter_id, ShareRowExclusiveLock);
+	push_current_snapshot();
+	read_table(&load, guard, NULL, true);
+	if (load.repeat_count > 0)
+		key_scan_run(&scan);
+	PopActiveSnapshot();
+}
+
 void
 guard_mark_current(const Guard *guard)
 {

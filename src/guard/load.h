@@ -73,6 +73,9 @@ extern Verification guard_verify(const Guard *guard);
 /* Raise an error if the table has duplicates. */
 extern void guard_require_unique(const Guard *guard);
 
+/* Raise an error if another row has the key of a row in these partitions.  Asks no filter. */
+extern void guard_require_unique_in(const Guard *guard, List *leaves);
+
 /* Any partition's guard will do for these. */
 
 /* Record that the filter stands for the table, or that something may have parted the two. */

@@ -134,27 +134,27 @@ remove_scanned_key(KeyScan *scan, RowKey *key)
 	writer_remove(&((PartitionScan *) scan->argument)->writer, key);
 }
 
-/* A guard that is not current will read all of its partitions anyway. */
-static void
+/* Does nothing and returns false if the guard is not current: it will read them all anyway. */
+static bool
 visit_partitions(const Guard *guard, List *leaves, KeyVisitor visit)
 {
-	Relation table = table_open(guard->root_id, AccessShareLock);
 	PartitionScan partitions = {.writer = {.statement = CurrentMemoryContext,
 	                                       .leader = &partitions.writer,
-	                                       .table = table,
 	                                       .guard = guard,
 	                                       .mode = WRITER_CHECKS,
 	                                       .freed = {.guard = guard}}};
 	KeyScan scan = {.guard = guard, .leaves = leaves, .visit = visit, .argument = &partitions};
 	ErrorContextCallback *on_error;
 
+	LockRelationOid(guard->root_id, AccessShareLock);
 	if (!guard_is_current(guard))
 	{
 		/* A writer that is reading the table now may not know of this change, so wait for it. */
 		LockRelationOid(guard->filter_id, ShareUpdateExclusiveLock);
 		if (!guard_is_current(guard))
-			scan.leaves = NIL;
+			return false;
 	}
+	partitions.writer.table = table_open(guard->root_id, NoLock);
 	push_current_snapshot();
 
 	/* The usual hint is to commit more often, but one command changes all of these keys. */
@@ -163,12 +163,13 @@ visit_partitions(const Guard *guard, List *leaves, KeyVisitor visit)
 		psprintf("In one transaction, run SELECT bf_drop(%s), repeat this command, and set the "
 	             "guard up again.  That has no limit, but forgets deleted keys.",
 	             relation_literal(guard->filter_id)));
-	if (scan.leaves != NIL && visit == add_scanned_key && guard_has(guard, GUARD_EXACT))
+	if (visit == add_scanned_key && guard_has(guard, GUARD_EXACT))
 		find_repeated_keys(&partitions, scan);
 	key_scan_run(&scan);
 	error_context_stack = on_error->previous;
 	PopActiveSnapshot();
-	table_close(table, NoLock);
+	table_close(partitions.writer.table, NoLock);
+	return true;
 }
 
 void
@@ -177,7 +178,8 @@ guard_add_partitions(const Guard *guard, List *leaves)
 	/* Writers do not learn of the partition until the commit, so they could not search it. */
 	if (guard_has(guard, GUARD_EXACT))
 		relation_lock_leaves(guard->root_id, ShareRowExclusiveLock);
-	visit_partitions(guard, leaves, add_scanned_key);
+	if (!visit_partitions(guard, leaves, add_scanned_key) && guard_forbids_duplicates(guard))
+		guard_require_unique_in(guard, leaves);
 }
 
 void

@@ -237,8 +237,7 @@ counts_deleted_keys(const Guard *guard)
 static inline bool
 enforces(const Writer *writer)
 {
-	return writer->mode == WRITER_CHECKS && guard_follows_table(writer->guard) &&
-	       writer->guard->on_duplicate != ON_DUPLICATE_KEEP;
+	return writer->mode == WRITER_CHECKS && guard_forbids_duplicates(writer->guard);
 }
 
 static inline bool
@@ -524,8 +523,7 @@ check_restored_row(Writer *writer, TupleTableSlot *row, const RowKey *key)
 {
 	const Guard *guard = writer->guard;
 
-	if (writer->guarded->index != NULL && guard_follows_table(guard) &&
-	    guard->on_duplicate != ON_DUPLICATE_KEEP)
+	if (writer->guarded->index != NULL && guard_forbids_duplicates(guard))
 	{
 		if (search_table(guard, key, NULL, NULL) == SEARCH_ABSENT)
 			return CHECK_OPEN;

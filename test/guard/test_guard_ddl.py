@@ -6,7 +6,7 @@ import pytest
 
 from checks import refused
 from guarded import (AS_A_RESTORE, EXACT, FREED, PARTITIONED, REMEMBER, every_mode, following,
-                     guard, insert, new_role)
+                     guard, insert, new_role, start_blocked)
 from harness import Postgres, scratch_directory, wait_until
 
 RELATIONS = """SELECT relname FROM pg_class WHERE relkind IN ('r', 'p', 'f')
@@ -126,6 +126,35 @@ def test_an_attached_partition_brings_its_keys(db, kind, mode):
     assert db.run("INSERT INTO more VALUES (3, 'd'), (3, 'd')") == 2
     db.run("TRUNCATE more")
     assert insert(db, "b", "c", "d") == ([] if mode == REMEMBER else ["b", "c"])
+
+
+@following
+def test_a_guard_in_doubt_still_checks_an_attached_partition(db, kind, mode):
+    """The duplicate that was loaded unchecked is no fault of the partition's."""
+    guard(db, mode)
+    db.run("""ALTER TABLE t DISABLE TRIGGER USER;
+              INSERT INTO t VALUES ('old', 1), ('old', 2), ('b', 2);
+              ALTER TABLE t ENABLE TRIGGER USER;
+              CREATE TABLE three AS SELECT unnest('{a,b,c,c,d}'::text[]) AS k, 3 AS p""")
+    attach = "ALTER TABLE t ATTACH PARTITION three FOR VALUES IN (3)"
+    for key in "abc":
+        error = db.error(attach)
+        assert error.pgcode == "23505" and f"(k)=({key})" in error.diag.message_detail
+        db.run("DELETE FROM three WHERE k = %s", key)
+    db.run(attach)
+    assert insert(db, "b", "c", "d") == ["c"]
+
+
+def test_a_guard_in_doubt_waits_for_writers_before_it_checks_a_partition(db):
+    guard(db, FREED)
+    writer = db.another()
+    writer.run("BEGIN; INSERT INTO t VALUES ('b', 1)")
+    db.run("DELETE FROM t WHERE k = 'a'; DELETE FROM t_seen_freed")
+    db.run("CREATE TABLE three AS SELECT 'b'::text AS k, 3 AS p")
+    attached = start_blocked(db, db.another(),
+                             "ALTER TABLE t ATTACH PARTITION three FOR VALUES IN (3)")
+    writer.run("COMMIT")
+    assert attached.exception().pgcode == "23505"
 
 
 @following

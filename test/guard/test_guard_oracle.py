@@ -208,8 +208,8 @@ def play(script, steps):
 def test_one_session(db, seed, on_duplicate, mode, primary_key):
     create_tables(db, f"{mode}, on_duplicate => '{on_duplicate}'", primary_key)
     script = Script(db, seed, on_duplicate == "skip", primary_key)
-    failures = play(script, 350)
-    assert failures.count(UNIQUE_VIOLATION) > 5 and failures.count(None) > 100
+    failures = play(script, 450)
+    assert failures.count(UNIQUE_VIOLATION) > 10 and failures.count(None) > 100
     assert db.row("SELECT rows_unmarked, rows_duplicated FROM bf_verify('t_seen')") == (0, 0)
 
 
